@@ -1,0 +1,61 @@
+"""Dispatch to a command's module, which has `add_options(parser)` and `run(options)`."""
+
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from sed import __version__
+from sed.cli.options import Parser, with_underscores
+from sed.errors import UserError
+
+COMMANDS = {
+    "new": "write a recipe for your own recordings",
+    "detect": "find events in audio files",
+    "score": "score any system's output",
+    "compare": "put experiments side by side",
+    "mix": "make labelled soundscapes from isolated sounds",
+    "prepare": "stage 0: write a corpus's data folders",
+    "check": "stage 0: list what is wrong with data folders",
+    "dump": "stage 1: decode and resample the audio",
+    "train": "stages 2 to 4: run one training phase",
+    "tune": "stage 5: tune post-processing and export the model",
+    "decode": "stage 6: run the model on test sets",
+    "report": "stage 7: score an experiment and write its report",
+}
+
+
+def usage() -> str:
+    rows = "".join(f"  {name:<9}{job}\n" for name, job in COMMANDS.items())
+    return f"usage: sed-recipes COMMAND [--help]   (or: python -m sed COMMAND)\n\n{rows}"
+
+
+def run_command(arguments: Sequence[str]) -> None:
+    command, *rest = arguments or ["--help"]
+    if command in ("-h", "--help"):
+        print(usage(), end="")
+    elif command == "--version":
+        print(__version__)
+    elif command not in COMMANDS:
+        raise UserError(f"no command named {command!r}; choose from {', '.join(COMMANDS)}")
+    else:
+        module = importlib.import_module(f"sed.cli.{command}")
+        parser = Parser(command, module.__doc__)
+        module.add_options(parser)
+        module.run(parser.parse_args(with_underscores(rest)))
+
+
+def main() -> None:
+    log = logging.getLogger("sed")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    try:
+        run_command(sys.argv[1:])
+    except BrokenPipeError:  # As under `| head`; the last flush would fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,110 @@
+"""Writing files so that a crash or a second run cannot damage them."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from sed.errors import UserError
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a hidden name beside `path`; the file written there becomes `path` on success."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    try:
+        yield partial
+        with partial.open("rb+") as written:
+            os.fsync(written.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def remove_partials(folder: Path) -> None:
+    """Delete what killed writers left. Call it only while holding the folder's lock."""
+    for partial in folder.glob(".partial-*"):
+        partial.unlink()
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Like `atomic_path`, for a folder of derived files. The old folder is deleted."""
+    partial = path.with_name(f".{path.name}.partial")
+    old = path.with_name(f".{path.name}.old")
+    for leftover in partial, old:
+        shutil.rmtree(leftover, ignore_errors=True)
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        if path.exists():
+            path.rename(old)
+        partial.rename(path)
+        shutil.rmtree(old, ignore_errors=True)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_path(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="\n")
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is not valid JSON: {error}") from error
+
+
+def check_version(path: Path, found: object, supported: int) -> None:
+    if not isinstance(found, int):
+        raise UserError(f"{path} has no format_version: sed-recipes did not write it")
+    if found > supported:
+        raise UserError(
+            f"{path} has format version {found}, and this release reads up to {supported}: "
+            "upgrade sed-recipes"
+        )
+
+
+def digest(content: Any) -> str:
+    """A short fingerprint of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def move_aside(path: Path) -> Path:
+    """Rename `path` to the first free `NAME.backupN`, and return that."""
+    names = (path.with_name(f"{path.name}.backup{number}") for number in count(1))
+    return path.rename(next(name for name in names if not name.exists()))
+
+
+@contextmanager
+def exclusive(path: Path) -> Iterator[None]:
+    """Be the only writer of `path`, or fail at once. The lock dies with its process."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path.with_name(f".{path.name}.lock"))
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"another run is writing {path}: wait for it, or stop it") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,1 @@
+"""Windows, stitching, post-processing and the exported model."""

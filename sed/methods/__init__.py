@@ -1,0 +1,1 @@
+"""What is trained: a model with its loss and its optimiser groups."""

@@ -1,0 +1,1 @@
+"""Front ends, encoders, context networks, heads and the query decoder."""

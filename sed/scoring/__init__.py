@@ -1,0 +1,1 @@
+"""Metrics. No torch."""
