@@ -1,1 +1,27 @@
-"""Metrics. No torch."""
+"""Metrics for sound event detection, tagging and recognition. See docs/scoring.md."""
+
+from sed.formats.scores import FrameScores
+from sed.scoring.clips import recognition_metrics
+from sed.scoring.conversion import events_from_scores, scores_from_events
+from sed.scoring.counts import event_counts
+from sed.scoring.evaluation import detection_map, evaluate
+from sed.scoring.psds import class_psds
+from sed.scoring.reference import Reference
+from sed.scoring.settings import PSDS1, PSDS2, Collar, PsdsSettings, Settings
+
+__all__ = [
+    "PSDS1",
+    "PSDS2",
+    "Collar",
+    "FrameScores",
+    "PsdsSettings",
+    "Reference",
+    "Settings",
+    "class_psds",
+    "detection_map",
+    "evaluate",
+    "event_counts",
+    "events_from_scores",
+    "recognition_metrics",
+    "scores_from_events",
+]

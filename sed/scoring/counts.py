@@ -1,0 +1,121 @@
+"""True positives, false positives and false negatives, per recording and class."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import maximum_bipartite_matching
+
+from sed.scoring.reference import Reference
+from sed.scoring.settings import DEFAULT_COLLAR, TIME_TOLERANCE, Collar
+from sed.scoring.spans import Spans, keyed, overlaps, pairs_in_ranges
+
+
+@dataclass(frozen=True)
+class Tally:
+    """`counts` is (recordings, C, 3). A substitution is a miss and a false alarm counted as one."""
+
+    counts: np.ndarray
+    substitutions: np.ndarray | None = None  # (recordings,)
+
+
+def stack_counts(hits: np.ndarray, detected: np.ndarray, true: np.ndarray) -> np.ndarray:
+    return np.stack([hits, detected - hits, true - hits], axis=-1).astype(np.int64)
+
+
+def collar_pairs(truth: Spans, found: Spans, collar: Collar) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of the same-class pairs whose onsets and offsets agree."""
+    order = np.lexsort((found.onset, found.cell))
+    onsets = keyed(found.cell, found.onset)[order]
+    margin = collar.seconds + TIME_TOLERANCE
+    true, place = pairs_in_ranges(
+        np.searchsorted(onsets, keyed(truth.cell, truth.onset - margin)),
+        np.searchsorted(onsets, keyed(truth.cell, truth.onset + margin)),
+    )
+    detected = order[place]
+    # No tolerance here: published figures come from sed_eval, which has none.
+    offset_collar = np.maximum(collar.seconds, collar.offset_fraction * truth.length[true])
+    agree = np.abs(truth.onset[true] - found.onset[detected]) <= collar.seconds
+    agree &= np.abs(truth.offset[true] - found.offset[detected]) <= offset_collar
+    return true[agree], detected[agree]
+
+
+def match_events(truth: Spans, found: Spans, collar: Collar) -> np.ndarray:
+    """For each true event, its detection's row or -1, in a largest one-to-one matching."""
+    true, detected = collar_pairs(truth, found, collar)
+    graph = csr_array((np.ones(len(true), bool), (true, detected)), (len(truth), len(found)))
+    return maximum_bipartite_matching(graph, perm_type="column")
+
+
+def event_counts(
+    reference: Reference, events: pd.DataFrame, collar: Collar = DEFAULT_COLLAR
+) -> np.ndarray:
+    """True positives, false positives and false negatives under a collar: (recordings, C, 3)."""
+    truth, found = reference.spans, reference.encode(events)
+    matched = match_events(truth, found, collar) >= 0
+    return stack_counts(truth.total(matched), found.total(), truth.total())
+
+
+def event_tally(truth: Spans, found: Spans, collar: Collar) -> Tally:
+    partner = match_events(truth, found, collar)
+    missed = truth[partner < 0].classless()
+    spare = found[np.setdiff1d(np.arange(len(found)), partner)].classless()
+    substitutes: dict[int, int] = {}
+    taken = set()
+    true, detected = collar_pairs(missed, spare, collar)
+    for miss, alarm in sorted(zip(true.tolist(), detected.tolist(), strict=True)):
+        if miss not in substitutes and alarm not in taken:
+            substitutes[miss] = alarm
+            taken.add(alarm)
+    return Tally(
+        stack_counts(truth.total(partner >= 0), found.total(), truth.total()),
+        missed[np.array(list(substitutes), int)].total()[:, 0],
+    )
+
+
+def in_segments(spans: Spans, seconds: float) -> Spans:
+    """The runs of segments in which each class is active; times become segment numbers."""
+    first, stop = np.floor(spans.onset / seconds), np.ceil(spans.offset / seconds)
+    return replace(spans, onset=first, offset=stop).merged()
+
+
+def shared_activity(truth: Spans, found: Spans) -> np.ndarray:
+    """Per recording, the sum over time of the smaller of the two counts of active events."""
+    edges = [keyed(s.recording, time) for s in (truth, found) for time in (s.onset, s.offset)]
+    moments = np.unique(np.concatenate(edges))
+    passed = [np.searchsorted(np.sort(edge), moments, side="right") for edge in edges]
+    active = np.minimum(passed[0] - passed[1], passed[2] - passed[3])
+    recording = moments.real.astype(int)
+    return np.bincount(recording[:-1], active[:-1] * np.diff(moments.imag), truth.shape[0])
+
+
+def segment_tally(truth: Spans, found: Spans, seconds: float) -> Tally:
+    truth, found = in_segments(truth, seconds), in_segments(found, seconds)
+    true, _, shared = overlaps(truth, found)
+    hits = truth[true].total(shared)
+    return Tally(
+        stack_counts(hits, found.total(found.length), truth.total(truth.length)),
+        shared_activity(truth, found) - hits.sum(axis=1),
+    )
+
+
+def intersection_verdicts(
+    truth: Spans, found: Spans, dtc: float, gtc: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which true events are hit, and which detections are false. Both are merged already."""
+    detected, true, shared = overlaps(found, truth)
+    relevant = np.bincount(detected, shared, len(found)) >= dtc * found.length - TIME_TOLERANCE
+    covered = np.bincount(true, shared * relevant[detected], len(truth))
+    return covered >= gtc * truth.length - TIME_TOLERANCE, ~relevant
+
+
+def intersection_tally(truth: Spans, found: Spans, dtc: float, gtc: float) -> Tally:
+    hit, false = intersection_verdicts(truth, found, dtc, gtc)
+    counts = np.stack([truth.total(hit), found.total(false), truth.total(~hit)], axis=-1)
+    return Tally(counts.astype(np.int64), np.zeros(truth.shape[0]))
+
+
+def tagging_tally(present: np.ndarray, tagged: np.ndarray) -> Tally:
+    """Both are boolean, (recordings, C)."""
+    return Tally(stack_counts((present & tagged).astype(int), tagged, present))

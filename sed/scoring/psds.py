@@ -1,0 +1,196 @@
+"""The polyphonic sound detection score (Bilen et al. 2020; exact form, Ebbers et al. 2022)."""
+
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+
+from sed.errors import UserError
+from sed.formats.scores import FrameScores
+from sed.scoring.counts import intersection_verdicts
+from sed.scoring.reference import Reference
+from sed.scoring.settings import PSDS1, TIME_TOLERANCE, PsdsSettings
+from sed.scoring.spans import Spans, overlaps
+from sed.scoring.sweep import cheapest_rates, sweep_class
+
+Curve = tuple[np.ndarray, np.ndarray]  # A staircase: the rate per hour and height of each step.
+
+
+@dataclass(frozen=True)
+class ClassRoc:
+    """`rates[row, k]` is the least effective false-positive rate that gives k + 1 hits."""
+
+    rates: np.ndarray
+    events: np.ndarray  # (rows,): how many hits there could be.
+
+    def curve(self, row: int, max_efpr: float) -> Curve:
+        rates = self.rates[row, : np.searchsorted(self.rates[row], max_efpr)]
+        return rates, np.arange(1, len(rates) + 1) / self.events[row]
+
+
+@dataclass(frozen=True)
+class PsdRoc:
+    """Each class's ROC under each row of recording weights. Row 0 is the set as it is."""
+
+    classes: Sequence[ClassRoc]
+    settings: PsdsSettings
+
+    def curve(self, row: int = 0) -> Curve:
+        """The mean true-positive rate, less alpha_st deviations, of the classes with events."""
+        curves = [c.curve(row, self.settings.max_efpr) for c in self.classes if c.events[row]]
+        if not curves:
+            return np.zeros(0), np.zeros(0)
+        rates = np.concatenate([rate for rate, _ in curves])
+        order = np.argsort(rates, kind="stable")
+        # Running sums, since a table of every class at every step is too big for many classes.
+        mean, mean_square = (
+            np.concatenate([np.diff(tpr**power, prepend=0) for _, tpr in curves])[order].cumsum()
+            / len(curves)
+            for power in (1, 2)
+        )
+        deviation = np.sqrt(np.maximum(np.round(mean_square - mean**2, 13), 0))
+        return rates[order], np.maximum(mean - self.settings.alpha_st * deviation, 0)
+
+    def area(self, curve: Curve) -> float:
+        rates, heights = curve
+        widths = np.diff(rates, append=self.settings.max_efpr)
+        return round(float(widths @ heights) / self.settings.max_efpr, 12)
+
+    def scores(self) -> np.ndarray:
+        return np.array([self.area(self.curve(row)) for row in range(len(self.classes[0].events))])
+
+    def class_scores(self) -> np.ndarray:
+        return np.array([self.area(c.curve(0, self.settings.max_efpr)) for c in self.classes])
+
+
+def trigger_costs(truth: Spans, seconds: float, alpha_ct: float) -> np.ndarray:
+    """How many false positives one cross-trigger on each class is worth: (C,)."""
+    class_seconds = truth.total(truth.length).sum(axis=0)
+    others = max(np.count_nonzero(class_seconds) - 1, 1)
+    return alpha_ct * seconds / others / np.where(class_seconds > 0, class_seconds, np.inf)
+
+
+def class_roc(
+    changes: Sequence[np.ndarray],
+    events: np.ndarray,
+    seconds: np.ndarray,
+    weights: np.ndarray,
+    max_efpr: float,
+) -> ClassRoc:
+    """From one class's unsorted (level, recording, hits, cost), and its events per recording."""
+    order = np.argsort(changes[0])[::-1]
+    level, recording, hits, cost = (column[order] for column in changes)
+    totals = weights @ events
+    cheapest = cheapest_rates(level, recording, hits, cost, weights, totals.max())
+    rates = np.maximum(cheapest[:, 1:], 0) / (weights @ seconds / 3600)[:, None]
+    return ClassRoc(rates[:, (rates < max_efpr).any(axis=0)], totals)
+
+
+def unit_weights(reference: Reference) -> np.ndarray:
+    return np.ones((1, len(reference.recordings)), np.int32)
+
+
+def ordered_scores(reference: Reference, scores: Mapping[str, FrameScores]) -> list[FrameScores]:
+    for name in reference.recordings:
+        if name not in scores:
+            raise UserError(f"no scores for the recording {name!r}: every recording needs them")
+        expected = len(scores[name].times) - 1, len(reference.classes)
+        if scores[name].values.shape != expected:
+            raise UserError(
+                f"the scores of {name!r} have shape {scores[name].values.shape}; "
+                f"their times and the classes call for {expected}"
+            )
+    return [scores[name] for name in reference.recordings]
+
+
+def exact_rocs(
+    reference: Reference,
+    scores: Mapping[str, FrameScores],
+    scenarios: Sequence[PsdsSettings],
+    weights: np.ndarray,
+) -> list[PsdRoc]:
+    """Each scenario's ROC over every threshold. `weights` is (rows, recordings)."""
+    tables = ordered_scores(reference, scores)
+    times = np.concatenate([table.times for table in tables], dtype=float)
+    frame_starts = np.cumsum([0, *(len(table.values) for table in tables)])
+    truth = reference.merged
+    truth = truth[np.lexsort((truth.onset, truth.recording))]
+    events_per_recording = truth.total()
+    costs = [trigger_costs(truth, reference.seconds.sum(), s.alpha_ct) for s in scenarios]
+
+    def rocs_of(label: int) -> list[ClassRoc]:
+        values = np.concatenate([table.values[:, label] for table in tables], dtype=float)
+        if np.isnan(values).any():
+            raise UserError(f"the scores of class {reference.classes[label]!r} hold NaN")
+        rocs = []
+        for settings, cost in zip(scenarios, costs, strict=True):
+            seen = truth if settings.alpha_ct else truth[truth.label == label]
+            changes = sweep_class(
+                times,
+                values,
+                frame_starts,
+                np.column_stack([seen.onset, seen.offset, seen.label]),
+                np.searchsorted(seen.recording, np.arange(len(tables) + 1)),
+                label,
+                (float(settings.dtc), float(settings.gtc), float(settings.cttc)),
+                cost,
+            )
+            events = events_per_recording[:, label]
+            rocs.append(class_roc(changes, events, reference.seconds, weights, settings.max_efpr))
+        return rocs
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        by_class = list(pool.map(rocs_of, range(len(reference.classes))))
+    by_scenario = zip(*by_class, strict=True)
+    return [PsdRoc(rocs, settings) for rocs, settings in zip(by_scenario, scenarios, strict=True)]
+
+
+def class_psds(
+    reference: Reference, scores: Mapping[str, FrameScores], settings: PsdsSettings = PSDS1
+) -> np.ndarray:
+    """Each class's own normalised area under its ROC, 0 for a class without events: (C,)."""
+    return exact_rocs(reference, scores, [settings], unit_weights(reference))[0].class_scores()
+
+
+def operating_point(reference: Reference, found: Spans, settings: PsdsSettings) -> np.ndarray:
+    """The hits and the cost of one set of merged detections: (2, recordings, C)."""
+    truth = reference.merged
+    hit, false = intersection_verdicts(truth, found, settings.dtc, settings.gtc)
+    alarms = found[false]
+    alarm, true, shared = overlaps(alarms.classless(), truth.classless())
+    pairs, pair = np.unique(alarm * truth.shape[1] + truth.label[true], return_inverse=True)
+    alarm, label = np.divmod(pairs, truth.shape[1])
+    enough = settings.cttc * alarms.length[alarm] - TIME_TOLERANCE
+    triggers = (np.bincount(pair, shared) >= enough) & (label != alarms.label[alarm])
+    costs = trigger_costs(truth, reference.seconds.sum(), settings.alpha_ct)
+    cost = 1 + np.bincount(alarm, triggers * costs[label], len(alarms))
+    return np.stack([truth.total(hit), alarms.total(cost)])
+
+
+def operating_point_roc(
+    reference: Reference, points: Sequence[Spans], settings: PsdsSettings, weights: np.ndarray
+) -> PsdRoc:
+    """The ROC through the given sets of merged detections, in any order."""
+    changes = []
+    previous = np.zeros((2, *reference.merged.shape))
+    for number, found in enumerate(points):
+        current = operating_point(reference, found, settings)
+        recording, label = np.nonzero((current != previous).any(axis=0))
+        hits, cost = (current - previous)[:, recording, label]
+        level = np.full(len(label), -float(number))
+        changes.append((label, level, recording.astype(np.int32), hits.astype(np.int32), cost))
+        previous = current
+    label, *columns = (np.concatenate(column) for column in zip(*changes, strict=True))
+    rocs = [
+        class_roc(
+            [column[label == own] for column in columns],
+            events,
+            reference.seconds,
+            weights,
+            settings.max_efpr,
+        )
+        for own, events in enumerate(reference.merged.total().T)
+    ]
+    return PsdRoc(rocs, settings)
