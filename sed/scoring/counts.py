@@ -100,14 +100,19 @@ def segment_tally(truth: Spans, found: Spans, seconds: float) -> Tally:
     )
 
 
+def add_shares(owner: np.ndarray, shares: np.ndarray, owners: int) -> np.ndarray:
+    """Each owner's sum, by pandas: its rounding settles exact ties as psds_eval settles them."""
+    return pd.Series(shares).groupby(owner).sum().reindex(range(owners), fill_value=0).to_numpy()
+
+
 def intersection_verdicts(
     truth: Spans, found: Spans, dtc: float, gtc: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which true events are hit, and which detections are false. Both are merged already."""
     detected, true, shared = overlaps(found, truth)
-    relevant = np.bincount(detected, shared, len(found)) >= dtc * found.length - TIME_TOLERANCE
-    covered = np.bincount(true, shared * relevant[detected], len(truth))
-    return covered >= gtc * truth.length - TIME_TOLERANCE, ~relevant
+    relevant = add_shares(detected, shared / found.length[detected], len(found)) >= dtc
+    true, shared = true[relevant[detected]], shared[relevant[detected]]
+    return add_shares(true, shared / truth.length[true], len(truth)) >= gtc, ~relevant
 
 
 def intersection_tally(truth: Spans, found: Spans, dtc: float, gtc: float) -> Tally:

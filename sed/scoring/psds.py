@@ -9,9 +9,9 @@ import numpy as np
 
 from sed.errors import UserError
 from sed.formats.scores import FrameScores
-from sed.scoring.counts import intersection_verdicts
+from sed.scoring.counts import add_shares, intersection_verdicts
 from sed.scoring.reference import Reference
-from sed.scoring.settings import PSDS1, TIME_TOLERANCE, PsdsSettings
+from sed.scoring.settings import PSDS1, PsdsSettings
 from sed.scoring.spans import Spans, overlaps
 from sed.scoring.sweep import cheapest_rates, sweep_class
 
@@ -161,11 +161,13 @@ def operating_point(reference: Reference, found: Spans, settings: PsdsSettings) 
     alarms = found[false]
     alarm, true, shared = overlaps(alarms.classless(), truth.classless())
     pairs, pair = np.unique(alarm * truth.shape[1] + truth.label[true], return_inverse=True)
+    share = add_shares(pair, shared / alarms.length[alarm], len(pairs))
     alarm, label = np.divmod(pairs, truth.shape[1])
-    enough = settings.cttc * alarms.length[alarm] - TIME_TOLERANCE
-    triggers = (np.bincount(pair, shared) >= enough) & (label != alarms.label[alarm])
+    triggers = (share >= settings.cttc) & (label != alarms.label[alarm])
     costs = trigger_costs(truth, reference.seconds.sum(), settings.alpha_ct)
-    cost = 1 + np.bincount(alarm, triggers * costs[label], len(alarms))
+    # As in psds_eval, a detection that begins after its recording's end is no false positive.
+    within = alarms.onset < reference.seconds[alarms.recording]
+    cost = within + np.bincount(alarm, triggers * costs[label], len(alarms))
     return np.stack([truth.total(hit), alarms.total(cost)])
 
 

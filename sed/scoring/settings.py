@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-# A criterion missed by less than half a microsecond is met, so rounding decides nothing.
+# In exact PSDS, a criterion missed by under half a microsecond is met, as in sed_scores_eval.
 TIME_TOLERANCE = 5e-7
 
 
