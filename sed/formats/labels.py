@@ -1,6 +1,7 @@
 """Tables of events, of clip tags and of durations."""
 
 import csv
+import math
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from sed.errors import UserError
-from sed.events import event_table
+from sed.events import COLUMNS, event_table
 from sed.formats.numbers import decimal_mark, parse_number, parse_seconds
 from sed.formats.tables import column_key, find_column, read_table
 from sed.formats.text import Report, refuse
@@ -88,6 +89,16 @@ def read_durations(path: Path) -> dict[str, float]:
     return durations
 
 
+def join_labels(parts: Sequence[Labels]) -> Labels:
+    """The strong labels of several files as one."""
+    tables = [part.events for part in parts if part.events is not None and len(part.events)]
+    return Labels(
+        tuple(dict.fromkeys(name for part in parts for name in part.recordings)),
+        pd.concat(tables, ignore_index=True)[COLUMNS] if tables else event_table(),
+        places=tuple(place for part in parts for place in part.places),
+    )
+
+
 def require_column(path: Path, table: pd.DataFrame, names: Sequence[str]) -> str:
     if column := find_column(table, names):
         return column
@@ -101,6 +112,8 @@ def require_column(path: Path, table: pd.DataFrame, names: Sequence[str]) -> str
 
 def check_event(onset: float, offset: float, label: str) -> None:
     """Raise a ValueError that says why this cannot be an event."""
+    if not math.isfinite(onset + offset):
+        raise ValueError("a time is not a number; give both in seconds")
     if onset < 0:
         raise ValueError(f"the onset {onset:g} is negative; count from the recording's start")
     if offset < onset:

@@ -1,0 +1,34 @@
+"""Download the EPIC-Sounds labels, and say how to get the audio, which has no open address."""
+
+import argparse
+from pathlib import Path
+
+from sed.errors import UserError
+from sed.formats.audio import find_audio
+from sed.formats.download import download, run_script
+
+LABELS = "https://raw.githubusercontent.com/epic-kitchens/epic-sounds-annotations/HEAD"
+LISTS = ("train", "validation", "recognition_test_timestamps", "detection_test_videos")
+GETTING_THE_AUDIO = """\
+the labels are in {folder}, but the audio is not. Do one of these, and run again:
+  1. Ask the maintainers (uob-epic-kitchens@bristol.ac.uk) for the EPIC-Sounds HDF5 file, and
+     put it, or a link to it, in that folder as EPIC_audio.hdf5.
+  2. Download the EPIC-KITCHENS-100 videos (about 1.1 TB) with
+       git clone https://github.com/epic-kitchens/download-scripts-100
+       cd download-scripts-100 && python epic_downloader.py --videos --output-path DIR
+     and link DIR into that folder. They are read with ffmpeg.
+  3. Put WAV files named after the videos (P01_01.wav) anywhere under that folder."""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("downloads", type=Path)
+    folder = parser.parse_args().downloads.resolve()
+    for name in LISTS:
+        download(f"{LABELS}/EPIC_Sounds_{name}.csv", folder / f"EPIC_Sounds_{name}.csv")
+    if not (any(folder.glob("*.hdf5")) or any(folder.glob("*.h5")) or find_audio(folder)):
+        raise UserError(GETTING_THE_AUDIO.format(folder=folder))
+
+
+if __name__ == "__main__":
+    run_script(main)

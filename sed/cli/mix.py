@@ -1,0 +1,41 @@
+"""Make strongly labelled soundscapes from isolated sounds and backgrounds.
+
+Writes WAV clips and their events.tsv, ready for `new --train OUT`. Mix test clips from other
+sounds than the training clips, or the scores will flatter.
+"""
+
+from argparse import Namespace
+from dataclasses import fields
+from pathlib import Path
+
+from sed.cli.options import Parser, boolean
+from sed.preparation.mixing import MixSettings, mix_folder
+
+HELP = {
+    "clips": "how many clips to write",
+    "seconds": "the length of each",
+    "sample_rate": "in Hz",
+    "min_events": "the fewest events in a clip",
+    "max_events": "the most",
+    "min_snr": "the quietest event's level over the background, in dB",
+    "max_snr": "the loudest's",
+    "semitones": "play each sound up to this much higher or lower, and so faster or slower",
+    "seed": "the same seed gives the same clips",
+}
+
+
+def add_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--sounds", type=Path, required=True, help="a folder of isolated sounds for each class")
+    add("--backgrounds", type=Path, help="recordings without those classes (default: pink noise)")
+    add("--out", type=Path, required=True, help="a new folder")
+    for field in fields(MixSettings):
+        text = f"{HELP[field.name]} (default: %(default)s)"
+        add(f"--{field.name}", type=type(field.default), default=field.default, help=text)
+    add("--force", type=boolean, default=False, help="true: move an existing --out aside")
+
+
+def run(options: Namespace) -> None:
+    settings = MixSettings(**{name: getattr(options, name) for name in HELP})
+    mix_folder(options.sounds, options.backgrounds, options.out.resolve(), settings, options.force)
+    print(f"{settings.clips} clips and their events.tsv are in {options.out}")

@@ -1,0 +1,176 @@
+"""From what a corpus lists to data folders that are safe to train and score on."""
+
+import logging
+import os
+import re
+from collections.abc import Collection, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+from tqdm import tqdm
+
+from sed.errors import UserError
+from sed.events import COLUMNS, merge_touching
+from sed.formats.audio import AudioSource, as_source, probe_audio
+from sed.formats.datadir import DataFolder, check_times
+from sed.formats.labels import Labels, check_event
+from sed.formats.text import Report, a_few, refuse_all
+from sed.preparation.copies import find_originals
+from sed.preparation.corpus import Corpus, Subset, is_training
+from sed.preparation.splitting import choose_held_out, classes_in, drop_leaks, join, select
+
+log = logging.getLogger(__name__)
+POINT_SECONDS = 0.1  # No frame or metric sees an event of no length.
+
+
+def build_sets(
+    corpus: Corpus, datadir: Path, jobs: int = 1, earlier_faults: Collection[str] = ()
+) -> dict[str, DataFolder]:
+    """Probe, check, split and merge. All faults are raised together; nothing is written."""
+    faults = list(earlier_faults)
+    sets = {
+        name: _probed(subset, datadir / name, jobs, faults.append)
+        for name, subset in corpus.sets.items()
+    }
+    for name, subset in corpus.sets.items():
+        _check_subset(name, subset, sets[name], corpus.classes, faults.append)
+    refuse_all(faults)
+    classes = tuple(corpus.classes or sorted(classes_in(sets.values())))
+    if not classes:
+        raise UserError("no recording has an event or a tag: there is nothing to learn")
+    # Missing recordings stay listed until now, so that the split is the same on every download.
+    _split(corpus, sets, datadir)
+    unscored = tuple(corpus.unscored_classes)
+    return {
+        name: replace(_finished(folder, corpus.merge), classes=classes, unscored_classes=unscored)
+        for name, folder in sorted(sets.items(), key=lambda item: _rank(item[0]))
+    }
+
+
+def summary(sets: dict[str, DataFolder]) -> str:
+    width = max(map(len, [*sets, "set"]))
+    rows: list[tuple[object, ...]] = [("set", "labels", "clips", "hours", "events", "missing")]
+    for name, folder in sets.items():
+        hours = f"{sum(folder.durations.values()) / 3600:.2f}"
+        events = "-" if folder.events is None else len(folder.events)
+        rows.append((name, folder.kind, len(folder.audio), hours, events, len(folder.missing)))
+    return "\n".join(
+        "{:{}}  {:10}{:>8}{:>8}{:>8}{:>9}".format(row[0], width, *row[1:]) for row in rows
+    )
+
+
+def _rank(name: str) -> int:
+    return 0 if is_training(name) else 1 if name == "dev" else 2
+
+
+def _probed(subset: Subset, path: Path, jobs: int, report: Report) -> DataFolder:
+    """All that the subset lists, with durations for the audio that is there."""
+    audio = {name: as_source(source) for name, source in subset.audio.items()}
+    present = {name: source for name, source in audio.items() if source.path.exists()}
+
+    def duration(source: AudioSource) -> float | UserError:
+        try:
+            return probe_audio(source).duration
+        except UserError as error:
+            return error
+
+    durations = {}
+    with ThreadPoolExecutor(jobs) as pool:
+        results = pool.map(duration, present.values())
+        bar = tqdm(results, path.name, len(present), leave=False, disable=None, delay=1)
+        for name, result in zip(present, bar, strict=True):
+            if isinstance(result, UserError):
+                report(str(result))
+            else:
+                durations[name] = result
+    if not audio:
+        report(f"{path.name} lists no recordings: check the corpus's folder and its layout")
+    elif not present:
+        report(
+            f"{path.name}: found 0 of {len(audio)} audio files, such as "
+            f"{next(iter(audio.values()))}; put the audio there, or name its corpus with --corpus"
+        )
+    tags = (
+        None if subset.tags is None else {name: tuple(subset.tags.get(name, ())) for name in audio}
+    )
+    return DataFolder(path, audio, durations, (), subset.events, tags, subset.segments)
+
+
+def _check_subset(
+    name: str, subset: Subset, folder: DataFolder, classes: Collection[str], report: Report
+) -> None:
+    for set_name in (name, *subset.hold_out):
+        if not re.fullmatch(r"\w[\w.-]*", set_name):
+            report(f"{set_name!r} cannot name a set: use letters, digits and _")
+    named = set(subset.tags or ())
+    labels = {tag: name for tags in (subset.tags or {}).values() for tag in tags}
+    if subset.tags is not None and (untagged := sorted(subset.audio.keys() - named)):
+        report(f"{name}: no tags for {a_few(untagged)}; give () where there are no events")
+    if subset.events is not None:
+        events = subset.events[COLUMNS]
+        places = tuple(subset.places or (f"{name}, {clip}" for clip in events["filename"]))
+        for place, (clip, onset, offset, label) in zip(
+            places, events.itertuples(index=False), strict=True
+        ):
+            named.add(clip)
+            labels.setdefault(label, place)
+            try:
+                check_event(onset, offset, label)
+            except ValueError as error:
+                report(f"{place}: {error}")
+        check_times(Labels((), events, places=places), folder.durations, report)
+    if strangers := sorted(named - subset.audio.keys()):
+        report(f"{name} has labels for {a_few(strangers)}, which its audio lacks: use the same ids")
+    for label in sorted(labels.keys() - classes) if classes else ():
+        report(f"{labels[label]}: {label!r} is not one of the corpus's classes; respell it")
+
+
+def _split(corpus: Corpus, sets: dict[str, DataFolder], datadir: Path) -> None:
+    originals = find_originals(list(sets.values()))
+
+    def identity(folder: DataFolder, name: str) -> tuple[str, Hashable]:
+        original = originals[folder.audio[name]]
+        audio = (os.path.abspath(original.path), original.key)  # noqa: PTH100 (keeps links)
+        return corpus.origin(name) or f"{folder.path.name}/{name}", audio
+
+    drop_leaks(sets, identity)
+    for name, subset in corpus.sets.items():
+        listed = len(sets[name].audio)
+        for target, share in subset.hold_out.items():
+            folder = sets[name]
+            held = choose_held_out(folder, max(1, round(share * listed)), identity)
+            log.info("%s: held out %d of %d clips for %s", name, len(held), listed, target)
+            sets[name] = select(folder, folder.audio.keys() - held)
+            moved = replace(select(folder, held), path=datadir / target)
+            sets[target] = join(sets[target], moved) if target in sets else moved
+    drop_leaks(sets, identity)
+
+
+def _finished(listed: DataFolder, merge: bool) -> DataFolder:
+    name = listed.path.name
+    missing = tuple(clip for clip in listed.audio if clip not in listed.durations)
+    folder = replace(select(listed, listed.durations), missing=missing)
+    if not folder.audio:
+        raise UserError(f"{name} has no audio left: give it recordings that no other set has")
+    if missing:
+        log.warning(
+            "%s: %d of %d clips have no audio, and are left out (%s)",
+            *(name, len(missing), len(listed.audio), a_few(missing)),
+        )
+    if folder.events is None:
+        return folder
+    events = _with_length(folder.events[COLUMNS], name)
+    merged = merge_touching(events) if merge else events
+    if joined := len(events) - len(merged):
+        log.info("%s: merged %d events that overlap or touch others of their class", name, joined)
+    return replace(folder, events=merged)
+
+
+def _with_length(events: pd.DataFrame, name: str) -> pd.DataFrame:
+    points = events["onset"] == events["offset"]
+    if points.any():
+        log.info("%s: made %d point labels %g s long", name, points.sum(), POINT_SECONDS)
+    lengthened = (events["onset"] + POINT_SECONDS).round(9)
+    return events.assign(offset=events["offset"].mask(points, lengthened))

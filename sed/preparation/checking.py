@@ -1,0 +1,139 @@
+"""Everything that is wrong with data folders, in one pass."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import permutations
+from pathlib import Path
+
+from sed.errors import UserError
+from sed.events import merge_touching
+from sed.formats.audio import probe_audio, stream_audio
+from sed.formats.datadir import DataFolder, read_data_folder
+from sed.formats.tables import column_key
+from sed.formats.text import a_few
+from sed.preparation.copies import find_originals
+from sed.preparation.corpus import is_training
+from sed.preparation.splitting import classes_in
+
+DURATION_SLACK = 0.1  # seconds
+OFFSET_SLACK = 1.0  # The official DESED labels overrun their clips by this much.
+SET_FILES = ("wav.scp", "utt2dur", "events.tsv", "tags.tsv")
+
+
+@dataclass
+class Findings:
+    faults: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    folders: list[DataFolder] = field(default_factory=list)
+
+
+def find_sets(path: Path) -> list[Path]:
+    """The set at `path`, or those directly inside it."""
+    for candidates in [path], sorted(path.glob("[!.]*")):
+        if sets := [one for one in candidates if any((one / name).exists() for name in SET_FILES)]:
+            return sets
+    raise UserError(f"{path} holds no data folder (no wav.scp): `./run.sh --stage 0` makes them")
+
+
+def check_sets(paths: Sequence[Path], jobs: int = 1, decode: bool = False) -> Findings:
+    found = Findings()
+    for path in dict.fromkeys(paths):
+        try:
+            found.folders.append(read_data_folder(path, found.faults.append))
+        except UserError as error:
+            found.faults.append(str(error))
+    for folder in found.folders:
+        found.faults += _audio_faults(folder, jobs, decode)
+        found.warnings += _label_doubts(folder)
+    found.faults += _class_lists(found.folders) + _leaks(found.folders)
+    found.faults = list(dict.fromkeys(found.faults))
+    found.warnings += class_doubts(found.folders)
+    return found
+
+
+def class_doubts(folders: Sequence[DataFolder]) -> list[str]:
+    """Classes that look like misspellings, or that cannot be learned or tuned."""
+    heard, spellings = classes_in(folders), defaultdict(list)
+    for label in sorted(heard):
+        spellings[column_key(label) or label].append(repr(label))
+    doubts = [
+        f"{' and '.join(alike)} count as different classes: respell them if they are one"
+        for alike in spellings.values()
+        if len(alike) > 1
+    ]
+    training = [folder for folder in folders if is_training(folder.path.name)]
+    if training and (unseen := sorted(heard - classes_in(training))):
+        doubts.append(f"no training set has {a_few(unseen, 10)}: the model cannot learn them")
+    dev = [folder for folder in folders if folder.path.name == "dev"]
+    if dev and (untuned := sorted(heard - classes_in(dev))):
+        doubts.append(f"dev has no {a_few(untuned, 10)}: their thresholds cannot be tuned")
+    return doubts
+
+
+def _class_lists(folders: Sequence[DataFolder]) -> list[str]:
+    listed = [folder for folder in folders if folder.classes]
+    return [
+        f"{folder.path / 'classes.txt'} differs from {listed[0].path / 'classes.txt'}: "
+        "list the same classes in the same order"
+        for folder in listed
+        if folder.classes != listed[0].classes
+    ]
+
+
+def _audio_faults(folder: DataFolder, jobs: int, decode: bool) -> list[str]:
+    def fault(name: str) -> str | None:
+        try:
+            info = probe_audio(folder.audio[name])
+            for _ in stream_audio(folder.audio[name], info.sample_rate) if decode else ():
+                pass
+        except UserError as error:
+            return str(error)
+        if abs(info.duration - folder.durations.get(name, info.duration)) > DURATION_SLACK:
+            return (
+                f"{folder.path / 'utt2dur'} gives {name} {folder.durations[name]:g} s, but its "
+                f"audio lasts {info.duration:g} s: mend that line, or delete it"
+            )
+        return None
+
+    if not folder.audio:
+        return [f"{folder.path / 'wav.scp'} lists no recordings: add some, or delete the set"]
+    with ThreadPoolExecutor(jobs) as pool:
+        return list(filter(None, pool.map(fault, folder.audio)))
+
+
+def _label_doubts(folder: DataFolder) -> list[str]:
+    doubts = []
+    if folder.missing and not is_training(folder.path.name):
+        listed = len(folder.audio) + len(folder.missing)
+        doubts.append(
+            f"{folder.path} covers {len(folder.audio)} of {listed} clips: see missing.txt"
+        )
+    if (events := folder.events) is None:
+        return doubts
+    overrun = events["offset"] - events["filename"].map(folder.durations).astype(float)
+    if len(late := events["filename"][overrun > OFFSET_SLACK + 1e-6]):
+        doubts.append(
+            f"{folder.path}: {len(late)} events end over {OFFSET_SLACK:g} s after their audio "
+            f"({a_few(late.unique())}); is it cut short?"
+        )
+    if overlaps := len(events) - len(merge_touching(events)):
+        doubts.append(f"{folder.path}: {overlaps} events overlap or touch others of their class")
+    return doubts
+
+
+def _leaks(folders: Sequence[DataFolder]) -> list[str]:
+    originals = find_originals(folders)
+    leaks = []
+    for folder, guarded in permutations(folders, 2):
+        name = folder.path.name
+        if is_training(guarded.path.name) or not (is_training(name) or name == "dev"):
+            continue
+        held = {originals[source] for source in guarded.audio.values()}
+        if shared := [clip for clip, source in folder.audio.items() if originals[source] in held]:
+            leaks.append(
+                f"{folder.path} shares {len(shared)} recordings with {guarded.path} "
+                f"({a_few(shared)}): remove them from {name}"
+            )
+    return leaks

@@ -1,0 +1,78 @@
+"""What a preparation script returns: a corpus's sets, as its own files list them."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from sed.errors import UserError
+from sed.formats.audio import AudioSource
+from sed.formats.labels import read_labels
+
+
+@dataclass(frozen=True)
+class Subset:
+    """Recordings by id, with `events`, `tags` or neither. Their audio need not exist.
+
+    `hold_out` moves shares of the recordings to other sets: `{"dev": 0.1}`.
+    `places` tells, for messages, where each event was written.
+    """
+
+    audio: Mapping[str, AudioSource | Path]
+    events: pd.DataFrame | None = None
+    tags: Mapping[str, Sequence[str]] | None = None
+    segments: pd.DataFrame | None = None
+    hold_out: Mapping[str, float] = field(default_factory=dict)
+    places: Sequence[str] = ()
+
+    @classmethod
+    def from_table(
+        cls, table: Path, audio_folder: Path, hold_out: Mapping[str, float] | None = None
+    ) -> "Subset":
+        """The files that a table of events, of tags or of bare names lists."""
+        labels = read_labels(table)
+        audio = {name: audio_folder / name for name in labels.recordings}
+        return cls(audio, labels.events, labels.tags, None, hold_out or {}, labels.places)
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Sets named `train…` are for training and `dev` is for tuning; the others are test sets.
+
+    classes: in the models' order; by default the labels that occur, sorted.
+    origin: maps an id to the video, session or site it comes from, or to None. Recordings of one
+        origin never end up on both sides of a split.
+    merge: whether to join same-class events that overlap or touch.
+    unscored_classes: left out of detection mAP.
+    """
+
+    sets: Mapping[str, Subset]
+    classes: Sequence[str] = ()
+    origin: Callable[[str], str | None] = lambda name: None
+    merge: bool = True
+    unscored_classes: Sequence[str] = ()
+
+
+def is_training(name: str) -> bool:
+    return name.startswith("train")
+
+
+def locate(corpus: Path, relative: str, within: Sequence[str] = ()) -> Path:
+    """`corpus/relative`, or the same inside one of the folders that archives unpack into."""
+    for root in (corpus, *(corpus / folder for folder in within)):
+        if (root / relative).exists():
+            return root / relative
+    raise UserError(
+        f"{corpus} has no {relative}: name the corpus's top folder with --corpus DIR, "
+        "or download it with `./run.sh --stage -1`"
+    )
+
+
+def tags_of(recordings: Iterable[str], events: pd.DataFrame | None) -> dict[str, tuple[str, ...]]:
+    """The classes of each recording's events."""
+    heard: dict[str, set[str]] = {name: set() for name in recordings}
+    if events is not None:
+        for name, label in zip(events["filename"], events["event_label"], strict=True):
+            heard[name].add(label)
+    return {name: tuple(sorted(labels)) for name, labels in heard.items()}
