@@ -1,7 +1,7 @@
 """Audio of any format, rate and length, as float32 mono at the rate asked for."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,7 +74,11 @@ def read_audio(
 
 
 def find_audio(folder: Path) -> list[Path]:
-    """The audio files at any depth, sorted. Links are followed; hidden names are skipped."""
+    return find_files(folder, AUDIO_SUFFIXES)
+
+
+def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """The files at any depth, sorted. Links are followed; hidden names are skipped."""
     if not Path(folder).is_dir():
         raise UserError(f"{folder}: no such folder")
     found: list[Path] = []
@@ -86,7 +90,7 @@ def find_audio(folder: Path) -> list[Path]:
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         found += (Path(parent, name) for name in files if not name.startswith("."))
-    return sorted(path for path in found if path.suffix.lower() in AUDIO_SUFFIXES)
+    return sorted(path for path in found if path.suffix.lower() in suffixes)
 
 
 def _reraise(error: OSError) -> None:

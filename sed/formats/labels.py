@@ -53,6 +53,8 @@ def read_labels(
     column of file names.
     """
     table = read_table(path, HEADINGS, report)
+    if (column := find_column(table, FILE)) and len(set(table[column]) - {""}) > 1:
+        recording = None
     if recording is None:
         names = list(table[require_column(path, table, FILE)])
     else:

@@ -25,11 +25,9 @@ log = logging.getLogger(__name__)
 POINT_SECONDS = 0.1  # No frame or metric sees an event of no length.
 
 
-def build_sets(
-    corpus: Corpus, datadir: Path, jobs: int = 1, earlier_faults: Collection[str] = ()
-) -> dict[str, DataFolder]:
+def build_sets(corpus: Corpus, datadir: Path, jobs: int = 1) -> dict[str, DataFolder]:
     """Probe, check, split and merge. All faults are raised together; nothing is written."""
-    faults = list(earlier_faults)
+    faults = list(corpus.faults)
     sets = {
         name: _probed(subset, datadir / name, jobs, faults.append)
         for name, subset in corpus.sets.items()
@@ -95,7 +93,9 @@ def _probed(subset: Subset, path: Path, jobs: int, report: Report) -> DataFolder
     tags = (
         None if subset.tags is None else {name: tuple(subset.tags.get(name, ())) for name in audio}
     )
-    return DataFolder(path, audio, durations, (), subset.events, tags, subset.segments)
+    return DataFolder(
+        path, audio, durations, (), subset.events, tags, subset.segments, tuple(subset.missing)
+    )
 
 
 def _check_subset(
@@ -143,21 +143,21 @@ def _split(corpus: Corpus, sets: dict[str, DataFolder], datadir: Path) -> None:
             held = choose_held_out(folder, max(1, round(share * listed)), identity)
             log.info("%s: held out %d of %d clips for %s", name, len(held), listed, target)
             sets[name] = select(folder, folder.audio.keys() - held)
-            moved = replace(select(folder, held), path=datadir / target)
+            moved = replace(select(folder, held), path=datadir / target, missing=())
             sets[target] = join(sets[target], moved) if target in sets else moved
     drop_leaks(sets, identity)
 
 
 def _finished(listed: DataFolder, merge: bool) -> DataFolder:
     name = listed.path.name
-    missing = tuple(clip for clip in listed.audio if clip not in listed.durations)
+    missing = listed.missing + tuple(clip for clip in listed.audio if clip not in listed.durations)
     folder = replace(select(listed, listed.durations), missing=missing)
     if not folder.audio:
         raise UserError(f"{name} has no audio left: give it recordings that no other set has")
     if missing:
         log.warning(
             "%s: %d of %d clips have no audio, and are left out (%s)",
-            *(name, len(missing), len(listed.audio), a_few(missing)),
+            *(name, len(missing), len(folder.audio) + len(missing), a_few(missing)),
         )
     if folder.events is None:
         return folder

@@ -16,7 +16,8 @@ class Subset:
     """Recordings by id, with `events`, `tags` or neither. Their audio need not exist.
 
     `hold_out` moves shares of the recordings to other sets: `{"dev": 0.1}`.
-    `places` tells, for messages, where each event was written.
+    `places` tells, for messages, where each event was written. `missing` names recordings that
+    are known to be gone, and take no part in a split.
     """
 
     audio: Mapping[str, AudioSource | Path]
@@ -25,6 +26,7 @@ class Subset:
     segments: pd.DataFrame | None = None
     hold_out: Mapping[str, float] = field(default_factory=dict)
     places: Sequence[str] = ()
+    missing: Sequence[str] = ()
 
     @classmethod
     def from_table(
@@ -45,6 +47,7 @@ class Corpus:
         origin never end up on both sides of a split.
     merge: whether to join same-class events that overlap or touch.
     unscored_classes: left out of detection mAP.
+    faults: mistakes that the script found; they are listed together with any others.
     """
 
     sets: Mapping[str, Subset]
@@ -52,6 +55,7 @@ class Corpus:
     origin: Callable[[str], str | None] = lambda name: None
     merge: bool = True
     unscored_classes: Sequence[str] = ()
+    faults: Sequence[str] = ()
 
 
 def is_training(name: str) -> bool:

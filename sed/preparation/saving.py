@@ -118,11 +118,12 @@ def _is_intact(path: Path) -> bool:
 def _fingerprint(corpus: Corpus) -> str:
     """Changes with the lists, the labels and the audio files, without opening the last."""
     parts: list[object] = [__version__, corpus.merge, [*corpus.classes], [*corpus.unscored_classes]]
+    parts += corpus.faults
     for set_name, subset in corpus.sets.items():
         tables = [
             None if table is None else table.to_csv() for table in (subset.events, subset.segments)
         ]
-        parts += [set_name, repr(subset.tags), repr(subset.hold_out), tables]
+        parts += [set_name, repr(subset.tags), repr(subset.hold_out), [*subset.missing], tables]
         for name, source in subset.audio.items():
             path = as_source(source).path.absolute()
             stamp = (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None

@@ -1,0 +1,110 @@
+"""Write a recipe for your own recordings, with a folder for each method.
+
+Labels are Audacity tracks, Raven selection tables, JAMS or RTTM files named after the audio, or
+tables (TSV, CSV, Excel) of events or of clip tags. Sets that are not given are split off.
+"""
+
+import logging
+import os
+import shlex
+from argparse import Namespace
+from pathlib import Path
+
+from sed.cli.options import Parser, positive_int
+from sed.errors import UserError
+from sed.formats.datadir import DataFolder
+from sed.formats.text import a_few
+from sed.preparation.build import build_sets, summary
+from sed.preparation.checking import class_doubts
+from sed.preparation.corpus import Corpus, is_training
+from sed.preparation.own import recipe
+from sed.preparation.own.fitting import Choice, fit_small_preset
+from sed.preparation.own.recordings import read_recordings
+from sed.preparation.own.sources import CHOICES, Sources, write_sources
+from sed.preparation.splitting import classes_in
+
+log = logging.getLogger(__name__)
+PATHS = {
+    "train": "labelled audio; folders are searched at any depth",
+    "valid": "labelled audio to tune on, the set `dev` (default: 10%% of --train)",
+    "test": "labelled audio to report on (default: 15%% of --train)",
+    "unlabelled": "more training audio, without labels",
+    "labels": "a table, or a folder of label files (default: those among the audio)",
+}
+
+
+def add_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("folder", type=Path, metavar="DIR", help="the new recipe's folder")
+    for name, text in PATHS.items():
+        add(
+            f"--{name}",
+            type=Path,
+            action="append",
+            required=name == "train",
+            metavar="FILE" if name == "labels" else "AUDIO_DIR",
+            help=f"{text}; may be repeated",
+        )
+    add(
+        "--without_labels",
+        choices=CHOICES["without_labels"],
+        default="error",
+        help="what a recording that no label file mentions is (default: an error)",
+    )
+    add(
+        "--split_by",
+        choices=CHOICES["split_by"],
+        default="recording",
+        help="folder: keep each subfolder, such as a site or a session, within one set",
+    )
+    add("--nj", type=positive_int, default=os.cpu_count() or 1, help="files probed at once")
+
+
+def run(options: Namespace) -> None:
+    folder = options.folder.resolve()
+    recipe.refuse_to_overwrite(folder)
+    train, valid, test, unlabelled, labels = (
+        tuple(dict.fromkeys(path.resolve() for path in getattr(options, name) or ()))
+        for name in PATHS
+    )
+    sources = Sources(
+        train, valid, test, unlabelled, labels, options.without_labels, options.split_by
+    )
+    corpus = read_recordings(sources)
+    sets = build_sets(corpus, folder / "data", options.nj)
+    _require_every_class(corpus, sets)
+    small = fit_small_preset(sets.get("train") or sets["train_weak"])
+    both = (
+        {"select_by": Choice("tagging_f1", "dev has only tags")}
+        if sets["dev"].kind == "weak"
+        else {}
+    )
+    with recipe.new_recipe(folder, strong="train" in sets) as draft:
+        write_sources(draft / "local" / "recordings.yaml", sources)
+        recipe.configure(draft, small, both, sets)
+    for doubt in class_doubts(list(sets.values())):
+        log.warning("warning: %s", doubt)
+    _describe(options.folder, sets, small | both)
+
+
+def _require_every_class(corpus: Corpus, sets: dict[str, DataFolder]) -> None:
+    trained = classes_in(folder for name, folder in sets.items() if is_training(name))
+    split_off = classes_in(folder for name, folder in sets.items() if name not in corpus.sets)
+    if lost := sorted(split_off - trained):
+        raise UserError(
+            f"too few recordings to split off dev and test and still train on {a_few(lost)}: "
+            "add more, cut long ones into several files, or give --valid and --test"
+        )
+
+
+def _describe(folder: Path, sets: dict[str, DataFolder], choices: dict[str, Choice]) -> None:
+    classes = sets["dev"].classes
+    print(f"{summary(sets)}\n\n{len(classes)} classes: {a_few(map(repr, classes), 20)}\n")
+    print("Fitted to the data, in each method's conf/small/common.yaml:")
+    for name, choice in choices.items():
+        print(f"  {f'{name}: {recipe.as_yaml(choice.value)}':<26}{choice.reason}")
+    print(f"  {'batch':<26}drawn from {', '.join(filter(is_training, sets))}")
+    if "train" not in sets:
+        print(f"Left out {' and '.join(recipe.EVENT_METHODS)}: they need onsets and offsets.")
+    print(f"\nMethods: {', '.join(method.name for method in recipe.methods(folder))}. Next:")
+    print(f"  cd {shlex.quote(str(folder / 'jitter'))} && ./run.sh")

@@ -1,0 +1,1 @@
+"""A user's own recordings: finding their labels, and writing a recipe that fits them."""

@@ -1,0 +1,80 @@
+"""Where a user's audio and labels are: the file local/recordings.yaml of a new recipe."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sed.errors import UserError
+from sed.formats.files import check_version, write_text
+from sed.formats.text import read_text
+
+FORMAT_VERSION = 1
+ROLES = ("test", "valid", "train", "unlabelled")  # A file given twice goes to the first.
+CHOICES = {
+    "without_labels": ("error", "no_events", "unlabelled"),
+    "split_by": ("recording", "folder"),
+}
+COMMENTS = {
+    "train": "Folders of audio. A relative path starts at this file's folder.",
+    "labels": "Tables, or folders of label files, besides those beside the audio.",
+    "without_labels": "A recording that no label file mentions: error, no_events or unlabelled.",
+    "split_by": "What stays together when a set is split off: a recording, or its folder.",
+    "valid_share": "The shares split off the training audio when valid or test is empty.",
+}
+
+
+@dataclass(frozen=True)
+class Sources:
+    train: tuple[Path, ...] = ()
+    valid: tuple[Path, ...] = ()
+    test: tuple[Path, ...] = ()
+    unlabelled: tuple[Path, ...] = ()
+    labels: tuple[Path, ...] = ()
+    without_labels: str = "error"
+    split_by: str = "recording"
+    valid_share: float = 0.1
+    test_share: float = 0.15
+
+
+def write_sources(path: Path, sources: Sources) -> None:
+    text = "# Stage 0 reads this file each time: edit it, or mend your labels, and run again.\n"
+    text += f"format_version: {FORMAT_VERSION}\n"
+    for name, value in vars(sources).items():
+        plain = [str(one) for one in value] if isinstance(value, tuple) else value
+        text += f"\n# {COMMENTS[name]}\n" if name in COMMENTS else ""
+        text += yaml.safe_dump({name: plain}, allow_unicode=True, width=10_000)
+    write_text(path, text)
+
+
+def read_sources(path: Path) -> Sources:
+    if not path.exists():
+        raise UserError(
+            f"{path} is absent: `sed-recipes new` writes it, "
+            "or replace read_corpus in local/prepare.py with your own"
+        )
+    try:
+        given = yaml.safe_load(read_text(path))
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(given, dict) or not given.get("train"):
+        raise UserError(f"{path} must name a folder of audio, as in `train: [/data/birds]`")
+    check_version(path, given.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
+    return Sources(**{name: _checked(path, name, value) for name, value in given.items()})
+
+
+def _checked(path: Path, name: str, value: Any) -> Any:
+    known = [field.name for field in fields(Sources)]
+    if name not in known:
+        raise UserError(f"{path}: no setting named {name!r}; choose from {', '.join(known)}")
+    if name in CHOICES:
+        if value not in CHOICES[name]:
+            raise UserError(f"{path}: {name} must be one of {', '.join(CHOICES[name])}")
+        return value
+    if name.endswith("_share"):
+        if not isinstance(value, float) or not 0 < value < 0.5:
+            raise UserError(f"{path}: {name} must be above 0 and below 0.5")
+        return value
+    listed = value if isinstance(value, list) else [value] if value else []
+    return tuple((path.parent / Path(str(one)).expanduser()).resolve() for one in listed)
