@@ -1,17 +1,28 @@
 """Frame scores, and sed_scores_eval's folder of tables: `onset`, `offset`, a column per class."""
 
 import hashlib
-from collections.abc import Sequence
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-from urllib.parse import quote
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pandas as pd
 
+from sed.errors import UserError
 from sed.formats.files import atomic_path
+from sed.formats.labels import OFFSET, ONSET, require_column
+from sed.formats.numbers import decimal_mark, parse_number, parse_seconds
+from sed.formats.tables import read_table
+from sed.formats.text import a_few, check_readable
 
 LONGEST_NAME = 180  # Bytes; leaves room under the usual 255 for the name of a partial file.
+UNSAFE_IN_NAMES = re.compile(r'^\.|[%/\\:*?"<>|\x00-\x1f]')
+LARGEST_GAP = 1e-4  # Seconds between frames that rounding can explain.
 
 
 @dataclass(frozen=True)
@@ -24,14 +35,12 @@ class FrameScores:
 
 def score_table_name(recording: str) -> str:
     """`x.wav` gives `x.tsv`, as in DCASE. Every id gets a flat, visible name of its own."""
-    stem = recording.removesuffix(".wav")
-    name = quote(stem, safe="")
+    stem = recording.removesuffix(".wav") or recording
+    name = UNSAFE_IN_NAMES.sub(lambda found: f"%{ord(found[0]):02X}", stem)
     if stem == recording:
-        name += "%"  # Sets `x` apart from `x.wav`; no quoted text ends so.
-    if name.startswith(".") or not name:
-        name = "%%" + name
-    if len(name) > LONGEST_NAME:
-        name = f"{name[: LONGEST_NAME - 20]}%%{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+        name += "%"  # Sets `x` apart from `x.wav`; no escaped text ends so.
+    if len(name.encode()) > LONGEST_NAME:
+        name = f"{name[:40]}%%{hashlib.sha256(name.encode()).hexdigest()[:16]}"
     return f"{name}.tsv"
 
 
@@ -41,3 +50,107 @@ def write_score_table(path: Path, scores: FrameScores, classes: Sequence[str]) -
     table = pd.concat([frames, pd.DataFrame(scores.values, columns=list(classes))], axis=1)
     with atomic_path(path) as partial:
         table.to_csv(partial, sep="\t", index=False, lineterminator="\n")
+
+
+def find_score_tables(folder: Path, recordings: Sequence[str]) -> dict[str, Path]:
+    """Each recording's table, under our name for it or, as other systems write it, its stem."""
+    if not folder.is_dir():
+        raise UserError(f"{folder}: no such folder; it should hold a score table per recording")
+    present = {path.name for path in folder.iterdir()}
+    tables = {}
+    for recording in recordings:
+        stem = PurePosixPath(recording).stem
+        names = score_table_name(recording), f"{recording}.tsv", f"{stem}.tsv"
+        if name := next((name for name in names if name in present), None):
+            tables[recording] = folder / name
+    if absent := [score_table_name(name) for name in recordings if name not in tables]:
+        raise UserError(
+            f"{folder} lacks the tables of {len(absent)} of {len(recordings)} recordings "
+            f"({a_few(absent)}): write them, or take those recordings out of the reference"
+        )
+    for path, uses in Counter(tables.values()).items():
+        if uses > 1:
+            names = tuple(score_table_name(name) for name in tables if tables[name] == path)
+            raise UserError(f"{path} fits {uses} recordings: write one each, as {a_few(names)}")
+    return tables
+
+
+def read_score_folder(
+    folder: Path, recordings: Sequence[str], classes: Sequence[str] | None = None
+) -> tuple[dict[str, FrameScores], list[str]]:
+    """The recordings' scores and their classes: those given, or else the first table's."""
+    paths = find_score_tables(Path(folder), recordings)
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+        tables = dict(zip(paths, pool.map(read_score_table, paths.values()), strict=True))
+    scores = {}
+    for recording, (table, columns) in tables.items():
+        classes = columns if classes is None else classes
+        if differing := sorted(set(columns) ^ set(classes)):
+            raise UserError(
+                f"{paths[recording]}, row 1: its classes differ from the others' in "
+                f"{a_few(differing)}; give every table the same columns"
+            )
+        if columns != list(classes):
+            table = FrameScores(table.times, table.values[:, [columns.index(c) for c in classes]])
+        scores[recording] = table
+    return scores, list(classes or ())
+
+
+def read_score_table(path: Path) -> tuple[FrameScores, list[str]]:
+    """One recording's scores, and the class of each column."""
+    check_readable(path)
+    # Tables as programs write them hold millions of numbers, so pandas reads those. What it cannot
+    # take goes to the reader of people's tables, which also names the row of any fault.
+    with suppress(ValueError):
+        table = pd.read_csv(path, sep="\t", na_filter=False, low_memory=False)
+        names, cells = table.columns.tolist(), table.to_numpy(float)
+        plain = names[:2] == ["onset", "offset"] and isinstance(table.index, pd.RangeIndex)
+        renamed = any(n != n.strip() or n.startswith("Unnamed: ") or n[-2:] == ".1" for n in names)
+        if plain and not renamed and np.isfinite(cells).all():
+            return _frame_scores(path, cells, range(2, len(cells) + 2)), names[2:]
+    text = read_table(path, (*ONSET, *OFFSET))
+    times = [require_column(path, text, wanted) for wanted in (ONSET, OFFSET)]
+    classes = [name for name in text.columns if name not in times]
+    cells = _numbers(path, text, times, classes)
+    return _frame_scores(path, cells, text.index), classes
+
+
+def read_probabilities(
+    path: Path, key: str, names: Sequence[str], classes: Sequence[str]
+) -> np.ndarray:
+    """From a table with a `key` column and a column per class, the rows of `names`: (N, C)."""
+    table = read_table(path, (key,))
+    if absent := [column for column in (key, *classes) if column not in table]:
+        raise UserError(f"{path} has no column {a_few(absent)}: `./run.sh --stage 6` rewrites it")
+    rows: Mapping[str, int] = {name: place for place, name in enumerate(table[key])}
+    if absent := [name for name in names if name not in rows]:
+        raise UserError(f"{path} has no row for {a_few(absent)}: `./run.sh --stage 6` rewrites it")
+    return _numbers(path, table, [], classes)[[rows[name] for name in names]]
+
+
+def _numbers(
+    path: Path, table: pd.DataFrame, times: Sequence[str], scores: Sequence[str]
+) -> np.ndarray:
+    texts = table[[*times, *scores]].to_numpy()
+    mark = decimal_mark(texts[:100].flat)
+    parsers = [parse_seconds] * len(times) + [parse_number] * len(scores)
+    numbers = np.empty(texts.shape)
+    for place, (row, cells) in enumerate(zip(table.index, texts, strict=True)):
+        try:
+            numbers[place] = [parse(cell, mark) for parse, cell in zip(parsers, cells, strict=True)]
+        except ValueError as error:
+            raise UserError(f"{path}, row {row}: {error}; every cell needs one") from error
+    return numbers
+
+
+def _frame_scores(path: Path, cells: np.ndarray, rows: Sequence[int]) -> FrameScores:
+    if not len(cells) or cells.shape[1] < 3:
+        raise UserError(f"{path} has no scores: it needs a row per frame and a column per class")
+    times = np.append(cells[:, 0], cells[-1, 1])
+    faulty = (np.diff(times) < 0) | (np.abs(times[1:] - cells[:, 1]) > LARGEST_GAP)
+    if faulty.any():
+        raise UserError(
+            f"{path}, row {rows[int(faulty.argmax())]}: frames must be in order, "
+            "each ending where the next begins; sort them, and fill any gap"
+        )
+    return FrameScores(times, cells[:, 2:])

@@ -5,8 +5,7 @@ import numpy as np
 from sed.scoring.counts import tagging_tally
 from sed.scoring.ranking import ranking_areas
 from sed.scoring.scorecard import Scorecard
-
-TAG_THRESHOLD = 0.5
+from sed.scoring.settings import DEFAULT_THRESHOLD
 
 
 def add_tagging_map(card: Scorecard, present: np.ndarray, scores: np.ndarray) -> None:
@@ -16,7 +15,7 @@ def add_tagging_map(card: Scorecard, present: np.ndarray, scores: np.ndarray) ->
 
 
 def add_tagging_head(card: Scorecard, present: np.ndarray, probabilities: np.ndarray) -> None:
-    card.add_tally("tagging_head", tagging_tally(present, probabilities > TAG_THRESHOLD))
+    card.add_tally("tagging_head", tagging_tally(present, probabilities > DEFAULT_THRESHOLD))
     add_tagging_map(card, present, probabilities)
 
 

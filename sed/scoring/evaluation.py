@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sed.errors import UserError
 from sed.events import CONFIDENCE
 from sed.formats.scores import FrameScores
+from sed.formats.text import a_few
 from sed.scoring import counts
 from sed.scoring.clips import add_tagging_map
 from sed.scoring.conversion import events_from_scores, scores_from_events
@@ -17,7 +17,7 @@ from sed.scoring.psds import exact_rocs, operating_point_roc, ordered_scores, un
 from sed.scoring.ranking import IOU_THRESHOLDS, class_mean, detection_precisions
 from sed.scoring.reference import Reference
 from sed.scoring.scorecard import Scorecard
-from sed.scoring.settings import Settings
+from sed.scoring.settings import DEFAULT_THRESHOLD, Settings
 
 
 def note_merging(card: Scorecard, whose: str, lost: int) -> None:
@@ -37,7 +37,6 @@ def add_events(
     card.add_tally("event", counts.event_tally(truth, found, settings.collar))
     card.add_tally("segment", counts.segment_tally(truth, found, settings.segment_length))
     card.add_tally("intersection", counts.intersection_tally(reference.merged, merged, **criteria))
-    card.add_tally("tagging", counts.tagging_tally(truth.total() > 0, found.total() > 0))
     card.per_class["detections"] = found.total().sum(axis=0)
     card.protocol |= {
         "collar": asdict(settings.collar),
@@ -53,9 +52,6 @@ def add_scores(
     rocs = exact_rocs(reference, scores, list(settings.psds.values()), card.weights)
     for name, roc in zip(settings.psds, rocs, strict=True):
         card.add_roc(name, roc)
-    tables = ordered_scores(reference, scores)
-    peaks = np.array([table.values.T.copy().max(axis=1, initial=-np.inf) for table in tables])
-    add_tagging_map(card, reference.spans.total() > 0, peaks)
 
 
 def add_operating_points(
@@ -87,6 +83,66 @@ def detection_map(
     )
 
 
+def decisions(
+    card: Scorecard,
+    reference: Reference,
+    threshold: float | None,
+    events: pd.DataFrame | None,
+    scores: Mapping[str, FrameScores] | None,
+) -> pd.DataFrame | None:
+    """The events that F-scores count."""
+    if events is None and scores is not None:
+        threshold = DEFAULT_THRESHOLD if threshold is None else threshold
+        covered = dict(zip(reference.recordings, ordered_scores(reference, scores), strict=True))
+        events = events_from_scores(covered, reference.classes, threshold)
+    elif events is not None and CONFIDENCE in events and threshold is not None:
+        events = events[events[CONFIDENCE] > threshold]
+    else:
+        return events
+    card.protocol["threshold"] = threshold
+    return events
+
+
+def peak_scores(
+    reference: Reference, events: pd.DataFrame | None, scores: Mapping[str, FrameScores] | None
+) -> np.ndarray | None:
+    """Each class's highest score or confidence in each recording: (recordings, C)."""
+    if scores is not None:
+        tables = ordered_scores(reference, scores)
+        return np.array([table.values.max(axis=0, initial=-np.inf) for table in tables])
+    if events is None or CONFIDENCE not in events:
+        return None
+    found, peaks = reference.encode(events), np.full(reference.spans.shape, -np.inf)
+    np.maximum.at(peaks, (found.recording, found.label), events[CONFIDENCE].to_numpy(float))
+    return peaks
+
+
+def fill_tagging(
+    card: Scorecard,
+    reference: Reference,
+    settings: Settings,
+    events: pd.DataFrame | None = None,
+    scores: Mapping[str, FrameScores] | None = None,
+) -> pd.DataFrame | None:
+    """Add the metrics that ignore the reference's times. Return the events that were counted."""
+    present = reference.spans.total() > 0
+    decided = decisions(card, reference, settings.threshold, events, scores)
+    if decided is not None:
+        tagged = reference.encode(decided).total() > 0
+        card.add_tally("tagging", counts.tagging_tally(present, tagged))
+    if (peaks := peak_scores(reference, events, scores)) is not None:
+        add_tagging_map(card, present, peaks)
+    if absent := [
+        name for name, seen in zip(card.classes, present.any(axis=0), strict=True) if not seen
+    ]:
+        card.notes.append(
+            "Macro averages and PSDS leave out the classes that the reference never has, "
+            f"{len(absent)} of {len(card.classes)} ({a_few(absent)}); "
+            "micro averages count their false positives."
+        )
+    return decided
+
+
 def fill_scorecard(
     card: Scorecard,
     reference: Reference,
@@ -98,29 +154,20 @@ def fill_scorecard(
     if operating_points:
         add_operating_points(card, reference, operating_points, settings)
         card.protocol["psds_kind"] = f"{len(operating_points)} operating points"
-    elif scores is not None:
+    elif settings.psds and scores is not None:
         add_scores(card, reference, scores, settings)
         card.protocol["psds_kind"] = "exact"
-    elif events is not None and CONFIDENCE in events and settings.psds:
+    elif settings.psds and events is not None and CONFIDENCE in events:
         # No threshold detects anything where the system gave no event.
         steps = scores_from_events(events, reference.durations, reference.classes, floor=-np.inf)
         add_scores(card, reference, steps, settings)
         card.protocol["psds_kind"] = "exact, from event confidences"
     if card.rocs:
         card.protocol |= {name: asdict(scenario) for name, scenario in settings.psds.items()}
-    if events is None and scores is not None:
-        covered = {name: scores[name] for name in reference.recordings}
-        events = events_from_scores(covered, reference.classes, settings.threshold)
-        card.protocol["threshold"] = settings.threshold
-    if events is not None:
-        add_events(card, reference, events, settings)
+    if (decided := fill_tagging(card, reference, settings, events, scores)) is not None:
+        add_events(card, reference, decided, settings)
     card.per_class["events"] = reference.spans.total().sum(axis=0)
     note_merging(card, "reference events", len(reference.spans) - len(reference.merged))
-    if absent := np.count_nonzero(card.per_class["events"] == 0):
-        card.notes.append(
-            f"Classes with no reference event ({absent} of {len(card.classes)}) are left out of "
-            "PSDS and of macro averages; micro averages count their false positives."
-        )
 
 
 def evaluate(
@@ -139,8 +186,6 @@ def evaluate(
     F-scores come from `events`, else from thresholded `scores`. PSDS comes from `operating_points`,
     else `scores`, else the events' confidences. Detection mAP comes from `candidates`.
     """
-    if not reference.recordings or not reference.classes:
-        raise UserError("the reference needs at least one recording and one class")
     card = Scorecard(len(reference.recordings), reference.classes, bootstrap)
     fill_scorecard(card, reference, settings or Settings(), events, scores, operating_points)
     if candidates is not None:

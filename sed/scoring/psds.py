@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,58 +10,10 @@ from sed.errors import UserError
 from sed.formats.scores import FrameScores
 from sed.scoring.counts import add_shares, intersection_verdicts
 from sed.scoring.reference import Reference
+from sed.scoring.roc import ClassRoc, PsdRoc, class_roc
 from sed.scoring.settings import PSDS1, PsdsSettings
 from sed.scoring.spans import Spans, overlaps
-from sed.scoring.sweep import cheapest_rates, sweep_class
-
-Curve = tuple[np.ndarray, np.ndarray]  # A staircase: the rate per hour and height of each step.
-
-
-@dataclass(frozen=True)
-class ClassRoc:
-    """`rates[row, k]` is the least effective false-positive rate that gives k + 1 hits."""
-
-    rates: np.ndarray
-    events: np.ndarray  # (rows,): how many hits there could be.
-
-    def curve(self, row: int, max_efpr: float) -> Curve:
-        rates = self.rates[row, : np.searchsorted(self.rates[row], max_efpr)]
-        return rates, np.arange(1, len(rates) + 1) / self.events[row]
-
-
-@dataclass(frozen=True)
-class PsdRoc:
-    """Each class's ROC under each row of recording weights. Row 0 is the set as it is."""
-
-    classes: Sequence[ClassRoc]
-    settings: PsdsSettings
-
-    def curve(self, row: int = 0) -> Curve:
-        """The mean true-positive rate, less alpha_st deviations, of the classes with events."""
-        curves = [c.curve(row, self.settings.max_efpr) for c in self.classes if c.events[row]]
-        if not curves:
-            return np.zeros(0), np.zeros(0)
-        rates = np.concatenate([rate for rate, _ in curves])
-        order = np.argsort(rates, kind="stable")
-        # Running sums, since a table of every class at every step is too big for many classes.
-        mean, mean_square = (
-            np.concatenate([np.diff(tpr**power, prepend=0) for _, tpr in curves])[order].cumsum()
-            / len(curves)
-            for power in (1, 2)
-        )
-        deviation = np.sqrt(np.maximum(np.round(mean_square - mean**2, 13), 0))
-        return rates[order], np.maximum(mean - self.settings.alpha_st * deviation, 0)
-
-    def area(self, curve: Curve) -> float:
-        rates, heights = curve
-        widths = np.diff(rates, append=self.settings.max_efpr)
-        return round(float(widths @ heights) / self.settings.max_efpr, 12)
-
-    def scores(self) -> np.ndarray:
-        return np.array([self.area(self.curve(row)) for row in range(len(self.classes[0].events))])
-
-    def class_scores(self) -> np.ndarray:
-        return np.array([self.area(c.curve(0, self.settings.max_efpr)) for c in self.classes])
+from sed.scoring.sweep import Changes, sweep_class
 
 
 def trigger_costs(truth: Spans, seconds: float, alpha_ct: float) -> np.ndarray:
@@ -70,22 +21,6 @@ def trigger_costs(truth: Spans, seconds: float, alpha_ct: float) -> np.ndarray:
     class_seconds = truth.total(truth.length).sum(axis=0)
     others = max(np.count_nonzero(class_seconds) - 1, 1)
     return alpha_ct * seconds / others / np.where(class_seconds > 0, class_seconds, np.inf)
-
-
-def class_roc(
-    changes: Sequence[np.ndarray],
-    events: np.ndarray,
-    seconds: np.ndarray,
-    weights: np.ndarray,
-    max_efpr: float,
-) -> ClassRoc:
-    """From one class's unsorted (level, recording, hits, cost), and its events per recording."""
-    order = np.argsort(changes[0])[::-1]
-    level, recording, hits, cost = (column[order] for column in changes)
-    totals = weights @ events
-    cheapest = cheapest_rates(level, recording, hits, cost, weights, totals.max())
-    rates = np.maximum(cheapest[:, 1:], 0) / (weights @ seconds / 3600)[:, None]
-    return ClassRoc(rates[:, (rates < max_efpr).any(axis=0)], totals)
 
 
 def unit_weights(reference: Reference) -> np.ndarray:
@@ -187,7 +122,7 @@ def operating_point_roc(
     label, *columns = (np.concatenate(column) for column in zip(*changes, strict=True))
     rocs = [
         class_roc(
-            [column[label == own] for column in columns],
+            Changes(*(column[label == own] for column in columns)),
             events,
             reference.seconds,
             weights,

@@ -9,6 +9,8 @@ import pandas as pd
 from sed.errors import UserError
 from sed.scoring.spans import Spans
 
+MAX_CELLS = 50_000_000
+
 
 def positions(names: pd.Series, known: pd.Index, kind: str) -> np.ndarray:
     found = known.get_indexer(names)
@@ -27,6 +29,13 @@ class Reference:
     def __init__(
         self, events: pd.DataFrame, durations: Mapping[str, float], classes: Sequence[str]
     ) -> None:
+        if not durations or not len(classes):
+            raise UserError("the reference needs at least one recording and one class")
+        if len(durations) * len(classes) > MAX_CELLS:
+            raise UserError(
+                f"{len(durations)} recordings × {len(classes)} classes is over the limit of "
+                f"{MAX_CELLS:,}: check the column of labels, or score fewer at once"
+            )
         self.events = events
         self.durations = dict(durations)
         self.classes = list(classes)

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from sed.errors import UserError
 from sed.scoring.counts import Tally
-from sed.scoring.psds import PsdRoc
 from sed.scoring.ranking import class_mean
+from sed.scoring.roc import PsdRoc
 
 CONFIDENCE_LEVEL = 0.95
+MAX_RESAMPLES = 10_000
 
 
 def resampling_weights(recordings: int, resamples: int) -> np.ndarray:
@@ -17,6 +19,8 @@ def resampling_weights(recordings: int, resamples: int) -> np.ndarray:
 
     The seed is fixed, so two systems scored on one set meet the same resamples and can be paired.
     """
+    if resamples > MAX_RESAMPLES:
+        raise UserError(f"{resamples} resamples is over the limit of {MAX_RESAMPLES}: use fewer")
     weights = np.ones((1 + resamples, recordings), np.int32)
     generator = np.random.RandomState(0)  # Unlike Generator's, its stream never changes.
     for row in weights[1:]:

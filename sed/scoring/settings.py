@@ -29,15 +29,16 @@ class PsdsSettings:
 PSDS1 = PsdsSettings()
 PSDS2 = PsdsSettings(dtc=0.1, gtc=0.1, cttc=0.3, alpha_ct=0.5)
 DEFAULT_COLLAR = Collar()
+DEFAULT_THRESHOLD = 0.5
 
 
 @dataclass(frozen=True)
 class Settings:
-    """`threshold` turns scores into events, where no events are given."""
+    """F-scores count what is above `threshold`: by default scores above 0.5, or every event."""
 
     collar: Collar = DEFAULT_COLLAR
     segment_length: float = 1.0
     intersection_dtc: float = 0.5
     intersection_gtc: float = 0.5
-    threshold: float = 0.5
+    threshold: float | None = None
     psds: dict[str, PsdsSettings] = field(default_factory=lambda: {"psds1": PSDS1, "psds2": PSDS2})

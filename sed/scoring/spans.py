@@ -4,6 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from sed.errors import UserError
+
+MAX_PAIRS = 100_000_000
+
 
 def keyed(group: np.ndarray, time: np.ndarray) -> np.ndarray:
     """Keys that sort by group, then by time. NumPy orders complex numbers so, with no rounding."""
@@ -13,6 +17,11 @@ def keyed(group: np.ndarray, time: np.ndarray) -> np.ndarray:
 def pairs_in_ranges(first: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Every (i, j) with first[i] <= j < stop[i]."""
     sizes = np.maximum(stop - first, 0)
+    if sizes.sum() > MAX_PAIRS:
+        raise UserError(
+            f"the events form over {MAX_PAIRS:,} overlapping pairs, which is the limit: "
+            "drop repeated events, or keep fewer candidates"
+        )
     owner = np.repeat(np.arange(len(sizes)), sizes)
     return owner, np.arange(sizes.sum()) + (first - np.cumsum(sizes) + sizes)[owner]
 

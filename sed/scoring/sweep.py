@@ -1,11 +1,13 @@
 """The compiled loops of exact PSDS: one class's detections at every threshold, in one pass.
 
 As the threshold falls, detections appear, grow and join, so they form a tree with at most one node
-per frame. A stack walks that tree. Each detection is judged once, and what is kept is how the
-totals *change* at the score (the level) where it takes the place of its children.
+per frame. Each detection is judged once, and what is kept is how the totals *change* at the score
+(the level) where it takes the place of its children.
 
-The `cost` of a false detection is 1, plus a share for each class that it cross-triggers.
+The cost of a false detection is 1, plus a share for each class that it cross-triggers.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -13,10 +15,57 @@ from numba import njit
 from sed.scoring.settings import TIME_TOLERANCE
 
 
+class Tree(NamedTuple):
+    """Node n covers frames `begin[n]:end[n]` from threshold `level[n]` down to its parent's."""
+
+    begin: np.ndarray
+    end: np.ndarray
+    level: np.ndarray
+    parent: np.ndarray  # -1 for a root.
+    leaf: np.ndarray  # Per frame, the smallest node that holds it, or -1.
+
+
+class Changes(NamedTuple):
+    """When the threshold passes `level[i]`, the hits and cost of `recording[i]` change so much."""
+
+    level: np.ndarray
+    recording: np.ndarray
+    hits: np.ndarray
+    cost: np.ndarray
+
+
+@njit(cache=True, nogil=True)
+def detection_tree(values: np.ndarray) -> Tree:
+    """A score of minus infinity is in no detection."""
+    size = len(values)
+    begin, end, parent, leaf, stack = np.empty((5, size + 1), np.int32)
+    level = np.empty(size)
+    depth = count = 0
+    node, node_level = -1, -np.inf  # The innermost open detection; the stack holds those around it.
+    for t in range(size + 1):
+        value = values[t] if t < size else -np.inf
+        start, child = t, -1
+        while node_level > value:
+            end[node], start, child = t, begin[node], node
+            depth -= 1
+            node = parent[child] = stack[depth]
+            node_level = level[node] if node >= 0 else -np.inf
+        if value > node_level:
+            stack[depth] = node
+            depth += 1
+            node, node_level = count, value
+            begin[node], level[node] = start, value
+            count += 1
+            if child >= 0:
+                parent[child] = node
+        leaf[t] = node
+    return Tree(begin[:count], end[:count], level[:count], parent[:count], leaf[:size])
+
+
 @njit(cache=True, nogil=True)
 def nearby_events(times: np.ndarray, events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Only events[first[a]:stop[b]] can overlap the time from times[a] to times[b]."""
-    first, stop = np.empty(len(times), np.int64), np.empty(len(times), np.int64)
+    first, stop = np.empty((2, len(times)), np.int32)
     ended = begun = 0
     for t in range(len(times)):
         while ended < len(events) and events[ended, 1] <= times[t]:
@@ -28,67 +77,9 @@ def nearby_events(times: np.ndarray, events: np.ndarray) -> tuple[np.ndarray, np
 
 
 @njit(cache=True, nogil=True)
-def detection_tree(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Every detection's first frame, stop frame, level and parent (-1 for none)."""
-    size = len(values)
-    begin, end = np.empty(size, np.int64), np.empty(size, np.int64)
-    level, parent = np.empty(size), np.empty(size, np.int64)
-    stack = np.empty(size, np.int64)
-    depth = count = 0
-    for t in range(size + 1):
-        value = values[t] if t < size else -np.inf
-        start, child = t, -1
-        while depth and level[stack[depth - 1]] > value:
-            depth -= 1
-            node = stack[depth]
-            end[node], start = t, begin[node]
-            if child >= 0:
-                parent[child] = node
-            child = node
-        if value > -np.inf and not (depth and level[stack[depth - 1]] == value):
-            begin[count], level[count], parent[count] = start, value, -1
-            stack[depth] = count
-            depth += 1
-            count += 1
-        if child >= 0 and depth:
-            parent[child] = stack[depth - 1]
-    return begin[:count], end[:count], level[:count], parent[:count]
-
-
-@njit(cache=True, nogil=True)
-def cheapest_rates(
-    level: np.ndarray,
-    recording: np.ndarray,
-    hits: np.ndarray,
-    cost: np.ndarray,
-    weights: np.ndarray,
-    most_hits: int,
-) -> np.ndarray:
-    """The least cost of any threshold with at least k hits, for each row of weights: (R, k).
-
-    The changes come sorted by falling level.
-    """
-    cheapest = np.full((len(weights), most_hits + 1), np.inf)
-    for row in range(len(weights)):
-        weight, best = weights[row], cheapest[row]
-        best[0] = total_cost = 0.0
-        total_hits = 0
-        for i in range(len(level)):
-            total_hits += weight[recording[i]] * hits[i]
-            total_cost += weight[recording[i]] * cost[i]
-            if i + 1 == len(level) or level[i + 1] != level[i]:
-                best[total_hits] = min(best[total_hits], total_cost)
-        for k in range(most_hits - 1, -1, -1):
-            best[k] = min(best[k], best[k + 1])
-    return cheapest
-
-
-@njit(cache=True, nogil=True)
 def detection_costs(
-    onset: np.ndarray,
-    offset: np.ndarray,
-    first: np.ndarray,
-    stop: np.ndarray,
+    tree: Tree,
+    times: np.ndarray,
     events: np.ndarray,
     own: int,
     dtc: float,
@@ -96,22 +87,53 @@ def detection_costs(
     trigger_costs: np.ndarray,
 ) -> np.ndarray:
     """0 for each detection that meets the DTC. `events` has rows of onset, offset and class."""
-    costs = np.zeros(len(onset))
+    costs = np.ones(len(tree.level))
+    if not len(events):
+        return costs
+    first, stop = nearby_events(times, events)
+    labels = events[:, 2].astype(np.int32)
     shared = np.zeros(len(trigger_costs))
-    for i in range(len(onset)):
-        length = offset[i] - onset[i]
-        for e in range(first[i], stop[i]):
-            overlap = min(offset[i], events[e, 1]) - max(onset[i], events[e, 0])
-            shared[int(events[e, 2])] += max(overlap, 0.0)
-        false = shared[own] < dtc * length - TIME_TOLERANCE
-        cost = 1.0
-        for e in range(first[i], stop[i]):
-            label = int(events[e, 2])
-            if label != own and shared[label] > 0:
-                cost += trigger_costs[label] * (shared[label] >= cttc * length - TIME_TOLERANCE)
-            shared[label] = 0.0
-        costs[i] = cost * false
+    for node in range(len(costs)):
+        begin, end = tree.begin[node], tree.end[node]
+        onset, offset = times[begin], times[end]
+        for e in range(first[begin], stop[end]):
+            shared[labels[e]] += max(min(offset, events[e, 1]) - max(onset, events[e, 0]), 0.0)
+        false = shared[own] < dtc * (offset - onset) - TIME_TOLERANCE
+        shared[own], cost = 0.0, 1.0
+        for e in range(first[begin], stop[end]):
+            if shared[labels[e]] >= max(cttc * (offset - onset) - TIME_TOLERANCE, 1e-12):
+                cost += trigger_costs[labels[e]]
+            shared[labels[e]] = 0.0
+        costs[node] = cost * false
     return costs
+
+
+@njit(cache=True, nogil=True)
+def coverage_changes(
+    tree: Tree, times: np.ndarray, costs: np.ndarray, event: np.ndarray, place: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The levels at which detections that meet the DTC cover more or less of a true event.
+
+    `place` is scratch space, a -1 for each node, and is left so.
+    """
+    first = max(np.searchsorted(times, event[0], side="right") - 1, 0)
+    nodes = []
+    for node in tree.leaf[first : np.searchsorted(times, event[1])]:
+        while node >= 0 and place[node] < 0:
+            place[node] = len(nodes)
+            nodes.append(node)
+            node = tree.parent[node]
+    gain, level = np.zeros((2, len(nodes)))
+    for i, node in enumerate(nodes):
+        level[i] = tree.level[node]
+        if costs[node] == 0:
+            overlap = min(times[tree.end[node]], event[1]) - max(times[tree.begin[node]], event[0])
+            gain[i] += overlap
+            if tree.parent[node] >= 0:
+                gain[place[tree.parent[node]]] -= overlap
+    for node in nodes:
+        place[node] = -1
+    return level[gain != 0], gain[gain != 0]
 
 
 @njit(cache=True, nogil=True)
@@ -139,48 +161,37 @@ def sweep_class(
     own: int,
     criteria: tuple[float, float, float],
     trigger_costs: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """One class's changes (level, recording, hits, cost), from recordings laid end to end."""
+) -> Changes:
+    """One class's changes, in no order, from recordings laid end to end."""
     dtc, gtc, cttc = criteria
-    cost_level, cost_change = np.empty(len(values)), np.empty(len(values))
-    cost_recording = np.empty(len(values), np.int32)
+    level, cost = np.empty((2, len(values)))
+    recording = np.empty(len(values), np.int32)
     count = 0
     flips = []
     for r in range(len(frame_starts) - 1):
         edges = times[frame_starts[r] + r : frame_starts[r + 1] + r + 1]
         events = all_events[event_starts[r] : event_starts[r + 1]]
-        begin, end, level, parent = detection_tree(values[frame_starts[r] : frame_starts[r + 1]])
-        first, stop = nearby_events(edges, events)
-        onset, offset = edges[begin], edges[end]
-        costs = detection_costs(
-            onset, offset, first[begin], stop[end], events, own, dtc, cttc, trigger_costs
-        )
+        tree = detection_tree(values[frame_starts[r] : frame_starts[r + 1]])
+        costs = detection_costs(tree, edges, events, own, dtc, cttc, trigger_costs)
         change = costs.copy()
-        for node in range(len(level)):
-            if parent[node] >= 0:
-                change[parent[node]] -= costs[node]
-        for node in range(len(level)):
-            cost_level[count], cost_change[count] = level[node], change[node]
-            cost_recording[count] = r
+        for node, parent in enumerate(tree.parent):
+            if parent >= 0:
+                change[parent] -= costs[node]
+        for node in range(len(costs)):
+            level[count], recording[count], cost[count] = tree.level[node], r, change[node]
             count += change[node] != 0
-        relevant = np.flatnonzero(costs == 0)
+        scratch = np.full(len(costs), -1, np.int32)
         for event in events:
-            if event[2] != own:
-                continue
-            gain = np.zeros(len(level))
-            for node in relevant:
-                overlap = min(offset[node], event[1]) - max(onset[node], event[0])
-                if overlap > 0:
-                    gain[node] += overlap
-                    if parent[node] >= 0:
-                        gain[parent[node]] -= overlap
-            moved = np.flatnonzero(gain)
-            needed = gtc * (event[1] - event[0]) - TIME_TOLERANCE
-            for at, step in hit_changes(level[moved], gain[moved], needed):
-                flips.append((at, r, step))
-    return (
-        np.concatenate((cost_level[:count], np.array([flip[0] for flip in flips]))),
-        np.concatenate((cost_recording[:count], np.array([f[1] for f in flips], np.int32))),
-        np.concatenate((np.zeros(count, np.int32), np.array([f[2] for f in flips], np.int32))),
-        np.concatenate((cost_change[:count], np.zeros(len(flips)))),
-    )
+            if event[2] == own:
+                levels, gains = coverage_changes(tree, edges, costs, event, scratch)
+                needed = gtc * (event[1] - event[0]) - TIME_TOLERANCE
+                for at, step in hit_changes(levels, gains, needed):
+                    flips.append((at, r, step))
+    total = count + len(flips)
+    if total > len(level):
+        level, cost = np.resize(level, total), np.resize(cost, total)
+        recording = np.resize(recording, total)
+    hits = np.zeros(total, np.int32)
+    for i, (at, r, step) in enumerate(flips, count):
+        level[i], recording[i], hits[i], cost[i] = at, r, step, 0.0
+    return Changes(level[:total], recording[:total], hits, cost[:total])

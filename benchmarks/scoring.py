@@ -1,0 +1,147 @@
+"""Time exact PSDS1 plus PSDS2 beside sed_scores_eval, on the same simulated scores.
+
+  tools/venv/bin/python benchmarks/scoring.py --ref validation.tsv --durations durations.tsv
+
+Without labels it draws clips like DESED's. Run it on an idle machine.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.ndimage import uniform_filter1d
+from scipy.special import expit
+
+from sed.events import event_table
+from sed.formats.labels import read_durations, read_labels
+from sed.formats.scores import read_score_folder, score_table_name, write_score_table
+from sed.reporting.tables import markdown_table
+from sed.scoring import PSDS1, PSDS2, FrameScores, Reference
+from sed.scoring.psds import exact_rocs, unit_weights
+
+ROOT = Path(__file__).resolve().parent.parent
+FRAME = 0.01
+Scores = dict[str, FrameScores]
+
+
+def drawn_reference(clips: int = 1168) -> Reference:
+    random = np.random.default_rng(0)
+    durations = {f"{number}.wav": 10.0 for number in range(clips)}
+    classes = [f"class{number}" for number in range(10)]
+    rows = []
+    for name in durations:
+        for label in random.choice(classes, 2, replace=False):
+            edges = np.sort(random.choice(10_000, 2 * random.integers(4), replace=False)) / 1000
+            rows += [(name, onset, offset, label) for onset, offset in edges.reshape(-1, 2)]
+    return Reference(event_table(rows), durations, classes)
+
+
+def simulated_scores(reference: Reference, seed: int = 0) -> Scores:
+    """Blurred labels under slow and fast noise, so that almost no two scores are equal."""
+    random, truth, scores = np.random.default_rng(seed), reference.spans, {}
+    for number, name in enumerate(reference.recordings):
+        times = np.arange(round(reference.durations[name] / FRAME) + 1) * FRAME
+        active = np.zeros((len(times) - 1, len(reference.classes)))
+        own = truth[truth.recording == number]
+        for label, onset, offset in zip(own.label, own.onset, own.offset, strict=True):
+            active[round(onset / FRAME) : round(offset / FRAME), label] = 1
+        slow, fast = random.normal(size=(2, *active.shape))
+        logits = 4 * uniform_filter1d(active, 15, axis=0) - 3
+        logits += 7 * uniform_filter1d(slow, 50, axis=0) + 0.1 * fast
+        scores[name] = FrameScores(times, expit(logits).astype(np.float32))
+    return scores
+
+
+def repeated(reference: Reference, times: int) -> tuple[Reference, Scores]:
+    """The labels again and again, each time with new scores."""
+    events, durations, scores = [], {}, {}
+    for copy in range(times):
+        events.append(reference.events.assign(filename=f"{copy}/" + reference.events["filename"]))
+        for name, table in simulated_scores(reference, copy).items():
+            durations[f"{copy}/{name}"], scores[f"{copy}/{name}"] = reference.durations[name], table
+    return Reference(pd.concat(events), durations, reference.classes), scores
+
+
+def both_psds(reference: Reference, scores: Scores) -> list[float]:
+    fresh = Reference(reference.events, reference.durations, reference.classes)
+    rocs = exact_rocs(fresh, scores, [PSDS1, PSDS2], unit_weights(fresh))
+    return [roc.scores()[0] for roc in rocs]
+
+
+def timed(work: Callable[[], Any], runs: int) -> tuple[float, Any]:
+    """The median wall time, and the last result."""
+    seconds = []
+    for _ in range(runs):
+        started = time.perf_counter()
+        result = work()
+        seconds.append(time.perf_counter() - started)
+    return float(np.median(seconds)), result
+
+
+def json_from(command: Sequence[object]) -> Any:
+    return json.loads(subprocess.check_output([str(word) for word in command]))
+
+
+def write_inputs(folder: Path, reference: Reference) -> list[object]:
+    """Write the files that both commands read, and return the options that name them."""
+    for name, table in simulated_scores(reference).items():
+        write_score_table(folder / "scores" / score_table_name(name), table, reference.classes)
+    ref, durations = folder / "ref.tsv", folder / "durations.tsv"
+    reference.events.to_csv(ref, sep="\t", index=False)
+    clips = pd.DataFrame(reference.durations.items(), columns=["filename", "duration"])
+    clips.to_csv(durations, sep="\t", index=False)
+    return ["--ref", ref, "--durations", durations, "--scores", folder / "scores"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ref", type=Path)
+    parser.add_argument("--durations", type=Path)
+    parser.add_argument("--official_python", default=ROOT / "tools/official/bin/python")
+    parser.add_argument("--runs", type=int, default=3, help="of ours; sed_scores_eval runs once")
+    options = parser.parse_args()
+    if bool(options.ref) != bool(options.durations):
+        parser.error("give --ref and --durations together")
+    reference = drawn_reference()
+    if options.ref and (events := read_labels(options.ref).events) is not None:
+        classes = sorted(set(events["event_label"]))
+        reference = Reference(events, read_durations(options.durations), classes)
+
+    with tempfile.TemporaryDirectory() as name:
+        inputs = write_inputs(Path(name), reference)
+        scores, _ = read_score_folder(Path(name) / "scores", reference.recordings)
+        both_psds(reference, scores)  # Compiles, the first time ever.
+        in_memory, ours = timed(lambda: both_psds(reference, scores), options.runs)
+        command = [sys.executable, "-m", "sed", "score", "--json", *inputs]
+        whole, _ = timed(lambda: json_from(command), options.runs)
+        script = [options.official_python, ROOT / "utils/official_score.py", *inputs]
+        their_whole, theirs = timed(lambda: json_from([*script, "--nj", os.cpu_count()]), 1)
+    theirs = theirs["sed_scores_eval"]
+    sizes = [repeated(reference, times) for times in (1, 10)]
+    small, large = (timed(lambda size=size: both_psds(*size), options.runs)[0] for size in sizes)
+
+    rows = [["Exact PSDS1 and PSDS2", "Ours (s)", "sed_scores_eval (s)", "Ratio"]]
+    for work, mine, other in (
+        ("In memory", in_memory, theirs["seconds_in_memory"]),
+        ("Whole command", whole, their_whole),
+    ):
+        rows.append([work, f"{mine:.2f}", f"{other:.1f}", f"{other / mine:.1f}"])
+    print(f"{len(reference.recordings)} clips, {os.cpu_count()} cores\n\n{markdown_table(rows)}\n")
+    print(f"Ten times the clips: {large:.2f} s against {small:.2f} s, {large / small:.1f} times.")
+    difference = np.abs(np.subtract(ours, [theirs["psds1"], theirs["psds2"]])).max()
+    print(f"PSDS1 {ours[0]:.6f}, PSDS2 {ours[1]:.6f}; the tools differ by {difference:.1e}.")
+    if difference > 1e-6:
+        sys.exit("error: the two tools disagree")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,135 @@
+"""Tables of results as plain text and Markdown."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Rows = Sequence[Sequence[str]]
+
+FAMILIES = {
+    "event": "Event",
+    "segment": "Segment",
+    "intersection": "Intersection",
+    "tagging": "Tagging",
+    "tagging_head": "Tagging head",
+}
+MEASURES = {"f1": "F1", "precision": "P", "recall": "R", "error_rate": "ER"}
+SINGLE_FIGURES = {
+    "psds1": "PSDS1",
+    "psds2": "PSDS2",
+    "psds": "PSDS",
+    "tagging_map": "Tagging mAP",
+    "detection_map": "Detection mAP",
+    "top1": "Top-1",
+    "top5": "Top-5",
+    "mca": "mCA",
+    "map": "mAP",
+    "mauc": "mAUC",
+}
+TITLES = SINGLE_FIGURES | {
+    f"{family}_{measure}": f"{family_title} {measure_title}"
+    for family, family_title in FAMILIES.items()
+    for measure, measure_title in MEASURES.items()
+}
+HEADLINES = (
+    *("psds1", "psds2", "psds", "event_f1", "segment_f1", "tagging_f1", "detection_map"),
+    *("top1", "top5", "mca", "map", "mauc"),
+)
+CLASS_COUNTS = {"events": "Events", "detections": "Detections", "segments": "Segments"}
+CLASS_FIGURES = (
+    *("psds1", "psds2", "psds", "event_f1", "event_precision", "event_recall", "segment_f1"),
+    *("tagging_f1", "tagging_map", "detection_map", "mca", "map", "mauc"),
+)
+
+
+def title(metric: str) -> str:
+    macro = metric.removesuffix("_micro")
+    return TITLES.get(macro, macro) + (", micro" if macro != metric else "")
+
+
+def figure(results: Mapping[str, Any], metric: str) -> str:
+    """A value with its interval, if it has one."""
+    if metric not in results:
+        return ""
+    bounds = results.get("intervals", {}).get(metric)
+    return f"{results[metric]:.4f}" + (f" [{bounds[0]:.3f}, {bounds[1]:.3f}]" if bounds else "")
+
+
+def score_rows(results: Mapping[str, Any]) -> Rows:
+    rows = [
+        [name, figure(results, metric), figure(results, f"{metric}_micro")]
+        for metric, name in TITLES.items()
+        if metric in results
+    ]
+    header = ["Metric", "Macro", "Micro"]
+    if not any(micro for *_, micro in rows):
+        return [["Metric", "Value"], *(row[:2] for row in rows)]
+    return [header, *rows]
+
+
+def class_rows(results: Mapping[str, Any]) -> Rows:
+    classes = results["per_class"]
+    known = {key for figures in classes.values() for key in figures}
+    counts = [key for key in CLASS_COUNTS if key in known]
+    metrics = [key for key in CLASS_FIGURES if key in known]
+    own_titles = {"tagging_map": "Tagging AP", "detection_map": "Detection AP"}
+    own_titles |= {"mca": "Accuracy", "map": "AP", "mauc": "AUC"}
+    header = [CLASS_COUNTS[key] for key in counts] + [own_titles.get(m, title(m)) for m in metrics]
+    rows = [["Class", *header]]
+    for name, figures in classes.items():
+        scores = (f"{figures[key]:.3f}" if key in figures else "–" for key in metrics)
+        rows.append([name, *(str(figures[key]) for key in counts), *scores])
+    return rows
+
+
+def official_rows(results: Mapping[str, Any]) -> Rows:
+    rows = [["Metric", "Tool", "Ours", "Official", "Verdict"]]
+    for check in results["official"]:
+        theirs = "–" if check["official"] is None else f"{check['official']:.6f}"
+        rows.append(
+            [check["title"], check["tool"], f"{check['ours']:.6f}", theirs, check["verdict"]]
+        )
+    return rows
+
+
+def protocol_lines(results: Mapping[str, Any]) -> list[str]:
+    """What a reader must know to interpret the figures."""
+    protocol = results["protocol"]
+    facts = [f"Recordings: {protocol['recordings']}."]
+    if "psds_kind" in protocol:
+        facts.append(f"PSDS: {protocol['psds_kind']}.")
+    if "threshold" in protocol:
+        facts.append(f"F-scores: of scores above {protocol['threshold']:g}.")
+    if resampling := protocol.get("bootstrap"):
+        facts.append(
+            f"Intervals: {resampling['level']:.0%}, from {resampling['resamples']} resamples "
+            "of the recordings."
+        )
+    return [" ".join(facts), *results["notes"]]
+
+
+def padded(rows: Rows) -> Rows:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [[cell.ljust(width) for cell, width in zip(row, widths, strict=True)] for row in rows]
+
+
+def plain_table(rows: Rows) -> str:
+    return "\n".join("  ".join(row).rstrip() for row in padded(rows))
+
+
+def markdown_text(text: str) -> str:
+    """Text that shows as it is written. An underscore within a word needs no escape."""
+    escaped = re.sub(r"[\\`*|]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+    return " ".join(escaped.replace("&", "&amp;").replace("<", "&lt;").split())
+
+
+def markdown_table(rows: Rows) -> str:
+    header, *body = padded([[markdown_text(cell) for cell in row] for row in rows])
+    rule = ["-" * len(cell) for cell in header]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *body))
+
+
+def plain_summary(results: Mapping[str, Any], per_class: bool = False) -> str:
+    tables = [score_rows(results)]
+    tables += [class_rows(results)] if per_class else []
+    return "\n\n".join([*map(plain_table, tables), "\n".join(protocol_lines(results))])

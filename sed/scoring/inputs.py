@@ -1,0 +1,137 @@
+"""Reads any system's files and its reference, and checks that they belong together."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from sed.errors import UserError
+from sed.events import CONFIDENCE, event_table
+from sed.formats.datadir import check_times
+from sed.formats.labels import Labels, read_durations, read_labels
+from sed.formats.scores import FrameScores, read_score_folder
+from sed.formats.tables import column_key
+from sed.formats.text import a_few, refuse
+from sed.scoring.reference import Reference
+
+TABLE_SUFFIXES = (".tsv", ".csv", ".txt", ".xlsx")
+MAX_OPERATING_POINTS = 10_000
+
+
+@dataclass
+class Inputs:
+    """With tags for a reference, `reference` has one event of no length per tag."""
+
+    reference: Reference
+    tags_only: bool
+    timed: bool  # Whether the durations are known.
+    events: pd.DataFrame | None = None
+    scores: dict[str, FrameScores] | None = None
+    operating_points: list[pd.DataFrame] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def tags_as_events(tags: dict[str, tuple[str, ...]]) -> pd.DataFrame:
+    return event_table((name, 0, 0, tag) for name, own in tags.items() for tag in own)
+
+
+def read_detections(path: Path, recordings: Collection[str]) -> pd.DataFrame:
+    labels = read_labels(path)
+    if labels.events is None:
+        raise UserError(f"{path} has no events: it needs filename, onset, offset and event_label")
+    known = labels.events["filename"].isin(recordings).to_numpy()
+    if not known.all():
+        row = known.argmin()
+        raise UserError(
+            f"{labels.places[row]}: the reference does not list "
+            f"{labels.events['filename'].iloc[row]!r} (it has {a_few(recordings, 2)}); match the "
+            "names, or if that recording has no events give it a row there with only its name"
+        )
+    return labels.events
+
+
+def operating_point_files(folder: Path) -> list[Path]:
+    files = sorted(
+        path
+        for path in folder.glob("[!.]*")
+        if path.suffix.lower() in TABLE_SUFFIXES and path.is_file()
+    )
+    if not files:
+        raise UserError(f"{folder} has no tables: it should hold one of events per threshold")
+    if len(files) > MAX_OPERATING_POINTS:
+        raise UserError(f"{folder} is over the limit of {MAX_OPERATING_POINTS} operating points")
+    return files
+
+
+def listed_durations(path: Path, ref: Path, labels: Labels, notes: list[str]) -> dict[str, float]:
+    durations = read_durations(path)
+    if absent := [name for name in labels.recordings if name not in durations]:
+        raise UserError(f"{path} lacks {len(absent)} recordings of {ref}: add {a_few(absent)}")
+    if unlabelled := sorted(set(durations) - set(labels.recordings)):
+        notes.append(
+            f"Recordings that {path.name} lists and {ref.name} does not are scored as having "
+            f"no events: {len(unlabelled)} ({a_few(unlabelled)})."
+        )
+    return durations
+
+
+def check_classes(true: Collection[str], found: Collection[str], source: Path) -> None:
+    """A system may know more classes than the reference, but not the same ones respelt."""
+    unmatched = {column_key(name): name for name in true if name not in found}
+    for name in found:
+        if name not in true and column_key(name) in unmatched:
+            twin = unmatched[column_key(name)]
+            raise UserError(f"{source} has {name!r} where the reference has {twin!r}: respell one")
+
+
+def read_inputs(
+    ref: Path,
+    durations: Path | None = None,
+    events: Path | None = None,
+    scores: Path | None = None,
+    operating_points: Path | None = None,
+    drop_event_free: bool = False,
+) -> Inputs:
+    labels = read_labels(ref)
+    truth = tags_as_events(labels.tags or {}) if labels.events is None else labels.events
+    if labels.events is None and labels.tags is None:
+        raise UserError(f"{ref} has no labels: it needs filename, onset, offset and event_label")
+    truth = truth.drop(columns=CONFIDENCE, errors="ignore")
+    notes: list[str] = []
+    seconds = dict.fromkeys(labels.recordings, 0.0)
+    if durations:
+        seconds = listed_durations(durations, ref, labels, notes)
+        check_times(labels, seconds, refuse)
+    files = operating_point_files(operating_points) if operating_points else []
+    files += [events] if events else []
+    tables = [read_detections(path, seconds) for path in files]
+    if drop_event_free:
+        kept = set(truth["filename"])
+        notes.append(f"Event-free recordings are dropped: {len(seconds) - len(kept)}.")
+        seconds = {name: length for name, length in seconds.items() if name in kept}
+        tables = [table[table["filename"].isin(kept)] for table in tables]
+    if not seconds:
+        raise UserError(f"{ref} leaves no recording to score: add its labels")
+    true_classes = set(truth["event_label"])
+    detected = set().union(*(table["event_label"].unique() for table in tables))
+    check_classes(true_classes, detected, events or operating_points or ref)
+    classes, frames = sorted(true_classes | detected), None
+    if scores:
+        frames, columns = read_score_folder(scores, list(seconds))
+        check_classes(true_classes, columns, scores)
+        if absent := [name for name in classes if name not in columns]:
+            raise UserError(f"{scores}: the tables have no column for {a_few(absent)}; add one")
+        classes = columns
+        if not durations:
+            seconds = {name: float(table.times[-1]) for name, table in frames.items()}
+            notes.append("Each recording's duration is taken to be the end of its score table.")
+    return Inputs(
+        Reference(truth, seconds, classes),
+        tags_only=labels.events is None,
+        timed=bool(durations or scores),
+        events=tables.pop() if events else None,
+        scores=frames,
+        operating_points=tables,
+        notes=notes,
+    )
