@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -127,7 +128,7 @@ def main() -> None:
         their_whole, theirs = timed(lambda: json_from([*script, "--nj", os.cpu_count()]), 1)
     theirs = theirs["sed_scores_eval"]
     sizes = [repeated(reference, times) for times in (1, 10)]
-    small, large = (timed(lambda size=size: both_psds(*size), options.runs)[0] for size in sizes)
+    small, large = (timed(partial(both_psds, *size), options.runs)[0] for size in sizes)
 
     rows = [["Exact PSDS1 and PSDS2", "Ours (s)", "sed_scores_eval (s)", "Ratio"]]
     for work, mine, other in (

@@ -157,7 +157,7 @@ def score(arguments: Sequence[str]) -> dict[str, Figures]:
     parser.add_argument("--nj", type=int, default=1, help="processes for sed_scores_eval")
     options = parser.parse_args(arguments)
     truth, clips = read_events(options.ref), read_table(options.durations)
-    results = {}
+    results: dict[str, Figures] = {}
     for tool, source, run in (
         ("sed_eval", options.events, with_sed_eval),
         ("sed_scores_eval", options.scores, with_sed_scores_eval),

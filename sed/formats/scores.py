@@ -70,8 +70,8 @@ def find_score_tables(folder: Path, recordings: Sequence[str]) -> dict[str, Path
         )
     for path, uses in Counter(tables.values()).items():
         if uses > 1:
-            names = tuple(score_table_name(name) for name in tables if tables[name] == path)
-            raise UserError(f"{path} fits {uses} recordings: write one each, as {a_few(names)}")
+            own = a_few(score_table_name(name) for name in tables if tables[name] == path)
+            raise UserError(f"{path} fits {uses} recordings: write one for each, as {own}")
     return tables
 
 

@@ -132,9 +132,7 @@ def fill_tagging(
         card.add_tally("tagging", counts.tagging_tally(present, tagged))
     if (peaks := peak_scores(reference, events, scores)) is not None:
         add_tagging_map(card, present, peaks)
-    if absent := [
-        name for name, seen in zip(card.classes, present.any(axis=0), strict=True) if not seen
-    ]:
+    if absent := [card.classes[label] for label in np.flatnonzero(~present.any(axis=0))]:
         card.notes.append(
             "Macro averages and PSDS leave out the classes that the reference never has, "
             f"{len(absent)} of {len(card.classes)} ({a_few(absent)}); "

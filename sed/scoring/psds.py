@@ -19,7 +19,7 @@ from sed.scoring.sweep import Changes, sweep_class
 def trigger_costs(truth: Spans, seconds: float, alpha_ct: float) -> np.ndarray:
     """How many false positives one cross-trigger on each class is worth: (C,)."""
     class_seconds = truth.total(truth.length).sum(axis=0)
-    others = max(np.count_nonzero(class_seconds) - 1, 1)
+    others = max(int(np.count_nonzero(class_seconds)) - 1, 1)
     return alpha_ct * seconds / others / np.where(class_seconds > 0, class_seconds, np.inf)
 
 

@@ -117,7 +117,7 @@ def coverage_changes(
     `place` is scratch space, a -1 for each node, and is left so.
     """
     first = max(np.searchsorted(times, event[0], side="right") - 1, 0)
-    nodes = []
+    nodes: list[int] = []
     for node in tree.leaf[first : np.searchsorted(times, event[1])]:
         while node >= 0 and place[node] < 0:
             place[node] = len(nodes)

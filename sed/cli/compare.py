@@ -1,0 +1,50 @@
+"""Put experiments side by side: means over seeds, paired differences, steps to converge.
+
+Folders whose names differ only by a trailing _seedN are runs of one system. The first system is
+the baseline.
+"""
+
+import argparse
+from pathlib import Path
+
+from sed.cli.options import Parser
+from sed.errors import UserError
+from sed.formats.files import write_text
+from sed.reporting.comparison import comparison_markdown, dev_curves
+from sed.reporting.figures import save_convergence_figure
+from sed.reporting.systems import read_systems
+from sed.reporting.tables import HEADLINES, TITLES
+
+
+def add_options(parser: Parser) -> None:
+    parser.add_argument("experiments", type=Path, nargs="+", metavar="EXP")
+    parser.add_argument("--out", type=Path, metavar="FILE.md", help="write the tables here too")
+    parser.add_argument("--curves", type=Path, metavar="FILE.png", help="draw the dev metric")
+    parser.add_argument(
+        "--metric", choices=TITLES, metavar="NAME", help="that dev metric (default: event_f1)"
+    )
+    parser.add_argument(
+        "--columns", nargs="+", default=[], metavar="NAME", help="keys of results.json to show"
+    )
+
+
+def run(options: argparse.Namespace) -> None:
+    systems = read_systems(options.experiments)
+    runs = [run for own in systems.values() for run in own]
+    figures = [own for run in runs for own in run.results.values()]
+    for column in options.columns:
+        if not any(isinstance(own.get(column), float) for own in figures):
+            raise UserError(f"no results.json has a metric {column!r}: choose one of its keys")
+    logged = [m for m in ("event_f1", *HEADLINES, *TITLES) if any(m in run.dev for run in runs)]
+    metric = options.metric or next(iter(logged), None)
+    if (options.metric or options.curves) and metric not in logged:
+        choices = ", ".join(dict.fromkeys(logged)) or "none, so drop --metric and --curves"
+        raise UserError(f"no history.jsonl has that dev metric; they have {choices}")
+    if options.curves and options.curves.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise UserError(f"{options.curves}: end the name in .png, .svg or .pdf")
+    text = comparison_markdown(systems, metric, options.columns)
+    if options.out:
+        write_text(options.out, text)
+    if options.curves and metric:
+        save_convergence_figure(options.curves, dev_curves(systems, metric), metric)
+    print(text, end="")

@@ -1,0 +1,78 @@
+"""An example as the page shows it: a spectrogram, sound to play, and lanes of events."""
+
+import io
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import soundfile
+from matplotlib.image import imsave
+
+from sed.errors import UserError
+from sed.events import CONFIDENCE
+from sed.formats.audio import AudioSource, probe_audio, read_audio
+from sed.reporting.mistakes import Example
+
+WIDTH, HEIGHT = 900, 128  # pixels
+DYNAMIC_RANGE = 70  # dB
+MOST_LANES = 12
+MOST_BARS = 300
+
+
+def spectrogram_jpeg(samples: np.ndarray, rate: int) -> bytes:
+    """Power in dB, on a mel axis from 0 Hz to half the rate."""
+    size = round(0.032 * rate)
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(samples, size // 2), size)
+    frames = windows[np.linspace(0, len(windows) - 1, WIDTH).astype(int)] * np.hanning(size)
+    power = np.abs(np.fft.rfft(frames, 2 * size)) ** 2
+    hertz = 700 * np.expm1(np.linspace(0, np.log1p(rate / 2 / 700), HEIGHT, endpoint=False))
+    bands = np.maximum.reduceat(power, (hertz / rate * 2 * size).astype(int), axis=1)
+    level = 10 * np.log10(bands.T + 1e-12)
+    top = max(level.max(), -30)
+    image = io.BytesIO()
+    imsave(image, level, top - DYNAMIC_RANGE, top, "magma", format="jpeg", origin="lower")
+    return image.getvalue()
+
+
+def media(source: AudioSource, start: float, stop: float) -> dict[str, Any]:
+    try:
+        rate = 16_000 if probe_audio(source).sample_rate <= 16_000 else 32_000
+        samples = read_audio(source, rate, start, stop)
+    except (UserError, OSError) as error:  # The scores stand without the sound.
+        return {"fault": str(error)}
+    samples = np.pad(
+        samples, (0, max(round((stop - start) * rate), 1, len(samples)) - len(samples))
+    )
+    sound = io.BytesIO()
+    audible = 0.9 * samples / max(np.abs(samples).max(), 0.03)
+    soundfile.write(sound, audible, rate, format="MP3")
+    return {"image": spectrogram_jpeg(audible, rate), "sound": sound.getvalue(), "rate": rate}
+
+
+def bars(events: pd.DataFrame, example: Example, side: str) -> list[dict[str, Any]]:
+    """The events in view, with their edges as percentages of the width."""
+    seconds = example.stop - example.start
+    seen = events[(events["offset"] >= example.start) & (events["onset"] <= example.stop)]
+    return [
+        {
+            "side": side,
+            "left": 100 * max(event["onset"] - example.start, 0) / seconds,
+            "right": 100 * max(example.stop - event["offset"], 0) / seconds,
+            "confidence": event.get(CONFIDENCE),
+            **{key: event[key] for key in ("event_label", "onset", "offset", "matched")},
+        }
+        for event in seen.head(MOST_BARS).to_dict("records")
+    ]
+
+
+def clip_view(example: Example, source: AudioSource) -> dict[str, Any]:
+    lanes: dict[str, list[dict[str, Any]]] = {}
+    for bar in bars(example.truth, example, "true") + bars(example.found, example, "found"):
+        lanes.setdefault(bar["event_label"], []).append(bar)
+    return {
+        "example": example,
+        "lanes": list(lanes.items())[:MOST_LANES],
+        "hidden_lanes": max(len(lanes) - MOST_LANES, 0),
+        "ticks": np.linspace(example.start, example.stop, 6),
+        **media(source, example.start, example.stop),
+    }

@@ -1,0 +1,62 @@
+"""What training left in an experiment's folder."""
+
+import json
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from sed.errors import UserError
+from sed.formats.files import check_version, read_json
+
+MODEL_VERSION = 1
+RESULTS_VERSION = 1
+Series = dict[int, float]  # A metric by step.
+History = dict[str, dict[str, Series]]  # By split, then by metric.
+
+
+def read_model(exp: Path) -> dict[str, Any]:
+    path = exp / "model" / "model.json"
+    if not path.is_file():
+        raise UserError(f"{path} is missing: `./run.sh --stage 5` makes it")
+    model = read_json(path)
+    if not isinstance(model, dict) or not {"classes", "system", "provenance"} <= set(model):
+        raise UserError(f"{path} does not describe a model: `./run.sh --stage 5` rewrites it")
+    check_version(path, model.get("format_version"), MODEL_VERSION)
+    return model
+
+
+def history_path(exp: Path, phase: str) -> Path:
+    return exp / phase / "history.jsonl"
+
+
+def read_history(path: Path) -> History:
+    """A step that a resumed run logged twice has its later value."""
+    history: History = {"train": {}, "dev": {}}
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        try:
+            entry = json.loads(line)
+        except ValueError:  # A line cut short by a kill.
+            continue
+        step, split = entry.pop("step"), history.setdefault(entry.pop("split"), {})
+        for metric, value in entry.items():
+            if isinstance(value, int | float) and math.isfinite(value):
+                split.setdefault(metric, {})[step] = value
+    return {
+        split: {metric: dict(sorted(series.items())) for metric, series in metrics.items()}
+        for split, metrics in history.items()
+    }
+
+
+def read_histories(exp: Path, phases: Iterable[str]) -> dict[str, History]:
+    return {phase: read_history(history_path(exp, phase)) for phase in phases}
+
+
+def selection_notes(provenance: dict[str, Any], name: str) -> list[str]:
+    """Warnings for a reported set that training has looked at."""
+    uses = {"selected_on": "The checkpoint was selected", "tuned_on": "Post-processing was tuned"}
+    return [
+        f"{use} on {name}, the set reported here, so these figures are optimistic."
+        for key, use in uses.items()
+        if provenance.get(key) == name
+    ]

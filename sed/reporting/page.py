@@ -1,0 +1,81 @@
+"""report.html: one file that needs no network."""
+
+import base64
+from collections.abc import Sequence
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from sed.reporting import tables
+from sed.reporting.clips import clip_view
+from sed.reporting.experiment import History
+from sed.reporting.figures import roc_figure, training_figure
+from sed.reporting.mistakes import choose_examples, confusions
+from sed.reporting.scored_set import ScoredSet
+from sed.reporting.summary import provenance_rows
+
+LARGEST_MATRIX = 20  # classes
+MOST_PAIRS = 12
+
+
+def data_url(content: bytes, kind: str) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def confusion_view(matrix: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
+    wrong = matrix[: len(classes)] * ~np.eye(len(classes), dtype=bool)
+    commonest = np.argsort(-wrong, axis=None, kind="stable")[:MOST_PAIRS]
+    pairs = [
+        [classes[true], classes[said], str(wrong[true, said])]
+        for true, said in zip(*np.unravel_index(commonest, wrong.shape), strict=True)
+        if wrong[true, said]
+    ]
+    return {
+        "pairs": [["Sounding", "Taken for", "Times"], *pairs] if pairs else None,
+        "matrix": matrix if len(classes) <= LARGEST_MATRIX else None,
+        "shades": np.sqrt(matrix / max(matrix.max(), 1)),
+    }
+
+
+def set_view(scored: ScoredSet) -> dict[str, Any]:
+    classes, rocs = scored.reference.classes, scored.card.rocs
+    return {
+        "name": scored.name,
+        "results": scored.results,
+        "data": scored.data.path,
+        "classes": classes,
+        "rocs": roc_figure(rocs, classes) if rocs else None,
+        "confusions": {task: confusion_view(m, classes) for task, m in confusions(scored).items()},
+        "clips": [clip_view(e, scored.data.audio[e.recording]) for e in choose_examples(scored)],
+    }
+
+
+def render_page(
+    name: str,
+    model: dict[str, Any],
+    histories: dict[str, History],
+    sets: Sequence[ScoredSet],
+    unlabelled: Sequence[str],
+) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("sed.reporting", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["data_url"] = data_url
+    phases = model["provenance"]["phases"]
+    return environment.get_template("report.html").render(
+        name=name,
+        model=model,
+        provenance=provenance_rows(model),
+        sets=[set_view(scored) for scored in sets],
+        unlabelled=unlabelled,
+        curves={
+            phase: training_figure(history, phases[phase].get("best_step"))
+            for phase, history in histories.items()
+        },
+        tables=tables,
+    )

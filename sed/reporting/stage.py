@@ -1,0 +1,66 @@
+"""Stage 7: scores an experiment's test sets and writes its three reports."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from sed.errors import UserError
+from sed.formats.datadir import DataFolder
+from sed.formats.files import write_json, write_text
+from sed.reporting.experiment import read_histories
+from sed.reporting.official import DIFFERS, official_checks
+from sed.reporting.page import render_page
+from sed.reporting.resamples import write_resamples
+from sed.reporting.scored_set import ScoredSet, has_labels, score_set
+from sed.reporting.summary import results_markdown
+from sed.reporting.systems import short_names
+
+log = logging.getLogger(__name__)
+
+
+def write_reports(
+    exp: Path, model: dict[str, Any], sets: Sequence[ScoredSet], unlabelled: Sequence[str]
+) -> None:
+    (name,) = short_names([exp.resolve()])
+    results = {scored.name: scored.results for scored in sets}
+    write_resamples(exp, {scored.name: scored.card.values for scored in sets})
+    write_json(exp / "results.json", results)
+    write_text(exp / "RESULTS.md", results_markdown(name, model, results, unlabelled))
+    histories = read_histories(exp, model["provenance"]["phases"])
+    write_text(exp / "report.html", render_page(name, model, histories, sets, unlabelled))
+
+
+def report(
+    exp: Path,
+    model: dict[str, Any],
+    folders: dict[str, DataFolder],
+    resamples: int,
+    official_python: Path | None,
+    jobs: int,
+) -> None:
+    """Our results are on disk before the official scorers start, so they outlive any failure."""
+    sets, unlabelled = [], []
+    for name, data in folders.items():
+        decoded = exp / "decode" / name
+        if not has_labels(data):
+            unlabelled.append(name)
+        elif not (decoded / "done.json").is_file():
+            raise UserError(f"{decoded} is missing or unfinished: `./run.sh --stage 6` makes it")
+        else:
+            sets.append(score_set(name, data, decoded, model, resamples))
+    write_reports(exp, model, sets, unlabelled)
+    checkable = [scored for scored in sets if {"event_f1", "psds1"} & set(scored.results)]
+    if not official_python or not checkable:
+        return
+    differing = []
+    for scored in checkable:
+        log.info("Checking %s with the official scorers; this can take minutes", scored.name)
+        checks = scored.results["official"] = official_checks(scored, official_python, jobs)
+        differing += [f"{c['title']} of {scored.name}" for c in checks if c["verdict"] == DIFFERS]
+    write_reports(exp, model, sets, unlabelled)
+    if differing:
+        raise UserError(
+            f"the official scorers disagree on {'; '.join(differing)}: see {exp / 'RESULTS.md'} "
+            "and report this as a bug; --official false skips the check"
+        )

@@ -1,0 +1,140 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scoring.cases import random_case, write_case
+
+from sed.cli.main import run_command
+from sed.errors import UserError
+from sed.formats.scores import read_score_folder, score_table_name, write_score_table
+from sed.scoring import FrameScores, evaluate
+
+HEADER = "filename\tonset\toffset\tevent_label"
+FILES = {
+    "ref.tsv": f"{HEADER}\na.wav\t1\t3\tdog\nquiet.wav\t\t\t\n",
+    "durations.tsv": "filename\tduration\na.wav\t10\nquiet.wav\t10\n",
+    "events.tsv": f"{HEADER}\tconfidence\na.wav\t1\t3\tdog\t0.9\nquiet.wav\t1\t3\tdog\t0.2\n",
+    "scores/a.tsv": "onset\toffset\tdog\n0\t1\t0.1\n1\t3\t0.8\n3\t10\t0.1\n",
+    "scores/quiet.tsv": "onset\toffset\tdog\n0\t10\t0.1\n",
+}
+
+
+@pytest.fixture
+def score(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "scores").mkdir()
+
+    def run(options, files=None):
+        for name, text in (FILES | (files or {})).items():
+            (tmp_path / name).write_text(text)
+        run_command(["score", "--json", "--ref", "ref.tsv", *options.split()])
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def test_the_command_prints_a_table_without_torch(tmp_path):
+    reference, scores = random_case(0)
+    options = [*write_case(tmp_path, reference, scores=scores), "--bootstrap=20", "--per-class"]
+    code = "import sys, sed.cli.main as m; m.main(); assert 'torch' not in sys.modules"
+    printed = subprocess.check_output([sys.executable, "-c", code, "score", *options], text=True)
+    expected = evaluate(reference, scores=scores)
+    assert f"{expected['psds1']:.4f} [" in printed.splitlines()[1]
+    assert f"{expected['per_class']['c']['event_f1']:.3f}" in printed
+    assert "PSDS: exact" in printed
+
+
+def test_confidences_give_psds_once_durations_are_known(score):
+    results = score("--events events.tsv")
+    assert "psds1" not in results and "--durations" in results["notes"][0]
+    assert score("--events events.tsv --durations durations.tsv")["psds1"] == 1
+
+
+def test_event_free_clips_count_unless_the_protocol_drops_them(score):
+    assert score("--events events.tsv")["event_precision"] == 0.5
+    results = score("--events events.tsv --protocol dcase2024")
+    assert (results["event_precision"], results["protocol"]["name"]) == (1, "dcase2024")
+
+
+def test_a_recording_only_in_the_durations_has_no_events(score):
+    files = {"ref.tsv": f"{HEADER}\na.wav\t1\t3\tdog\n"}
+    results = score("--events events.tsv --durations durations.tsv", files)
+    assert results["event_precision"] == 0.5 and "quiet.wav" in results["notes"][0]
+
+
+def test_settings_reach_the_metrics(score):
+    late = {"events.tsv": f"{HEADER}\tconfidence\na.wav\t1.9\t3\tdog\t0.9\n"}
+    options = "--events events.tsv --durations durations.tsv"
+    assert score(options, late)["event_f1"] == 0
+    results = score(f"{options} --collar 1 --gtc 0.5", late)
+    assert (results["event_f1"], results["psds1"], results["psds"]) == (1, 0, 1)
+    assert score("--events events.tsv --threshold 0.5")["event_precision"] == 1
+    assert score("--scores scores --threshold 0.9")["event_recall"] == 0
+
+
+def test_tags_for_a_reference_give_tagging_metrics_only(score):
+    results = score("--scores scores", {"ref.tsv": "filename\tevent_labels\na.wav\tdog\n"})
+    assert results["tagging_f1"] == 1 and "event_f1" not in results
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "Scores\n\nOnset;Offset;dog\n0;1;0,1\n1;3;0,8\n3;10;0,1\n",
+        "\tonset\toffset\tdog\n0\t0\t1\t0.1\n1\t1\t3\t0.8\n2\t3\t10\t0.1\n",
+        "onset\toffset\tdog \t\r\n0\t1\t10%\t\r\n1\t3\t80%\t\r\n3\t10\t10%\t\r\n",
+    ],
+)
+def test_score_tables_as_people_save_them(score, table):
+    assert score("--scores scores", {"scores/a.tsv": table}) == score("--scores scores")
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("scores/a.tsv", "0.8", "nan", "a.tsv, row 3: 'nan' is not a number"),
+        ("scores/a.tsv", "1\t3", "1\t2", "a.tsv, row 3: frames must be in order"),
+        ("scores/quiet.tsv", "dog", "cat", "quiet.tsv, row 1: its classes differ"),
+        ("ref.tsv", "quiet.wav\t\t\t", "a.wav\t4\t5\tcat", "no column for cat"),
+        ("ref.tsv", "1\t3", "11\t13", "ref.tsv, row 2: the onset 11 is past the end"),
+        ("events.tsv", "quiet", "other", "events.tsv, row 3: the reference does not list 'other"),
+        ("events.tsv", "dog", "Dog", "'Dog' where the reference has 'dog'"),
+        ("durations.tsv", "a.wav", "b.wav", "durations.tsv lacks 1 recordings"),
+        ("durations.tsv", "a.wav", "b.wav\t5\na.wav", r"lacks the tables of 1 of 3 .*b\.tsv"),
+    ],
+)
+def test_mistakes_are_named(score, name, old, new, message):
+    options = "--events events.tsv --scores scores --durations durations.tsv"
+    with pytest.raises(UserError, match=message):
+        score(options, {name: FILES[name].replace(old, new)})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("", "nothing to score"),
+        ("--operating-points scores", "give --durations"),
+        ("--scores scores --dtc 70", "a fraction above 0"),
+        ("--scores scores --bootstrap 99999999", "over the limit"),
+    ],
+)
+def test_wrong_options_are_named(score, options, message):
+    with pytest.raises(UserError, match=message):
+        score(options)
+
+
+def test_every_recording_gets_a_table_of_its_own(tmp_path):
+    names = ["x.wav", "x", "x%.wav", "x.flac", "a/b c.wav", "a%2Fb c.wav", "a_b c.wav", ".wav"]
+    names += ["../é.wav", "é" * 300 + "1.wav", "é" * 300 + "2.wav"]
+    classes = ["dog, barking", 'say "hi"', "1"]
+    for number, name in enumerate(names):
+        table = FrameScores(np.array([0, 0.1]), np.array([[number, 0.5, 0.25]]))
+        write_score_table(tmp_path / score_table_name(name), table, classes)
+    assert score_table_name("x.wav") == "x.tsv"
+    assert len(list(tmp_path.glob("[!.]*.tsv"))) == len(names)
+    scores, _ = read_score_folder(tmp_path, names, classes[::-1])
+    assert [scores[name].values.tolist() for name in names] == [
+        [[0.25, 0.5, number]] for number in range(len(names))
+    ]
