@@ -1,0 +1,62 @@
+"""PaSST (Koutini et al. 2022), under the names of its public checkpoint."""
+
+import torch
+from torch import Tensor, nn
+
+from sed.errors import UserError
+from sed.models import fast_path
+from sed.models.attention import EncoderBlock
+from sed.models.encoders import Encoded, Encoder
+from sed.models.front_ends import FrontEnd
+from sed.settings import System
+
+TAP_BLOCK = 10
+TIME_PATCHES = 99
+AUDIOSET_HEADS = {
+    f"{layer}.{kind}" for layer in ("head.0", "head.1", "head_dist") for kind in ("weight", "bias")
+}
+
+
+class Passt(Encoder):
+    """Frames come from the tenth block; the summary is the mean patch after the twelfth."""
+
+    width, stride, bands = 768, 10, 12
+
+    def __init__(self, system: System, front_end: FrontEnd) -> None:
+        if front_end.rows != 128 or not 16 <= system.hops <= 1005:
+            raise UserError("encoder passt needs 128 mels and at most 1,000 hops in a window")
+        super().__init__()
+
+        def embedding(*shape: int) -> nn.Parameter:
+            return nn.Parameter(0.02 * torch.randn(*shape))
+
+        self.cls_token, self.dist_token = embedding(1, 1, 768), embedding(1, 1, 768)
+        self.new_pos_embed = embedding(1, 2, 768)
+        self.freq_new_pos_embed = embedding(1, 768, self.bands, 1)
+        self.time_new_pos_embed = embedding(1, 768, 1, TIME_PATCHES)
+        self.patch_embed = nn.ModuleDict({"proj": nn.Conv2d(1, 768, 16, self.stride)})
+        self.blocks = nn.ModuleList(EncoderBlock(768, 12, 1e-6) for _ in range(12))
+        self.norm = nn.LayerNorm(768, 1e-6)
+
+    def forward(self, features: Tensor, summarise: bool = True) -> Encoded:
+        patches = self.patch_embed["proj"](features[:, None])
+        steps = patches.shape[-1]
+        first = int(torch.randint(TIME_PATCHES - steps + 1, ())) if self.training else 0
+        patches = patches + self.time_new_pos_embed[..., first : first + steps]
+        patches = patches + self.freq_new_pos_embed
+        special = torch.cat([self.cls_token, self.dist_token], dim=1) + self.new_pos_embed
+        x = torch.cat([special.expand(len(patches), -1, -1), patches.flatten(2).mT], dim=1)
+        for block in self.blocks[:TAP_BLOCK]:
+            x = block(x)
+        tokens = x[:, 2:].unflatten(1, (self.bands, steps)).transpose(1, 2)
+        if fast_path.enabled and not summarise:
+            return Encoded(tokens)
+        for block in self.blocks[TAP_BLOCK:]:
+            x = block(x)
+        return Encoded(tokens, self.norm(x)[:, 2:].mean(1))
+
+    def top_parameters(self) -> list[nn.Parameter]:
+        return [*self.blocks[-4:].parameters(), *self.norm.parameters()]
+
+    def load_public(self, published: dict[str, Tensor]) -> None:
+        self.load_state_dict({k: v for k, v in published.items() if k not in AUDIOSET_HEADS})
