@@ -14,7 +14,7 @@ __version__ = "0.1.0"
 def load(model_dir: str | PathLike[str], device: str | None = None, **sampling: int) -> Detector:
     """Open an exported model, on the GPU if there is one and `device` names no other.
 
-    A DiffSED model also takes `num_queries`, `sampling_steps` and `noise_draws`.
+    A DiffSED model also takes `decode_queries`, `sampling_steps` and `noise_draws`.
     """
     from sed.inference.detector import Detector  # Imported late: scoring needs no torch.
 

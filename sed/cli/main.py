@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from sed import __version__
-from sed.cli.options import Parser, with_underscores
+from sed.cli.options import Parser, for_phase, with_underscores
 from sed.errors import UserError
 
 COMMANDS = {
@@ -43,7 +43,7 @@ def run_command(arguments: Sequence[str]) -> None:
         module = importlib.import_module(f"sed.cli.{command}")
         parser = Parser(command, module.__doc__)
         module.add_options(parser)
-        module.run(parser.parse_args(with_underscores(rest)))
+        module.run(parser.parse_args(for_phase(with_underscores(rest))))
 
 
 def main() -> None:

@@ -1,0 +1,46 @@
+"""Run EXP/model on dumped sets, and write EXP/decode/<set>/."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from sed.cli.configs import add_folders, add_job_options
+from sed.cli.hardware import add_gpu_option, count_gpus
+from sed.cli.options import Parser
+
+log = logging.getLogger(__name__)
+
+
+def add_options(parser: Parser) -> None:
+    parser.add_argument("--exp", type=Path, required=True, help="the experiment's folder")
+    parser.add_argument("--sets", nargs="+", required=True, help="names of data folders")
+    add_folders(parser)
+    add_job_options(parser)
+    add_gpu_option(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    from sed.data.store import AudioStore
+    from sed.formats.datadir import read_data_folder
+    from sed.inference.decoding import SetDecoder
+    from sed.inference.detector import Detector
+    from sed.inference.exported import model_fingerprint
+    from sed.progress import progress
+
+    gpus, model = count_gpus(options.ngpu), options.exp / "model"
+    detector = Detector.load(model, f"cuda:{(options.job - 1) % gpus}" if gpus else "cpu")
+    fingerprint, decoders = model_fingerprint(model), []
+    for name in options.sets:
+        store = AudioStore(
+            read_data_folder(options.datadir / name), options.dumpdir, detector.sample_rate
+        )
+        decoders.append(SetDecoder(detector, fingerprint, store, options.exp / "decode" / name))
+        if decoders[-1].done:
+            log.info("%s is decoded and its inputs are unchanged: skipped", name)
+    work = [(decoder, shard) for decoder in decoders for shard in decoder.store.shards]
+    for decoder, shard in progress(
+        work[options.job - 1 :: options.num_jobs], "Decoding", options.job == 1
+    ):
+        decoder.decode(shard)
+    for decoder in decoders:
+        decoder.finish()

@@ -1,0 +1,34 @@
+"""Schedules, as functions of progress: 0 at the first step, 1 at the planned last and after it."""
+
+import math
+
+from sed.settings import Optimisation
+
+
+def ramp(shape: str, progress: float, until: float) -> float:
+    """Rises to 1 at `until`."""
+    if progress >= until:
+        return 1.0
+    done = progress / until
+    if shape == "sigmoid":
+        return 1 / (1 + math.exp(-10 * (done - 0.5)))
+    return math.exp(-5 * (1 - done) ** 2) if shape == "exponential" else done
+
+
+def rate_factor(settings: Optimisation, progress: float) -> float:
+    rise = ramp(settings.warmup_shape, progress, settings.warmup)
+    if settings.warmup_shape == "linear":
+        rise = 0.1 + 0.9 * rise
+    if progress < settings.decay_from or settings.decay_from == 1:
+        return rise
+    done, last = (progress - settings.decay_from) / (1 - settings.decay_from), settings.decay_to
+    if settings.decay_shape == "gaussian":
+        return rise * last ** (done**2)  # exp(-k·u²), with k = -ln(last)
+    if settings.decay_shape == "step":
+        return rise * last
+    return rise * (last + (1 - last) * (1 + math.cos(math.pi * done)) / 2)
+
+
+def evenly_spaced(step: int, times: int, planned_steps: int) -> bool:
+    """Whether `step` ends one of `times` equal parts of the plan, or of its continuation."""
+    return step * times // planned_steps > (step - 1) * times // planned_steps

@@ -1,0 +1,70 @@
+"""One optimiser step on a global batch."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from sed.data.batches import Batch
+from sed.models import fast_path
+from sed.settings import Optimisation
+from sed.training.method import Method
+from sed.training.schedules import rate_factor
+from sed.training.team import Team
+
+
+class Updater:
+    def __init__(self, method: Method, settings: Optimisation, team: Team) -> None:
+        self.method, self.settings, self.team = method, settings, team
+        groups = method.parameter_groups()
+        self.peak_rates = [group["lr"] for group in groups]
+        self.parameters = [weight for group in groups for weight in group["params"]]
+        self.optimiser = torch.optim.AdamW(
+            groups, weight_decay=settings.weight_decay, fused=fast_path.enabled
+        )
+        self.shared = None
+        if team.size > 1:
+            self.shared = DistributedDataParallel(method, find_unused_parameters=True)
+        has_bfloat16 = team.device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+        self.bfloat16 = settings.precision == "bfloat16" or (
+            settings.precision == "auto" and has_bfloat16 and fast_path.enabled
+        )
+
+    def gradient(self, pieces: Sequence[Batch], step: int, progress: float) -> dict[str, Tensor]:
+        """Leave the global batch's gradient on the parameters; return this process's terms."""
+        seeds = np.random.SeedSequence((self.settings.seed, step, self.team.rank))
+        torch.manual_seed(int(seeds.generate_state(1)[0]))
+        self.optimiser.zero_grad()
+        totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=self.team.device))
+        for piece in pieces:
+            alone = (
+                self.shared.no_sync() if self.shared and piece is not pieces[-1] else nullcontext()
+            )
+            with alone:
+                with torch.autocast(self.team.device.type, torch.bfloat16, self.bfloat16):
+                    terms = (self.shared or self.method)(piece.to(self.team.device), progress)
+                terms["loss"] = sum(terms.values())
+                # DistributedDataParallel averages over processes, and the pieces must add up.
+                (terms["loss"] * self.team.size).backward()
+            for name, value in terms.items():
+                totals[name] = totals[name] + value.detach()
+        return totals
+
+    def step(self, pieces: Sequence[Batch], step: int, progress: float) -> dict[str, float]:
+        """Update the weights; raise FloatingPointError first if that would spoil them."""
+        terms = self.gradient(pieces, step, progress)
+        norm = nn.utils.clip_grad_norm_(self.parameters, self.settings.clip_norm or math.inf)
+        values = self.team.total(torch.stack([*terms.values(), norm / self.team.size]))
+        figures = dict(zip([*terms, "gradient_norm"], values.tolist(), strict=True))
+        if spoilt := [name for name, value in figures.items() if not math.isfinite(value)]:
+            raise FloatingPointError(", ".join(spoilt))
+        for group, peak in zip(self.optimiser.param_groups, self.peak_rates, strict=True):
+            group["lr"] = peak * rate_factor(self.settings, progress)
+        self.optimiser.step()
+        self.method.after_step(step + 1)
+        return figures
