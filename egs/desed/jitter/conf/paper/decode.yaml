@@ -1,0 +1,13 @@
+output: frames
+temperature: 0.5
+weak_masking: true
+local_hop_seconds: 0.31
+threshold: 0.5
+median_seconds:
+  - 0.32
+  - Blender=1.28
+  - Electric_shaver_toothbrush=1.28
+  - Frying=1.28
+  - Running_water=1.28
+  - Vacuum_cleaner=1.28
+tune: none

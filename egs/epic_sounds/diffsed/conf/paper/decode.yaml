@@ -1,0 +1,3 @@
+output: events
+sampling_steps: 1
+recognise_by: tags

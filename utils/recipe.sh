@@ -1,0 +1,74 @@
+# shellcheck shell=bash
+# The options of every run.sh, which sets `preset` and `test_sets` and then sources this file.
+
+usage() {
+    sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"
+    echo
+    sed -n 's/^if stage \([-0-9]*\) "\([^"]*\)".*/  stage \1: \2/p' "$0"
+    cat <<EOF
+
+  --stage N, --stop_stage N   first and last stage, inclusive
+  --corpus DIR                the corpus is on disk already; only read, and remembered
+  --preset NAME               a folder of conf/: paper or small (default: $preset)
+  --tag NAME                  the experiment is exp/NAME (default: the preset's name)
+  --seed N                    (default: 0)
+  --train_args "..."          settings for every phase, such as "--max_steps 20";
+                              --PHASE.KEY sets one phase's. See: sed-recipes train --help
+  --decode_args "..."         settings for stage 5, such as "--sampling_steps 5"
+  --init_model DIR            fine-tune an exported model: only the last phase runs
+  --test_sets "A B"           (default: $test_sets)
+  --official true|false       score with the official tools too (default: unless small)
+  --ngpu N, --num_nodes N     GPUs on a node (default: all here), and nodes
+  --nj N                      jobs that dump and decode (default: the cores, up to 16)
+  --datadir DIR, --dumpdir DIR, --expdir DIR
+  --python PATH, --official_python PATH
+  --force true                move aside weights and edited data that are in the way
+EOF
+}
+
+# shellcheck source=utils/parse_options.sh
+. "$(dirname "$0")/utils/parse_options.sh"
+
+stage=-1 stop_stage=7 corpus='' tag='' seed='' train_args='' decode_args='' init_model=''
+official='' ngpu=-1 num_nodes=1 datadir='' dumpdir='' expdir='' python='' official_python=''
+force=false
+nj=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
+nj=$((nj > 16 ? 16 : nj))
+parse_options "stage stop_stage corpus preset tag seed train_args decode_args init_model test_sets
+    official ngpu num_nodes nj datadir dumpdir expdir python official_python force" "$@"
+require '-1|[0-7]' "a number from -1 to 7" stage
+require '-1|0|[1-9][0-9]*' "a whole number" stop_stage ngpu
+require '[1-9][0-9]*' "a number above 0" nj num_nodes
+require '[0-9]*' "a whole number" seed
+require 'true|false' "true or false" force
+require '(true|false)?' "true or false" official
+[ "$stage" -le "$stop_stage" ] || die "--stage $stage is after --stop_stage $stop_stage"
+
+# Paths are meant from where the user stands; the stages run in the recipe's folder.
+for name in corpus init_model datadir dumpdir expdir python official_python; do
+    case $name=${!name} in
+        *= | "$name"=/*) ;;
+        *python=*/* | corpus=* | init_model=* | *dir=*) printf -v "$name" %s "$PWD/${!name}" ;;
+    esac
+done
+cd "$(dirname "$0")" || exit 1
+datadir=${datadir:-../data} dumpdir=${dumpdir:-../dump} conf=conf/$preset
+exp=${expdir:-exp}/${tag:-$preset}
+[ -f "$conf/common.yaml" ] || die "--preset $preset: there is no $PWD/$conf/common.yaml"
+
+# shellcheck source=egs/TEMPLATE/path.sh
+. ./path.sh
+# shellcheck source=egs/TEMPLATE/cmd.sh
+. ./cmd.sh
+# shellcheck source=utils/environment.sh
+. utils/environment.sh
+# shellcheck source=utils/stages.sh
+. utils/stages.sh
+
+if [ -z "$official" ]; then
+    official=false
+    [ "$preset" = small ] || [ ! -f "$tools/Makefile" ] || official=true
+fi
+[ ! -t 2 ] || SED_TERMINAL=$(tty <&2)
+export SED_TERMINAL
+find_python

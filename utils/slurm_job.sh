@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# slurm_job.sh JOB_SH LOG COMMAND...: what sbatch runs. It starts one task on each node.
+set -uo pipefail
+job_sh=$1
+shift
+unset SED_TERMINAL
+
+first_node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
+export SED_RENDEZVOUS="$first_node:$((20000 + SLURM_JOB_ID % 10000))"
+
+out_of_time=false
+trap 'out_of_time=true; scancel --signal=TERM "$SLURM_JOB_ID.0"' USR1
+trap : TERM # When preempted, the tasks get SIGTERM themselves: stay until they have saved.
+srun --kill-on-bad-exit "$job_sh" "${SLURM_ARRAY_TASK_ID:-1}" "$@" &
+while :; do
+    wait $!
+    status=$?
+    kill -0 $! 2>/dev/null || break
+done
+if $out_of_time && [ "$status" -ne 0 ]; then
+    scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"
