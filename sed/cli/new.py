@@ -4,9 +4,11 @@ Labels are Audacity tracks, Raven selection tables, JAMS or RTTM files named aft
 tables (TSV, CSV, Excel) of events or of clip tags. Sets that are not given are split off.
 """
 
+import io
 import logging
 import os
 import shlex
+import sys
 from argparse import Namespace
 from pathlib import Path
 
@@ -99,6 +101,8 @@ def _require_every_class(corpus: Corpus, sets: dict[str, DataFolder]) -> None:
 
 def _describe(folder: Path, sets: dict[str, DataFolder], choices: dict[str, Choice]) -> None:
     classes = sets["dev"].classes
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal can show every class name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     print(f"{summary(sets)}\n\n{len(classes)} classes: {a_few(map(repr, classes), 20)}\n")
     print("Fitted to the data, in each method's conf/small/common.yaml:")
     for name, choice in choices.items():

@@ -13,7 +13,7 @@ from sed.errors import UserError
 from sed.events import COLUMNS
 from sed.formats.audio import AudioSource, probe_audio
 from sed.formats.files import atomic_folder, check_version, read_json, write_text
-from sed.formats.labels import Labels, check_event, join_tags, read_labels
+from sed.formats.labels import Labels, check_event, class_name, join_tags, read_labels
 from sed.formats.numbers import parse_seconds
 from sed.formats.tables import table_text
 from sed.formats.text import Report, a_few, read_lines, refuse
@@ -55,7 +55,7 @@ def read_data_folder(path: Path, report: Report = refuse) -> DataFolder:
     info = _read_info(path / "info.json")
     audio = _read_wav_scp(path / "wav.scp", info.get("hdf5_rate"), report)
     durations = _read_utt2dur(path / "utt2dur", audio, report)
-    classes = _read_names(path / "classes.txt")
+    classes = tuple(map(class_name, _read_names(path / "classes.txt")))
     missing = _read_names(path / "missing.txt")
     events = tags = segments = None
     tables = [table for table in (path / "events.tsv", path / "tags.tsv") if table.exists()]
@@ -189,7 +189,7 @@ def _read_utt2dur(path: Path, audio: dict[str, AudioSource], report: Report) -> 
                 raise ValueError("a duration must be above 0")
             stated[name] = seconds
         except ValueError as error:
-            report(f"{place}: {error}; expected an id and then seconds")
+            report(f"{place}: {error}")
     durations = {}
     for name, source in audio.items():
         try:
@@ -231,9 +231,9 @@ def _read_segments(
     path: Path, durations: dict[str, float], classes: Sequence[str], report: Report
 ) -> pd.DataFrame:
     rows = {}
-    for place, (segment, name, start, end, label) in _fields(path, 5):
+    for place, (segment, name, start, end, text) in _fields(path, 5):
         try:
-            onset, offset = parse_seconds(start), parse_seconds(end)
+            onset, offset, label = parse_seconds(start), parse_seconds(end), class_name(text)
             check_event(onset, offset, label or "unknown")
             if segment in rows:
                 raise ValueError(f"the segment {segment!r} is named twice; rename one")

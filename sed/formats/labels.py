@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,7 +71,10 @@ def read_labels(
         return Labels(recordings, events, places=places)
     if column := find_column(table, (*TAGS, *LABEL)):
         is_list = find_column(table, TAGS) is not None
-        return Labels(recordings, tags=_read_tags(names, list(table[column]), is_list, classes))
+        return Labels(
+            recordings,
+            tags=_read_tags(names, list(map(class_name, table[column])), is_list, classes),
+        )
     return Labels(recordings)
 
 
@@ -83,7 +87,9 @@ def read_durations(path: Path) -> dict[str, float]:
         try:
             seconds = parse_seconds(cell, mark)
         except ValueError as error:
-            raise UserError(f"{path}, row {row}: {error}; give the length in seconds") from error
+            raise UserError(f"{path}, row {row}: {error}") from error
+        if name.casefold() in ("total", "sum", "grand total"):
+            raise UserError(f"{path}, row {row}: {name!r} is no recording; delete the row")
         if seconds <= 0 or not name:
             raise UserError(f"{path}, row {row}: give a file name and a duration above 0")
         if durations.setdefault(name, seconds) != seconds:
@@ -110,6 +116,11 @@ def require_column(path: Path, table: pd.DataFrame, names: Sequence[str]) -> str
         f"{path} has no column {names[0].replace(' ', '_')!r}{unit}: "
         f"name one so in the header, which now has {found}"
     )
+
+
+def class_name(text: str) -> str:
+    """One spelling for names that look the same: composed accents and ordinary spaces."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ").strip()
 
 
 def check_event(onset: float, offset: float, label: str) -> None:
@@ -140,7 +151,7 @@ def _read_events(
     onsets = table[require_column(path, table, ONSET)]
     by_length = not find_column(table, OFFSET) and find_column(table, DURATION)
     ends = table[by_length or require_column(path, table, OFFSET)]
-    labels = table[require_column(path, table, (*LABEL, *TAGS))]
+    labels = map(class_name, table[require_column(path, table, (*LABEL, *TAGS))])
     scored = find_column(table, CONFIDENCES)
     if scored and len(table) and not any(table[scored]):
         scored = None  # A column that nobody filled in.

@@ -2,12 +2,13 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
 CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:[.,]\d+)?)")
 UNIT = re.compile(r"(?<=\d)\s?(s|secs?|seconds?)$")
-GROUPED = re.compile(r"[-+]?\d{1,3}(?:([,.' \u2019\xa0\u202f])\d{3})(?:\1\d{3})*(?!\1)([.,]\d+)?")
+GROUPED = re.compile(r"[-+]?\d{1,3}(?:([,.' \u2019])\d{3})(?:\1\d{3})*(?!\1)([.,]\d+)?")
 MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 
 
@@ -24,7 +25,7 @@ def parse_number(cell: str, mark: str | None = None) -> float:
 
     Given the table's decimal `mark`, `1,234` among `1.5`s is refused, not guessed.
     """
-    text = cell.strip().replace("−", "-")
+    text = unicodedata.normalize("NFKC", cell).strip().replace("−", "-")
     if text.endswith("%"):
         return parse_number(text[:-1], mark) / 100
     if found := MAYBE_THOUSANDS.fullmatch(text):
@@ -37,7 +38,7 @@ def parse_number(cell: str, mark: str | None = None) -> float:
     except ValueError:
         number = math.nan
     if not math.isfinite(number) or "_" in text:
-        raise ValueError(f"{cell!r} is not a number")
+        raise ValueError(f"{cell!r} is not a number; type a plain one")
     return number
 
 

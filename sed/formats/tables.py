@@ -4,6 +4,7 @@ import csv
 import datetime
 import io
 import re
+import unicodedata
 import zipfile
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
@@ -55,7 +56,8 @@ def read_table(path: Path, expected: Collection[str] = (), report: Report = refu
 
 def column_key(name: str) -> str:
     """A column's name without letter case, spacing or its unit: `Start Time (s)` is `starttime`."""
-    bare = re.sub(r"[\s_(\[](?:in )?(s|secs?|seconds?|[hms]+:[hms:.]+)[)\]]?$", "", name.casefold())
+    plain = unicodedata.normalize("NFKC", name).casefold()
+    bare = re.sub(r"[\s_(\[](?:in )?(s|secs?|seconds?|[hms]+:[hms:.]+)[)\]]?$", "", plain)
     return re.sub(r"[\W_]", "", bare)
 
 

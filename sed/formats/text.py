@@ -44,12 +44,14 @@ def check_readable(path: Path) -> None:
 def read_text(path: Path) -> str:
     """The text of a file in UTF-8, UTF-16 or Windows-1252, with every line ending as LF."""
     check_readable(path)
-    text = charset_normalizer.from_bytes(
+    readings = charset_normalizer.from_bytes(
         path.read_bytes(),
         cp_isolation=["utf_8", "utf_16", "cp1252"],
         threshold=100,  # Tables of codes and numbers are no sign of a wrong encoding.
         preemptive_behaviour=False,
-    ).best()
+    )
+    # Nearly any bytes are Windows-1252, and its own ranking can put that above valid UTF-8.
+    text = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
     if text is None or "\0" in str(text):
         raise UserError(f"{path} is not text in a known encoding: save it as UTF-8")
     return str(text).replace("\r\n", "\n").replace("\r", "\n")

@@ -9,7 +9,7 @@ from pathlib import Path, PureWindowsPath
 from sed.errors import UserError
 from sed.events import event_table
 from sed.formats.files import read_json
-from sed.formats.labels import LABEL, Labels, check_event, require_column
+from sed.formats.labels import LABEL, Labels, check_event, class_name, require_column
 from sed.formats.numbers import decimal_mark, parse_seconds
 from sed.formats.tables import find_column, read_table
 from sed.formats.text import Report, check_readable, read_lines, refuse
@@ -30,7 +30,7 @@ class _Events:
         self.places: list[str] = []
 
     def add(self, place: str, recording: str, onset: float, offset: float, label: str) -> None:
-        label = label.strip() or UNNAMED
+        label = class_name(label) or UNNAMED
         check_event(onset, offset, label)
         self.rows.append((recording, onset, round(offset, 9), label))
         self.places.append(place)
@@ -51,7 +51,7 @@ class _Events:
 def read_audacity(path: Path, recording: str, report: Report = refuse) -> Labels:
     """Lines of onset, offset and text. An empty track means that there are no events."""
     # A line that starts with a backslash holds the frequencies of the label above it.
-    lines = [(row, line) for row, line in read_lines(path) if not line.startswith("\\")]
+    lines = [(row, line) for row, line in read_lines(path) if line[0] not in "\\#"]
     rows = [(row, cells) for row, line in lines if any(cells := _track_cells(line))]
     mark = decimal_mark(cell for _, cells in rows for cell in cells[:2])
     events = _Events(report)

@@ -65,6 +65,8 @@ class LabelFinder:
         """The one recording that a label file is named after."""
         for name in file.stem, ADDITION.sub("", file.stem):
             paths = self.index.candidates(name, file.parent)[1]
+            if file.parent in self.index.folders:  # Its audio is here, or gone.
+                paths = [path for path in paths if path.parent == file.parent]
             if len(paths) > 1:  # As in labels/site/a.txt for audio/site/a.wav.
                 paths = self.index.candidates(f"{file.parent.name}/{name}", file.parent)[1] or paths
             if len(paths) == 1:
@@ -75,8 +77,12 @@ class LabelFinder:
 
     def _read_all(self, owners: dict[Path, Path | None], certain: set[Path]) -> None:
         settled = {audio for audio in self.index.ids if audio in self.found}
+        claims: dict[tuple[Path, str], Path] = {}
         for file, owner in owners.items():
             if owner in settled:
+                continue
+            if owner and (rival := claims.setdefault((owner, file.name), file)) != file:
+                self.report(f"{rival} and {file} both seem to label {owner}: remove one")
                 continue
             faults: list[str] = []
             try:
@@ -139,7 +145,7 @@ def _read_any(file: Path, recording: str | None, report: Report) -> Labels:
     if suffix in SHEETS:
         return read_labels(file, report, recording=recording)
     top = read_text(file).lstrip()[:2000]
-    if "begin time (s)" in top.lower() and "selection" in top.lower():
+    if re.search(r"selection.*begin time|begin time.*selection", top, re.IGNORECASE):
         return read_raven(file, recording, report)
     if suffix != ".jams" and _has_header(top):
         return read_labels(file, report, recording=recording)
@@ -158,7 +164,8 @@ def _has_header(text: str) -> bool:
 
 
 def _refuse_detections(file: Path, labels: Labels) -> None:
-    if labels.events is not None and CONFIDENCE in labels.events:
+    header = "" if file.suffix.lower() in SHEETS else read_text(file).partition("\n")[0]
+    if CONFIDENCE in header.lower() or (labels.events is not None and CONFIDENCE in labels.events):
         raise UserError(
             f"{file} has confidences, as detections do: name it with --labels to use it"
         )

@@ -65,7 +65,8 @@ def _window_seconds(train: DataFolder, frame: float) -> Choice:
         f"most recordings last {usual:.3g} s or less": max(usual, SHORTEST_WINDOW),
     }
     reason = min(limits, key=limits.__getitem__)
-    return Choice(round(math.ceil(limits[reason] / WINDOW_STEP - 1e-6) * WINDOW_STEP, 2), reason)
+    rounded = round(math.ceil(limits[reason] / WINDOW_STEP - 1e-6) * WINDOW_STEP, 2)
+    return Choice(min(rounded, LONGEST_WINDOW), reason)
 
 
 def _remove_background(train: DataFolder, events: pd.DataFrame | None, window: float) -> Choice:

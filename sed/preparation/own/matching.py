@@ -16,11 +16,15 @@ class AudioIndex:
 
     def __init__(self, ids: dict[Path, str]) -> None:
         self.ids = ids
+        self.folders = {path.parent for path in ids}
         self.by_ending: dict[Parts, list[Path]] = defaultdict(list)
+        self.by_ancestor: dict[tuple[Path, str], list[Path]] = defaultdict(list)
         self.by_folder: dict[tuple[Path, str], list[Path]] = defaultdict(list)
         for path in ids:
             parts = _parts(path.parts)
             self.by_folder[path.parent, parts[-1]].append(path)
+            for ancestor in path.parents:
+                self.by_ancestor[ancestor, parts[-1]].append(path)
             for start in range(len(parts)):
                 self.by_ending[parts[start:]].append(path)
 
@@ -30,8 +34,10 @@ class AudioIndex:
         if (exact := folder / written.as_posix()) in self.ids:
             return 0, [exact]
         parts = _parts(written.parts or ("",))
-        if len(parts) == 1 and (beside := self.by_folder.get((folder, parts[0]))):
-            return 0, self._likeliest(beside, written, folder)
+        if len(parts) == 1:
+            around = (self.by_ancestor.get((one, parts[0])) for one in (folder, *folder.parents))
+            nearest = self.by_folder.get((folder, parts[0])) or next(filter(None, around), [])
+            return 0, self._likeliest(nearest, written, folder)
         for ignored in range(len(parts)):
             found = self.by_ending.get(parts[ignored:], [])
             if ignored and not written.anchor:
@@ -75,7 +81,7 @@ class AudioIndex:
 
 def _parts(parts: Sequence[str]) -> Parts:
     # macOS spells accents in file names otherwise than people type them.
-    *folders, name = (unicodedata.normalize("NFC", part).casefold() for part in parts)
+    *folders, name = (unicodedata.normalize("NFKC", part).casefold() for part in parts)
     stem, dot, suffix = name.rpartition(".")
     return (*folders, stem if dot + suffix in AUDIO_SUFFIXES else name)
 

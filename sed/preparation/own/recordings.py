@@ -5,7 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from sed.errors import UserError
 from sed.events import event_table
@@ -37,7 +37,8 @@ def read_recordings(sources: Sources) -> Corpus:
         if weak:
             tags = {ids[path]: sorted(found.tags[path]) for path in weak}
             made.append(Subset({ids[path]: path for path in weak}, tags=tags))
-        return [replace(one, missing=_gone(role, one, roles, found)) for one in made]
+        gone = _gone(role, sources, roles, found)
+        return [replace(one, missing=gone) for one in made[:1]] + made[1:]
 
     sets = {"train_weak" if one.events is None else "train": one for one in subsets("train")}
     if not sets:
@@ -126,13 +127,14 @@ def _strong(paths: Sequence[Path], ids: dict[Path, str], found: Found) -> Subset
     return Subset({ids[path]: path for path in paths}, events, places=[row[4] for row in rows])
 
 
-def _gone(role: str, subset: Subset, roles: dict[Path, str], found: Found) -> list[str]:
-    """A listed recording without audio is missing from the set that has most of its table."""
-    own, gone = set(subset.audio.values()), []
+def _gone(role: str, sources: Sources, roles: dict[Path, str], found: Found) -> list[str]:
+    """A listed recording without audio belongs to the folder in its name, or to its table's set."""
+    homes = {folder.name: one for one in ROLES for folder in getattr(sources, one)}
+    gone = []
     for file, names in found.gone.items():
-        covered = found.covers[file]
-        if names and covered:
-            usual = Counter(roles[path] for path in covered).most_common(1)[0][0]
-            if usual == role and own.intersection(covered):
-                gone += names
-    return [name for name in dict.fromkeys(gone) if name not in subset.audio]
+        usual = Counter(roles[path] for path in found.covers[file]).most_common(1)
+        for name in names:
+            named = [homes[part] for part in PureWindowsPath(name).parts[:-1] if part in homes]
+            if role == (named[-1] if named else usual[0][0]):
+                gone.append(name)
+    return list(dict.fromkeys(gone))

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+import soundfile
+
+from sed.errors import UserError
+from sed.formats.labels import read_labels
+
+RATE = 8000
+
+
+@pytest.fixture
+def mix(tmp_path, sed):
+    for name, hertz in ("low hum", 300), ("whistle", 2000):
+        tone = 0.5 * np.sin(2 * np.pi * hertz * np.arange(RATE // 2) / RATE)
+        (tmp_path / "sounds" / name).mkdir(parents=True)
+        soundfile.write(tmp_path / "sounds" / name / "a.wav", np.pad(tone, RATE), RATE)
+
+    def run(*options, out="out"):
+        shape = "--clips", 8, "--seconds", 2, "--sample_rate", RATE
+        sed("mix", "--sounds", tmp_path / "sounds", "--out", tmp_path / out, *shape, *options)
+        return read_labels(tmp_path / out / "events.tsv")
+
+    return run
+
+
+def test_labels_say_where_what_and_how_loud(mix, clip, tmp_path):
+    beds = clip(tmp_path / "beds/short.wav", seconds=1, rate=RATE).parent
+    labels = mix("--backgrounds", beds, "--max_events", 1, "--min_snr", 20, "--max_snr", 20)
+    assert len(labels.events) == 8
+    for name, onset, offset, label in labels.events.itertuples(index=False):
+        samples = soundfile.read(tmp_path / "out" / name)[0]
+        inside = np.arange(round(onset * RATE), round(offset * RATE))
+        assert offset - onset == pytest.approx(0.5, abs=0.01)
+        assert samples[inside].std() / np.delete(samples, inside).std() == pytest.approx(
+            10, rel=0.05
+        )
+        hertz = np.abs(np.fft.rfft(samples[inside], RATE)).argmax()
+        assert hertz == {"low hum": 300, "whistle": 2000}[label]
+
+
+def test_a_seed_repeats_and_event_free_clips_are_listed(mix):
+    options = "--min_events", 0, "--max_events", 1, "--semitones", 3
+    first, again = mix(*options, out="a"), mix(*options, out="b")
+    assert first.events.equals(again.events)
+    assert len(first.events) < len(first.recordings) == 8
+    assert (first.events["offset"] - first.events["onset"]).std() > 0.01
+
+
+def test_sounds_longer_than_a_clip_are_cut(mix):
+    assert mix("--seconds", 0.25, "--semitones", 2).events["offset"].max() <= 0.25
+
+
+def test_nothing_is_overwritten(mix, tmp_path, caplog):
+    mix()
+    mix()
+    assert "up to date" in caplog.text
+    with pytest.raises(UserError, match="--force true"):
+        mix("--seed", 1)
+    mix("--seed", 1, "--force", "true")
+    assert (tmp_path / "out.backup1/mix0_000000.wav").exists()
+    with pytest.raises(UserError, match="overlaps"):
+        mix("--force", "true", out="sounds")
+
+
+@pytest.mark.parametrize("option", [("--min_events", 9), ("--seconds", "nan"), ("--clips", 10**9)])
+def test_impossible_settings_are_refused(mix, option):
+    with pytest.raises(UserError, match=option[0]):
+        mix(*option)
