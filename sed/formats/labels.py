@@ -198,7 +198,7 @@ def _split_tags(cell: str, classes: set[str]) -> list[str]:
         return [cell]
     separator = ";" if ";" in cell and '"' not in cell else ","
     cells = next(
-        csv.reader([cell.replace("\n", separator)], delimiter=separator, skipinitialspace=True)
+        csv.reader([separator.join(cell.splitlines())], delimiter=separator, skipinitialspace=True)
     )
     parts, tags = [part.strip() for part in cells if part.strip()], []
     while parts:

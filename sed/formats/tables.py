@@ -16,7 +16,7 @@ from sed.formats.text import MAX_BYTES, Report, check_readable, read_text, refus
 
 SEPARATORS = "\t;,| "
 HEADER_WITHIN = 50  # rows
-MAX_COLUMNS = 20_000
+MAX_CELLS = 100_000_000
 Row = tuple[int, list[str]]
 
 
@@ -35,8 +35,8 @@ def read_table(path: Path, expected: Collection[str] = (), report: Report = refu
     start = _find_header(rows, names)[1]
     header = rows[start][1]
     named = {name: place for place, name in enumerate(header) if name}
-    if len(header) > MAX_COLUMNS:
-        raise UserError(f"{path} is over the limit of {MAX_COLUMNS} columns")
+    if len(header) * len(rows) > MAX_CELLS:
+        raise UserError(f"{path} is over the limit of {MAX_CELLS:,} cells: split it")
     if len(named) < len(header) - header.count(""):
         twice = next(name for place, name in enumerate(header) if name and named[name] != place)
         raise UserError(f"{path}, row {rows[start][0]}: two columns are named {twice!r}; keep one")

@@ -155,6 +155,20 @@ def test_epic_sounds_download_says_how_to_get_the_audio(tmp_path, monkeypatch):
     assert "EPIC_Sounds_train.csv" in fetched
 
 
+def test_desed_download_is_done_only_when_youtube_gave_clips(tmp_path, monkeypatch):
+    desed = script("desed", "download")
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    package = tmp_path / "desed/download.py"  # Found first, as the downloader runs in that folder.
+    write(package.with_name("__init__.py"), "")
+    write(package, "def download_audioset_data(folder, audioset):\n    assert audioset\n")
+    with pytest.raises(UserError, match="gave no clip of train/weak"):
+        desed["fetch_youtube_clips"](tmp_path, sys.executable)
+    for clips in desed["YOUTUBE_FOLDERS"]:
+        write(tmp_path / "audio" / clips / "a.wav", "")
+    desed["fetch_youtube_clips"](tmp_path, sys.executable)
+    assert (tmp_path / "youtube.done").exists()
+
+
 def test_the_demo_makes_its_own_corpus(tmp_path):
     demo = script("demo")
     demo["SETS"].update({name: (12, bank) for name, (_, bank) in demo["SETS"].items()})

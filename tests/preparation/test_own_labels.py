@@ -88,6 +88,7 @@ def test_a_track_labels_only_its_own_namesake(read):
         "valid/t.txt": "0\t1\towl",
     }
     sets = read(files)
+    assert sets["dev"].missing == ("t",)
     assert (labels_of(sets["train"]), labels_of(sets["test"])) == (
         {"audio/t.wav": "cat"},
         {"t.wav": "dog"},

@@ -33,6 +33,7 @@ class Found:
     tags: dict[Path, set[str]] = field(default_factory=dict)
     gone: dict[Path, list[str]] = field(default_factory=lambda: defaultdict(list))
     covers: dict[Path, list[Path]] = field(default_factory=lambda: defaultdict(list))
+    orphans: list[Path] = field(default_factory=list)  # Tracks whose audio is gone.
     unreadable: set[Path] = field(default_factory=set)  # Audio whose label file has a fault.
     unused: list[str] = field(default_factory=list)  # Why files were not taken for labels.
 
@@ -59,6 +60,7 @@ class LabelFinder:
         self._read_all({file: owner for file, owner in others.items() if owner}, certain=set())
         if not all(audio in self.found for audio in self.index.ids):
             self._read_all({file: None for file in others if not others[file]}, certain=set())
+        self.found.orphans = [file for file in owners if not owners[file] and _is_track(file)]
         return self.found
 
     def _owner(self, file: Path) -> Path | None:
@@ -155,6 +157,14 @@ def _read_any(file: Path, recording: str | None, report: Report) -> Labels:
             f"or start it with the header {' '.join(COLUMNS)}"
         )
     return (read_jams if suffix == ".jams" else read_audacity)(file, recording, report)
+
+
+def _is_track(file: Path) -> bool:
+    """Whether the file can only be the labels of one recording."""
+    if file.suffix.lower() in (".txt", ".lab"):
+        with file.open("rb") as text:
+            return bool(re.match(rb"[\d.,]+\t[\d.,]+\t", text.read(100)))
+    return file.suffix.lower() == ".jams"
 
 
 def _has_header(text: str) -> bool:

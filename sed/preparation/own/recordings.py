@@ -130,7 +130,12 @@ def _strong(paths: Sequence[Path], ids: dict[Path, str], found: Found) -> Subset
 def _gone(role: str, sources: Sources, roles: dict[Path, str], found: Found) -> list[str]:
     """A listed recording without audio belongs to the folder in its name, or to its table's set."""
     homes = {folder.name: one for one in ROLES for folder in getattr(sources, one)}
-    gone = []
+    gone = [
+        track.relative_to(folder).with_suffix("").as_posix()
+        for track in found.orphans
+        for folder in getattr(sources, role)
+        if track.is_relative_to(folder)
+    ]
     for file, names in found.gone.items():
         usual = Counter(roles[path] for path in found.covers[file]).most_common(1)
         for name in names:
