@@ -97,6 +97,7 @@ def with_sed_scores_eval(
     true: dict[str, list[tuple[float, float, str]]] = {name: [] for name in names}
     for name, onset, offset, label in merged(truth).values:
         true[name].append((onset, offset, label))
+    others = truth["event_label"].nunique() > 1  # With none to trigger, it fails on cross-triggers.
     started = time.perf_counter()
     figures = {
         name: intersection_based.psds(
@@ -105,8 +106,8 @@ def with_sed_scores_eval(
             dict(zip(names, clips["duration"], strict=True)),
             dtc_threshold=scenario["dtc"],
             gtc_threshold=scenario["gtc"],
-            cttc_threshold=scenario["cttc"] if scenario["alpha_ct"] else None,
-            alpha_ct=scenario["alpha_ct"],
+            cttc_threshold=scenario["cttc"] if scenario["alpha_ct"] and others else None,
+            alpha_ct=scenario["alpha_ct"] * others,
             alpha_st=1.0,
             max_efpr=100.0,
             num_jobs=options.nj,

@@ -104,7 +104,7 @@ def training_figure(history: History, best_step: int | None) -> bytes | None:
                 plot_series(panel, series, name)
             if best_step is not None:
                 panel.axvline(best_step, color="grey", linestyle=":", label="best step")
-            panel.set_title(heading)
+            panel.set(title=heading, xlim=(0, None))
             panel.legend()
         return as_svg(figure)
 
@@ -118,7 +118,7 @@ def save_convergence_figure(path: Path, runs: Mapping[str, Sequence[Series]], me
                 best = max(series, key=series.__getitem__)
                 panel.axvline(best, color=f"C{number}", linestyle=":", linewidth=1)
                 panel.plot(best, series[best], "o", color=f"C{number}")
-        panel.set_ylabel(f"{title(metric)} on dev")
+        panel.set(ylabel=f"{title(metric)} on dev", xlim=(0, None))
         figure.legend(loc="outside right center")
         with atomic_path(path) as partial:
             figure.savefig(partial, dpi=150)

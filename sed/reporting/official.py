@@ -75,6 +75,8 @@ def verdict(scored: ScoredSet, metric: str, ours: float, theirs: float | None) -
     if abs(ours - theirs) <= TOLERANCE:
         return "agrees"
     classes = [own for own in scored.results["per_class"].values() if own["events"]]
+    if metric in ("psds1", "psds2") and len(classes) == 1 and theirs == 0:
+        return "the tool gives 0 whenever there is only one class"
     if metric in ("event_f1", "segment_f1"):
         kept = [own[metric] for own in classes if own["detections"]]
         if kept and abs(np.mean(kept) - theirs) <= TOLERANCE:

@@ -1,5 +1,7 @@
 """Reads any system's files and its reference, and checks that they belong together."""
 
+import re
+import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +13,6 @@ from sed.events import CONFIDENCE, event_table
 from sed.formats.datadir import check_times
 from sed.formats.labels import Labels, read_durations, read_labels
 from sed.formats.scores import FrameScores, read_score_folder
-from sed.formats.tables import column_key
 from sed.formats.text import a_few, refuse
 from sed.scoring.reference import Reference
 
@@ -76,13 +77,21 @@ def listed_durations(path: Path, ref: Path, labels: Labels, notes: list[str]) ->
     return durations
 
 
-def check_classes(true: Collection[str], found: Collection[str], source: Path) -> None:
+def check_spelling(true: set[str], found: set[str], source: Path, notes: list[str]) -> None:
     """A system may know more classes than the reference, but not the same ones respelt."""
-    unmatched = {column_key(name): name for name in true if name not in found}
-    for name in found:
-        if name not in true and column_key(name) in unmatched:
-            twin = unmatched[column_key(name)]
-            raise UserError(f"{source} has {name!r} where the reference has {twin!r}: respell one")
+    spellings: dict[str, set[str]] = {}
+    for name in sorted(true | found):
+        key = re.sub(r"[\s_.-]", "", unicodedata.normalize("NFKC", name).casefold())
+        spellings.setdefault(key, set()).add(name)
+    for alike in spellings.values():
+        if alike - true and alike - found:
+            raise UserError(
+                f"{source} has {min(alike - true)!a} where the reference has "
+                f"{min(alike - found)!a}: respell one"
+            )
+        if len(alike) > 1:
+            names = " and ".join(map(ascii, sorted(alike)))
+            notes.append(f"{names} are scored as different classes; respell them if they are one.")
 
 
 def read_inputs(
@@ -115,11 +124,12 @@ def read_inputs(
         raise UserError(f"{ref} leaves no recording to score: add its labels")
     true_classes = set(truth["event_label"])
     detected = set().union(*(table["event_label"].unique() for table in tables))
-    check_classes(true_classes, detected, events or operating_points or ref)
+    if tables:
+        check_spelling(true_classes, detected, events or operating_points or ref, notes)
     classes, frames = sorted(true_classes | detected), None
     if scores:
         frames, columns = read_score_folder(scores, list(seconds))
-        check_classes(true_classes, columns, scores)
+        check_spelling(true_classes, set(columns), scores, notes)
         if absent := [name for name in classes if name not in columns]:
             raise UserError(f"{scores}: the tables have no column for {a_few(absent)}; add one")
         classes = columns
@@ -133,5 +143,5 @@ def read_inputs(
         events=tables.pop() if events else None,
         scores=frames,
         operating_points=tables,
-        notes=notes,
+        notes=list(dict.fromkeys(notes)),
     )

@@ -64,6 +64,11 @@ def test_a_recording_only_in_the_durations_has_no_events(score):
     assert results["event_precision"] == 0.5 and "quiet.wav" in results["notes"][0]
 
 
+def test_classes_that_look_alike_are_pointed_out(score):
+    files = {"ref.tsv": FILES["ref.tsv"] + "a.wav\t5\t6\tDog.\n"}
+    assert "'Dog.' and 'dog' are scored as" in score("--events events.tsv", files)["notes"][0]
+
+
 def test_settings_reach_the_metrics(score):
     late = {"events.tsv": f"{HEADER}\tconfidence\na.wav\t1.9\t3\tdog\t0.9\n"}
     options = "--events events.tsv --durations durations.tsv"

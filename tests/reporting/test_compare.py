@@ -1,0 +1,88 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+from matplotlib.image import imread
+from reporting.experiments import CLASSES, report, write_experiment, write_model
+
+from sed.cli.main import run_command
+from sed.errors import UserError
+from sed.reporting.systems import short_names
+
+RUNS = {
+    "sedt/exp/small_seed1": (0.25, [0.1, 0.2, 0.46, 0.5]),
+    "sedt/exp/small_seed2": (0.3, [0.1, 0.2, 0.3, 0.5]),
+    "diffsed/exp/small": (0.5, [0.3, 0.6, 0.5, 0.4]),
+    "diffsed/exp/twin": (0.5, [0.1, 0.1, 0.2, 0.2]),
+}
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("egs")
+    for name, (threshold, dev_scores) in RUNS.items():
+        write_experiment(root / name, root / "data", threshold=threshold)
+        write_model(root / name, CLASSES, dev_scores)
+        report(root / name, root / "data")
+    return root
+
+
+@pytest.fixture
+def compare(root, monkeypatch, capsys):
+    monkeypatch.chdir(root)
+
+    def run(*arguments):
+        capsys.readouterr()
+        run_command(["compare", *arguments])
+        return re.sub(" +", " ", capsys.readouterr().out)
+
+    return run
+
+
+def test_seeds_are_averaged_and_differences_have_intervals(root, compare):
+    one, two, better, _ = (
+        json.loads((root / name / "results.json").read_text())["test"]["segment_f1"]
+        for name in RUNS
+    )
+    text = compare(*RUNS, "--columns", "segment_f1", "--out", "table.md")
+    assert f"| sedt/small | 2 | {(one + two) / 2:.3f} ± {abs(one - two) / 2**0.5:.3f} |" in text
+    gain, low, high = map(
+        float, re.search(r"diffsed/small \| (\S+) \[(\S+), (\S+)\]", text).groups()
+    )
+    assert 0 < low < gain < high and gain == pytest.approx(better - (one + two) / 2, abs=1e-3)
+    assert "Warning" not in text and "sedt/small" in (root / "table.md").read_text()
+
+
+def test_intervals_are_paired(compare):
+    text = compare("diffsed/exp/small", "diffsed/exp/twin", "--columns", "event_f1")
+    assert "| diffsed/twin | +0.000 [+0.000, +0.000] |" in text
+
+
+def test_steps_to_converge(root, compare):
+    text = compare(*RUNS, "--curves", "curves.png")
+    assert "| System | Steps to 0.450 |" in text
+    assert "| sedt/small | 350 ± 71 | 400 ± 0 | 0.500 ± 0.000 |" in text
+    assert "| diffsed/small | 200 | 200 | 0.600 |" in text
+    assert "| diffsed/twin | never | 300 | 0.200 |" in text
+    assert imread(root / "curves.png").std() > 0
+    with pytest.raises(UserError, match="they have event_f1"):
+        compare(*RUNS, "--metric", "psds1")
+
+
+def test_runs_on_different_files_are_called_out(compare, tmp_path):
+    write_experiment(tmp_path / "fewer", tmp_path / "data", clips=6)
+    report(tmp_path / "fewer", tmp_path / "data")
+    text = compare("diffsed/exp/small", str(tmp_path / "fewer"))
+    assert "scored on different test files" in text and "[" not in text
+
+
+def test_an_unfinished_experiment_names_its_stage(compare):
+    with pytest.raises(UserError, match="--stage 7"):
+        compare("diffsed/exp/small", "diffsed/exp/absent")
+
+
+def test_systems_get_the_shortest_names_that_differ():
+    paths = [Path("/egs/desed/crnn/exp/small"), Path("/egs/urbansed/crnn/exp/small")]
+    assert short_names(paths) == ["desed/crnn/small", "urbansed/crnn/small"]
+    assert short_names([Path("/a/exp/x"), Path("/a/x")]) == ["exp/x", "a/x"]
