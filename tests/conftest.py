@@ -1,14 +1,34 @@
-from pathlib import Path
-
 import pytest
-
-ROOT = Path(__file__).resolve().parent.parent
+import support
 
 
 @pytest.fixture(scope="session")
 def real_labels():
     """The corpora's own label files, which the repository does not carry."""
-    folder = ROOT.parent / "shared" / "labels"
+    folder = support.ROOT.parent / "shared" / "labels"
     if not folder.is_dir():
         pytest.skip(f"the corpora's label files are not in {folder}")
     return folder
+
+
+@pytest.fixture(scope="session")
+def tone_corpus(tmp_path_factory):
+    """Dumped sets of tones: train, train_weak, train_unlabelled, dev and test. Only read it."""
+    return support.write_corpus(tmp_path_factory.mktemp("tones"))
+
+
+@pytest.fixture(scope="session")
+def tone_model(tone_corpus, tmp_path_factory):
+    """An exported model that has learned the tones."""
+    exp = tmp_path_factory.mktemp("exp")
+    support.train(
+        tone_corpus,
+        exp,
+        max_steps=120,
+        batch=["train=8"],
+        shift_seconds=1,
+        decay_from=0.5,
+        lr=3e-3,
+        encoder_lr=3e-3,
+    )
+    return support.export(tone_corpus, exp)

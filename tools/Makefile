@@ -34,7 +34,7 @@ official/.installed: official.txt official-no-deps.txt
 
 lint: venv/.test-tools
 	cd .. && $(BIN)/ruff check && $(BIN)/ruff format --check && $(BIN)/mypy
-	cd .. && $(BIN)/shellcheck -x .ci/run utils/*.sh egs/TEMPLATE/*.sh egs/*/*/run.sh
+	cd .. && $(BIN)/shellcheck -x .ci/run utils/*.sh egs/TEMPLATE/*.sh egs/*/*/run.sh egs/*/local/*.sh
 
 test: lint official
 	cd .. && OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154 # run.sh sets preset and test_sets.
 # The options of every run.sh, which sets `preset` and `test_sets` and then sources this file.
 
 usage() {

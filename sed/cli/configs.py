@@ -1,4 +1,4 @@
-"""Settings as options and as flat YAML files. Later files win, and the command line wins over all."""
+"""Settings as options and flat YAML files. Later files win; the command line wins over all."""
 
 import argparse
 import difflib

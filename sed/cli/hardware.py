@@ -1,10 +1,14 @@
-"""Choosing the device, and starting one process for each."""
+"""Using the machine: its devices, its memory, and one process for each GPU."""
 
+import ctypes
 import os
+import platform
 import sys
 
 from sed.cli.options import Parser
 from sed.errors import UserError
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # From malloc.h.
 
 
 def add_gpu_option(parser: Parser) -> None:
@@ -20,13 +24,21 @@ def count_gpus(asked: int) -> int:
     return present if asked < 0 else asked
 
 
-def become_torchrun(processes: int, nodes: int, rendezvous: str | None) -> None:
+def keep_freed_memory() -> None:
+    """Else glibc hands each large tensor back to the kernel, and pays for new pages."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def become_torchrun(processes: int, nodes: int) -> None:
     """Run this command again, under torchrun. Returns only where that is done or not needed."""
     if processes * nodes == 1 or "TORCHELASTIC_RUN_ID" in os.environ:
         return
     meeting = ["--standalone", "--local-addr=127.0.0.1"]
     if nodes > 1:
-        if not rendezvous:
+        if not (rendezvous := os.environ.get("SED_RENDEZVOUS")):
             raise UserError(
                 "several nodes need Slurm in cmd.sh, or SED_RENDEZVOUS=HOST:PORT on each"
             )

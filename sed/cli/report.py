@@ -55,7 +55,7 @@ def run(options: argparse.Namespace) -> None:
     mark = exp / ".reported"
     with exclusive(exp / "results.json"):
         if mark.is_file() and mark.read_text() == state(options, model):
-            log.info("Skipping the report of %s: it is up to date", exp)
+            log.info("The report of %s is up to date: skipped", exp)
         else:
             from sed.reporting.stage import report  # Slow to import, and not needed to skip.
 

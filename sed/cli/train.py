@@ -5,13 +5,16 @@
 
 import argparse
 import logging
-import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sed.cli.configs import ALL_GROUPS, add_folders, add_settings, read_settings
-from sed.cli.hardware import add_gpu_option, become_torchrun, count_gpus
+from sed.cli.hardware import add_gpu_option, become_torchrun, count_gpus, keep_freed_memory
 from sed.cli.options import Parser, boolean, positive_int
 from sed.settings import Decoding, Phase, Run
+
+if TYPE_CHECKING:
+    from sed.methods.phase import Job
 
 
 def add_options(parser: Parser) -> None:
@@ -42,18 +45,11 @@ def read_phase(options: argparse.Namespace) -> tuple[Phase, Decoding, Run]:
     return Phase.of(values), Decoding.of(values), Run.of(values)
 
 
-def run(options: argparse.Namespace) -> None:
+def job_of(options: argparse.Namespace) -> "Job":
     phase, decoding, running = read_phase(options)
-    gpus = count_gpus(options.ngpu)
-    become_torchrun(
-        options.processes or max(1, gpus), options.num_nodes, os.environ.get("SED_RENDEZVOUS")
-    )
+    from sed.methods.phase import Job
 
-    from sed.methods.phase import Job, run_phase
-    from sed.models import fast_path
-    from sed.training.team import join_team
-
-    job = Job(
+    return Job(
         phase,
         decoding,
         running,
@@ -64,7 +60,18 @@ def run(options: argparse.Namespace) -> None:
         share=options.share,
         force=options.force,
     )
-    with join_team(use_gpu=gpus > 0) as team, fast_path.use(running.fast):
+
+
+def run(options: argparse.Namespace) -> None:
+    job, gpus = job_of(options), count_gpus(options.ngpu)
+    become_torchrun(options.processes or max(1, gpus), options.num_nodes)
+    if job.run.fast:
+        keep_freed_memory()
+    from sed.methods.phase import run_phase
+    from sed.models import fast_path
+    from sed.training.team import join_team
+
+    with join_team(use_gpu=gpus > 0) as team, fast_path.use(job.run.fast):
         if not team.leads:
             logging.getLogger("sed").setLevel(logging.ERROR)
         run_phase(job, team)

@@ -1,4 +1,4 @@
-"""A costly front end's output for the recordings that fit in one window, kept beside the dump."""
+"""A front end's output for the recordings that fit in one window, kept beside the dump."""
 
 import hashlib
 from collections.abc import Callable
@@ -8,8 +8,8 @@ import h5py
 import numpy as np
 import torch
 
-from sed.data.store import AudioStore, lock_for, padded
-from sed.formats.files import atomic_path, digest
+from sed.data.store import AudioStore, padded
+from sed.formats.files import atomic_path, digest, lock_for
 from sed.models import fast_path
 from sed.models.front_ends import FrontEnd
 from sed.progress import progress
@@ -18,11 +18,11 @@ FEATURE_KEYS = ("front_end", "window_seconds", "hop_seconds", "remove_background
 
 
 class FeatureCache:
-    """Empty unless the front end is costly. Like the store, it holds no open file."""
+    """Empty unless the front end is `cached`. Like the store, it holds no open file."""
 
     def __init__(self, store: AudioStore, front_end: FrontEnd) -> None:
         self.places: dict[str, tuple[Path, str]] = {}
-        if not (front_end.costly and fast_path.enabled):
+        if not (front_end.cached and fast_path.enabled):
             return
         suffix, durations = f".{_fingerprint(front_end)}.h5", store.folder.durations
         for shard in progress(store.shards, f"Features of {store.folder.path.name}"):

@@ -10,12 +10,11 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from filelock import FileLock
 
 from sed.errors import UserError
 from sed.formats.audio import AudioSource, stream_audio
 from sed.formats.datadir import DataFolder
-from sed.formats.files import atomic_path, digest
+from sed.formats.files import atomic_path, digest, lock_for
 
 FORMAT_VERSION = 1
 SHARD_SECONDS = 900
@@ -30,7 +29,6 @@ class Shard:
 
     def write(self) -> bool:
         """Write the shard unless it exists, waiting for any other run that is at it."""
-        self.path.parent.mkdir(parents=True, exist_ok=True)
         with lock_for(self.path):
             if self.path.exists():
                 return False
@@ -58,10 +56,6 @@ class Shard:
             return False
         with h5py.File(source.path, locking=False) as file:
             return file[source.key].ndim == 1 and file[source.key].dtype == np.float32
-
-
-def lock_for(path: Path) -> FileLock:
-    return FileLock(path.with_name(f".{path.name}.lock"))
 
 
 def plan_shards(folder: DataFolder, dumpdir: Path, sample_rate: int) -> list[Shard]:

@@ -95,11 +95,16 @@ def move_aside(path: Path) -> Path:
     return path.rename(next(name for name in names if not name.exists()))
 
 
+def lock_for(path: Path) -> FileLock:
+    """Entering it waits for any other writer of `path`. The lock dies with its process."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return FileLock(path.with_name(f".{path.name}.lock"))
+
+
 @contextmanager
 def exclusive(path: Path) -> Iterator[None]:
-    """Be the only writer of `path`, or fail at once. The lock dies with its process."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path.with_name(f".{path.name}.lock"))
+    """Be the only writer of `path`, or fail at once."""
+    lock = lock_for(path)
     try:
         lock.acquire(blocking=False)
     except Timeout:

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from sed.data.feature_cache import FeatureCache
-from sed.data.store import AudioStore, Shard, lock_for
+from sed.data.store import AudioStore, Shard
 from sed.errors import UserError
-from sed.formats.files import atomic_folder, atomic_path, digest, read_json, write_json
+from sed.formats.files import atomic_folder, atomic_path, digest, lock_for, read_json, write_json
 from sed.formats.scores import score_table_name, write_score_table
 from sed.inference.detector import Detector
 from sed.inference.sets import predict_set, recognise_segments
@@ -29,7 +29,6 @@ class SetDecoder:
             )
         self.detector, self.store, self.folder = detector, store, folder
         self.stamp = {"inputs": digest([model, store.fingerprint()])}
-        folder.parent.mkdir(parents=True, exist_ok=True)
         with lock_for(folder):
             started = folder / "started.json"
             if not started.exists() or read_json(started) != self.stamp or self._lost_files():

@@ -21,9 +21,9 @@ from sed.inference.predictor import Predictor
 from sed.models.network import Network
 from sed.models.weights import load_weights
 from sed.settings import Decoding, System
+from sed.settings.decoding import SAMPLING_KEYS
 
 MOST_CHANNELS = 64
-SAMPLING_KEYS = ("decode_queries", "sampling_steps", "noise_draws")
 
 
 def load_network(system: System, classes: Sequence[str], path: Path, device: str | None) -> Network:
@@ -35,7 +35,10 @@ def load_network(system: System, classes: Sequence[str], path: Path, device: str
         load_weights(network, load_file(path), path)
     except SafetensorError as error:
         raise UserError(f"{path} is damaged ({error}): copy it again") from error
-    return network.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    try:
+        return network.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    except RuntimeError as error:
+        raise UserError(f"cannot use the device {device}: {str(error).splitlines()[0]}") from error
 
 
 class Detector:
@@ -68,15 +71,11 @@ class Detector:
         the model's own, for all classes or for those it names. `on_progress` is told the seconds
         of each block of audio as it is read.
         """
-        if "detection" not in self.predictor.system.tasks:
-            raise UserError("this model names given segments: it was not trained to find events")
         if isinstance(audio, str | PathLike):
             name, blocks = str(audio), stream_audio(Path(audio), self.sample_rate)
         else:
             name, blocks = "", iter([self._mono(np.asarray(audio), sample_rate)])
-        if threshold is not None and not isinstance(threshold, Mapping):
-            threshold = dict.fromkeys(self.classes, threshold)
-        rules, samples = self.postprocessing.with_thresholds(threshold or {}), 0
+        rules, samples = self.rules_for(threshold), 0
 
         def counted() -> Iterator[np.ndarray]:
             nonlocal samples
@@ -90,6 +89,13 @@ class Detector:
         events = rules.stream(name, pieces, self.predictor.system.frame_seconds)
         events["offset"] = events["offset"].clip(upper=round(samples / self.sample_rate, 4))
         return events[events["offset"] > events["onset"]].reset_index(drop=True)
+
+    def rules_for(self, threshold: float | Mapping[str, float] | None) -> PostProcessing:
+        if "detection" not in self.predictor.system.tasks:
+            raise UserError("this model names given segments: it was not trained to find events")
+        if threshold is not None and not isinstance(threshold, Mapping):
+            threshold = dict.fromkeys(self.classes, threshold)
+        return self.postprocessing.with_thresholds(threshold or {})
 
     def _mono(self, samples: np.ndarray, sample_rate: int | None) -> np.ndarray:
         if sample_rate is None or sample_rate <= 0:

@@ -11,7 +11,7 @@ from torch import Tensor
 from sed.data.store import padded
 from sed.errors import UserError
 from sed.inference.fusion import fuse
-from sed.inference.outputs import Outputs
+from sed.inference.outputs import OFFSET, Outputs
 from sed.inference.proposals import proposals_of
 from sed.inference.stitching import stitch
 from sed.inference.windows import Window, cut_windows
@@ -124,8 +124,10 @@ class Predictor:
         for n, window in enumerate(windows):
             inside = edges[n].clip(0, window.seconds)
             if decoding.output == "fused":
-                chances[n] = fuse(chances[n], inside, frames[n], self.system.frame_seconds)
-            outputs.append(
-                Outputs(None, proposals_of(chances[n], inside, tags[n], decoding), tags[n])
-            )
+                scores, step = frames[n, : self._frames_in(window)], self.system.frame_seconds
+                found = fuse(chances[n], inside, tags[n], scores, step, decoding)
+                found[:, OFFSET] = found[:, OFFSET].clip(max=window.seconds)
+            else:
+                found = proposals_of(chances[n], inside, tags[n], decoding)
+            outputs.append(Outputs(None, found, tags[n]))
         return outputs

@@ -78,7 +78,7 @@ def recognise_segments(
 
 
 def reference_of(folder: DataFolder) -> Reference:
-    """A tag counts as an event as long as its recording, which is right for tagging metrics only."""
+    """A tag counts as an event as long as its recording, which suits tagging metrics only."""
     events = folder.events
     if events is None:
         tags = (folder.tags or {}).items()

@@ -21,9 +21,9 @@ LEAST_EVENTS = 10
 """With fewer, a class takes what is best over all classes."""
 PRIOR_EVENTS = 100
 """With this many, its own figures count as much as the mean."""
-MEDIAN_FRAMES = (1, 3, 5, 9, 15, 25)
+MEDIAN_FRAMES = (1, 3, 5, 9, 17)
 BOX_FRAMES = (4, 6, 8)  # The published 0.32, 0.48 and 0.64 s, at frames of 80 ms.
-BOX_MERGES = (("boxes", 0.15), ("boxes", 0.3), ("relative_boxes", 1.5), ("relative_boxes", 3.0))
+BOX_MERGES = (("boxes", 0.15), ("boxes", 0.3), ("relative_boxes", 2.0), ("relative_boxes", 3.0))
 
 
 def tune(

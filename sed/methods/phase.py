@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 from sed.data.batches import Batches
 from sed.data.feature_cache import FeatureCache
 from sed.data.sources import Source, SourceSpec, parse_batch
-from sed.data.store import AudioStore, lock_for
+from sed.data.store import AudioStore
 from sed.errors import UserError
 from sed.formats.datadir import read_data_folder
 from sed.formats.files import (
@@ -22,6 +22,7 @@ from sed.formats.files import (
     digest,
     exclusive,
     file_digest,
+    lock_for,
     move_aside,
     remove_partials,
 )

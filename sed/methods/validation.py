@@ -1,7 +1,6 @@
 """Scoring a detector on the validation set, through the path that decoding takes."""
 
 import numpy as np
-import pandas as pd
 
 from sed.data.feature_cache import FeatureCache
 from sed.data.store import AudioStore
@@ -35,7 +34,7 @@ class Validator:
             kinds = ("strong", "weak") if metric == "tagging_f1" else ("strong",)
             if task not in tasks or (task == "detection" and folder.kind not in kinds):
                 raise UserError(
-                    f"select_by {metric} needs the task {task} and labels to match in {folder.path}; "
+                    f"select_by {metric} needs the task {task} and its labels in {folder.path}; "
                     "with tags alone, select by tagging_f1"
                 )
 
@@ -63,8 +62,6 @@ class Validator:
             return {"tagging_f1": evaluate(reference, events=detections.events)["tagging_f1"]}
         found = evaluate(reference, events=detections.events, scores=detections.scores)
         if "detection_map" in self.select_by:
-            candidates = (
-                detections.events if detections.candidates is None else detections.candidates
-            )
-            found["detection_map"] = detection_map(reference, pd.DataFrame(candidates))
+            left_out = folder.unscored_classes
+            found["detection_map"] = detection_map(reference, detections.candidates, left_out)
         return found

@@ -26,8 +26,8 @@ class FrontEnd(nn.Module):
     filters: Tensor
     units_per_nat: float
     """How much the output grows when the power grows e-fold."""
-    costly = False
-    """Whether the output is worth keeping on disk."""
+    cached = False
+    """Whether the output is kept on disk. It is then always rounded as it is there, to float16."""
 
     def __init__(self, system: System, fft: int, window: Tensor, filters: Tensor) -> None:
         super().__init__()
@@ -41,7 +41,7 @@ class FrontEnd(nn.Module):
             features = self.features(waveforms, jitter)[..., : self.system.hops]
         if self.system.remove_background:
             features[:, : self.bands] -= self._background(features[:, : self.bands], waveforms)
-        return features
+        return features.half().float() if self.cached else features
 
     def features(self, waveforms: Tensor, jitter: tuple[int, int]) -> Tensor:
         raise NotImplementedError
@@ -81,6 +81,7 @@ class PlainFrontEnd(FrontEnd):
     """64 mels, with an analysis window that follows the hop."""
 
     units_per_nat = 0.2
+    cached = True
 
     def __init__(self, system: System) -> None:
         shortest = max(1.5 * system.hop_samples, 0.016 * system.sample_rate)

@@ -1,4 +1,4 @@
-"""Every system is this network: front end, encoder, context, then a frame head, a decoder or both."""
+"""Every system is this network: front end, encoder, context, then a frame head or a decoder."""
 
 from collections.abc import Callable, Sequence
 from itertools import groupby

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from sed.errors import UserError
 from sed.formats.download import download
-from sed.formats.files import digest
+from sed.formats.files import digest, lock_for
 from sed.models.encoders import ResNetEncoder
 from sed.models.network import Network
 from sed.models.passt import Passt
@@ -60,8 +60,9 @@ def _public_file(kind: type) -> Path:
 def _given_file(source: str) -> Path:
     address = urlparse(source)
     if address.scheme in ("http", "https"):
-        name = f"{digest(source)}-{Path(address.path).name}"
-        return download(source, Path(torch.hub.get_dir(), "checkpoints", name))
+        folder = Path(torch.hub.get_dir(), "sed-recipes", digest(source))
+        with lock_for(folder):  # Every process of a training asks at once.
+            return download(source, folder / Path(address.path).name)
     if not Path(source).is_file():
         raise UserError(f"pretrained is {source}: give public, random, an address or a file")
     return Path(source)

@@ -23,7 +23,7 @@ RENAMED = {
 
 class WhisperFrontEnd(FrontEnd):
     units_per_nat = DECIBELS_PER_NAT / 40
-    costly = True
+    cached = True
 
     def __init__(self, system: System) -> None:
         if (
@@ -68,10 +68,6 @@ class WhisperFrontEnd(FrontEnd):
             F.avg_pool1d(torch.cat(chosen, 1), hop // STATE_HOP),
         ]
         return torch.cat(rows, dim=1)
-
-    def forward(self, waveforms: Tensor, jitter: tuple[int, int] = (0, 0)) -> Tensor:
-        # Rounded as the cache stores it, so that cached and fresh features agree.
-        return super().forward(waveforms, jitter).half().float()
 
     def load_public(self, published: dict[str, Tensor]) -> None:
         """Take the encoder out of a Hugging Face Whisper checkpoint."""

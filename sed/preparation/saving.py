@@ -39,7 +39,7 @@ def prepare(corpus: Corpus, datadir: Path, jobs: int = 1, force: bool = False) -
         if done.get("inputs") == inputs and all(
             _is_intact(datadir / name) for name in done["sets"]
         ):
-            log.info("%s is up to date: skipping", datadir)
+            log.info("%s is up to date: skipped", datadir)
             return str(done["summary"])
         sets = build_sets(corpus, datadir, jobs)
         mark.unlink(missing_ok=True)

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from sed.settings.fields import FRACTION, POSITIVE, Settings, setting
 
+# What a user of an exported model may trade between speed and accuracy.
+SAMPLING_KEYS = ("decode_queries", "sampling_steps", "noise_draws")
+
 
 # Stored models rely on these defaults for keys added after they were written: never change one.
 @dataclass(frozen=True)

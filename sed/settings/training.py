@@ -33,11 +33,12 @@ class Optimisation(Settings):
     pretrained: str = setting(
         "public", "weights of PaSST, Whisper or ResNet: public, random, a file or an address"
     )
+    optimiser: str = setting("adamw", "muon takes the matrices, AdamW the rest", ("adamw", "muon"))
     lr: float = setting(1e-3, "learning rate of the heads and the decoder")
     encoder_lr: float = setting(1e-3, "of the encoder; 0 freezes it")
     encoder_top_scale: float = setting(1.0, "multiplies it in PaSST's last four blocks")
     context_lr: float = setting(1e-3, "of the context network; 0 freezes it")
-    weight_decay: float = setting(1e-4, "AdamW's")
+    weight_decay: float = setting(1e-4, "decoupled, as in AdamW")
     clip_norm: float = setting(20.0, "largest gradient norm; 0 for no limit")
     warmup: float = setting(0.0, "the rate rises until here", within=FRACTION)
     warmup_shape: str = setting("linear", "from 0.1, or exp(-5(1-u)²)", ("linear", "exponential"))

@@ -47,7 +47,8 @@ class Loop:
         self.best: dict[str, dict[str, Any]] = {}
         if state := load_checkpoint(folder):
             method.load_state_dict(state["method"])
-            self.updater.optimiser.load_state_dict(state["optimiser"])
+            for optimiser, saved in zip(self.updater.optimisers, state["optimisers"], strict=True):
+                optimiser.load_state_dict(saved)
             self.step, self.seconds = state["step"], state["seconds"]
             self.history, self.best = state["history"], state["best"]
             log.info("Resuming from step %d", self.step)
@@ -137,7 +138,8 @@ class Loop:
         if restart:
             best = max(self.best.values(), key=lambda entry: entry["score"])
             self.method.restart_from(best["weights"])
-            self.updater.optimiser.state.clear()
+            for optimiser in self.updater.optimisers:
+                optimiser.state.clear()
             log.info("Restarting from the weights of step %d", best["step"])
 
     def _validate(self, journal: Journal) -> None:
@@ -158,7 +160,7 @@ class Loop:
             "step": self.step,
             "seconds": self.seconds,
             "method": self.method.state_dict(),
-            "optimiser": self.updater.optimiser.state_dict(),
+            "optimisers": [optimiser.state_dict() for optimiser in self.updater.optimisers],
             "best": self.best,
             "history": self.history,
         }

@@ -1,4 +1,4 @@
-"""A phase's folder: what it was started with, what came of it, and whether a run may go on in it."""
+"""A phase's folder: what it started with, what came of it, and whether a run may go on in it."""
 
 import logging
 from dataclasses import asdict, dataclass, replace

@@ -4,15 +4,18 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim import Optimizer
 
 from sed.data.batches import Batch
 from sed.models import fast_path
 from sed.settings import Optimisation
+from sed.training import muon
 from sed.training.method import Method
 from sed.training.schedules import rate_factor
 from sed.training.team import Team
@@ -22,11 +25,8 @@ class Updater:
     def __init__(self, method: Method, settings: Optimisation, team: Team) -> None:
         self.method, self.settings, self.team = method, settings, team
         groups = method.parameter_groups()
-        self.peak_rates = [group["lr"] for group in groups]
         self.parameters = [weight for group in groups for weight in group["params"]]
-        self.optimiser = torch.optim.AdamW(
-            groups, weight_decay=settings.weight_decay, fused=fast_path.enabled
-        )
+        self.optimisers = _optimisers(groups, settings)
         self.shared = None
         if team.size > 1:
             self.shared = DistributedDataParallel(method, find_unused_parameters=True)
@@ -39,7 +39,7 @@ class Updater:
         """Leave the global batch's gradient on the parameters; return this process's terms."""
         seeds = np.random.SeedSequence((self.settings.seed, step, self.team.rank))
         torch.manual_seed(int(seeds.generate_state(1)[0]))
-        self.optimiser.zero_grad()
+        self.method.zero_grad()
         totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=self.team.device))
         for piece in pieces:
             alone = (
@@ -63,8 +63,29 @@ class Updater:
         figures = dict(zip([*terms, "gradient_norm"], values.tolist(), strict=True))
         if spoilt := [name for name, value in figures.items() if not math.isfinite(value)]:
             raise FloatingPointError(", ".join(spoilt))
-        for group, peak in zip(self.optimiser.param_groups, self.peak_rates, strict=True):
-            group["lr"] = peak * rate_factor(self.settings, progress)
-        self.optimiser.step()
+        for optimiser in self.optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = group["peak_lr"] * rate_factor(self.settings, progress)
+            optimiser.step()
         self.method.after_step(step + 1)
         return figures
+
+
+def _optimisers(groups: list[dict[str, Any]], settings: Optimisation) -> list[Optimizer]:
+    def share(for_muon: bool) -> list[dict[str, Any]]:
+        def belongs(weight: Tensor) -> bool:
+            return for_muon == (settings.optimiser == "muon" and muon.suits(weight))
+
+        return [
+            {
+                "params": list(filter(belongs, group["params"])),
+                "lr": group["lr"],
+                "peak_lr": group["lr"],
+            }
+            for group in groups
+        ]
+
+    adamw = torch.optim.AdamW(
+        share(False), weight_decay=settings.weight_decay, fused=fast_path.enabled
+    )
+    return [adamw, muon.Muon(share(True), settings.weight_decay)]

@@ -7,11 +7,13 @@ preset=paper
 test_sets="validation"
 # shellcheck source=utils/recipe.sh
 . "$(dirname "$0")/utils/recipe.sh"
+# shellcheck source=egs/epic_sounds/local/challenge.sh
+. ../local/challenge.sh
 
 if stage -1 "Download the labels"; then download; fi
 if stage 0 "Prepare and check the data"; then prepare; fi
 if stage 1 "Decode and resample the audio"; then dump; fi
 if stage 2 "Train"; then train train; fi
 if stage 5 "Tune post-processing on dev, and export"; then tune train; fi
-if stage 6 "Decode the test sets"; then decode; fi
-if stage 7 "Score and report"; then report; fi
+if stage 6 "Decode the test sets"; then decode; decode_challenge; fi
+if stage 7 "Score and report"; then report; write_submission; fi

@@ -7,6 +7,8 @@ preset=paper
 test_sets="validation"
 # shellcheck source=utils/recipe.sh
 . "$(dirname "$0")/utils/recipe.sh"
+# shellcheck source=egs/epic_sounds/local/challenge.sh
+. ../local/challenge.sh
 
 if stage -1 "Download the labels"; then download; fi
 if stage 0 "Prepare and check the data"; then prepare; fi
@@ -15,5 +17,5 @@ if stage 2 "Pretrain the context network to undo shuffling"; then warm_up; train
 if stage 3 "Adapt the heads"; then train adapt; fi
 if stage 4 "Fine-tune everything"; then train finetune; fi
 if stage 5 "Tune post-processing on dev, and export"; then tune finetune; fi
-if stage 6 "Decode the test sets"; then decode; fi
-if stage 7 "Score and report"; then report; fi
+if stage 6 "Decode the test sets"; then decode; decode_challenge; fi
+if stage 7 "Score and report"; then report; write_submission; fi

@@ -3,7 +3,7 @@ context: none
 decoder: none
 output: frames
 max_steps: 500
-lr: 3.0e-3
+lr: 5.0e-3
 context_lr: 0
-encoder_lr: 3.0e-3
+encoder_lr: 5.0e-3
 validations: 1

@@ -20,6 +20,7 @@ warp: 0.03
 filter_gain: 0.2
 
 batch: [train_strong=4, train_synthetic=6, train_weak=3, train_unlabelled=3]
+optimiser: muon
 weight_decay: 0.05
 clip_norm: 1
 warmup: 0.05

@@ -29,6 +29,7 @@ warp: 0.03
 filter_gain: 0.2
 
 batch: [train=16]
+optimiser: muon
 weight_decay: 0.05
 clip_norm: 1
 warmup: 0.05

@@ -1,0 +1,149 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from support import MEAN_TEACHER, PITCHES, RATE, built, dump, train_arguments, write_set
+
+from sed.data.augment import colour, draw_augmentation, shift_and_mix, warp_matrix
+from sed.data.targets import frame_targets, rolled
+from sed.settings import Augmentation, System
+
+
+def loud_frames(method, features):
+    """Where each tone is heard: (batch, frames, classes)."""
+    bands = [
+        method.network.front_end.filters[:, round(hertz * 512 / RATE)].argmax()
+        for hertz in PITCHES.values()
+    ]
+    return (features[:, bands, 1::2] > 1.2).mT
+
+
+@pytest.mark.parametrize(
+    "augmentation",
+    [{"shift_seconds": 1}, {"overlay_rate": 1, "shift_seconds": 1}, {"time_mask_seconds": 1}],
+)
+def test_labels_follow_the_sound(tone_corpus, tmp_path, augmentation):
+    _, method, batches = built(
+        train_arguments(tone_corpus, tmp_path, batch=["train=32"], **augmentation)
+    )
+    _, _, plain = built(train_arguments(tone_corpus, tmp_path, batch=["train=32"]))
+    batch = batches[0, 0, 1]
+    labelled, heard = batch.targets.frames.bool(), loud_frames(method, method.features(batch))
+    assert (labelled != plain[0, 0, 1].targets.frames.bool()).float().mean() > 0.02
+    assert (labelled & heard).sum() / (labelled | heard).sum() > 0.8
+    for clip, count in enumerate(batch.events):
+        events = np.column_stack(
+            [
+                2.56 * batch.targets.edges[clip, :count].double().round(decimals=6),
+                batch.targets.labels[clip, :count],
+            ]
+        )
+        assert (
+            frame_targets(events, method.network.system, 2) != labelled[clip].numpy()
+        ).sum() <= 1
+
+
+def test_one_mixup_draw_serves_the_input_and_all_its_labels(tone_corpus, tmp_path):
+    sources = {"batch": ["train=6", "train_weak=6", "train_unlabelled=3"]}
+    _, method, mixed = built(
+        train_arguments(tone_corpus, tmp_path, mixup_rate=1, mixup_beta=[2, 2], **sources)
+    )
+    _, _, plain = built(train_arguments(tone_corpus, tmp_path, **sources))
+    after, before = mixed[3, 0, 1], plain[3, 0, 1]
+    partner, weight = after.draws.partner, after.draws.weight
+    assert sorted(partner[:6]) == list(range(6))
+    assert sorted(partner[6:12]) == list(range(6, 12))
+    assert partner[12:].tolist() == [12, 13, 14]
+    assert partner.tolist() != list(range(15))
+    pairs = [
+        (method.features(after), method.features(before)),
+        *zip(after.targets[:2], before.targets[:2], strict=True),
+    ]
+    for found, alone in pairs:
+        expected = [
+            w * alone[n] + (1 - w) * alone[p]
+            for n, (w, p) in enumerate(zip(weight, partner, strict=True))
+        ]
+        torch.testing.assert_close(found, torch.stack(expected))
+
+
+def test_pieces_are_the_global_batch_shared_out(tone_corpus, tmp_path):
+    _, method, batches = built(train_arguments(tone_corpus, tmp_path, **MEAN_TEACHER))
+    for step in range(6):
+        whole = batches[step, 0, 1]
+        for piece in range(3):
+            part = batches[step, piece, 3]
+            assert (part.seeds, part.totals) == (whole.seeds[piece::3], whole.totals)
+            torch.testing.assert_close(part.targets, [target[piece::3] for target in whole.targets])
+            found, expected = (colour(method.features(b), b.draws, 1) for b in (part, whole))
+            torch.testing.assert_close(found, expected[piece::3])
+
+
+def test_an_epoch_visits_every_clip_once(tone_corpus, tmp_path):
+    _, _, batches = built(train_arguments(tone_corpus, tmp_path, batch=["train=5"]))
+    names = [
+        clip.recording
+        for step in range(13)
+        for clip in batches.clips(step, np.random.default_rng(0))
+    ]
+    assert len(set(names[:32])) == len(set(names[32:64])) == 32
+    assert names[:32] != names[32:64]
+
+
+def test_windows_of_a_long_recording_cut_its_events_and_segments_come_alone(tmp_path):
+    events = [(1, 1.5, "high hum"), (5, 25, "low"), (28, 31, "high hum")]
+    write_set(tmp_path / "data/train", [events], seconds=30, segments=True)
+    write_set(tmp_path / "data/dev", [[(0, 1, "low")]])
+    dump(tmp_path)
+    _, method, batches = built(
+        train_arguments(tmp_path, tmp_path, batch=["train=36", "train:segments=3"])
+    )
+    batch = batches[0, 0, 1]
+    labelled, heard = batch.targets.frames.bool(), loud_frames(method, method.features(batch))
+    assert (labelled & heard).sum() / (labelled | heard).sum() > 0.9
+    assert batch.targets.edges.min() == 0
+    assert batch.targets.edges.max() == 1
+    assert batch.events[36:] == [1, 1, 1]
+    assert Counter(labelled[36:].sum((1, 2)).tolist()) == {7: 1, 32: 2}
+
+
+def test_an_event_that_wraps_round_becomes_two_and_two_that_meet_one():
+    assert rolled(np.array([[7.0, 9, 0]]), 2, 10).tolist() == [[0, 1, 0], [9, 10, 0]]
+    assert rolled(np.array([[0.0, 1, 0], [9, 10, 0]]), -2, 10).tolist() == [[7, 9, 0]]
+
+
+def test_onsets_are_floored_and_offsets_ceiled():
+    targets = frame_targets(np.array([[0.15, 0.24, 0], [0.56, 0.57, 1]]), System(), 2)
+    assert np.argwhere(targets).tolist() == [[1, 0], [2, 0], [7, 1]]
+
+
+def test_frequency_warp_is_linear_resampling():
+    spectrum, bands = np.random.default_rng(0).random(128), np.arange(128)
+    moved = bands + 128 * 0.03 * np.sin(2 * np.pi * (bands / 128 + 0.3))
+    np.testing.assert_allclose(
+        warp_matrix(128, 0.03, 0.3) @ spectrum, np.interp(bands, moved, spectrum)
+    )
+
+
+def test_filter_augment_adds_two_to_four_steps_that_differ_by_view():
+    for seed in range(10):
+        draws = draw_augmentation(
+            np.random.default_rng(seed), ["weak"] * 3, System(), Augmentation(filter_gain=0.6), 128
+        )
+        student, teacher = (colour(torch.zeros(3, 128, 1), draws, view)[..., 0] for view in (0, 1))
+        widths = student[0].unique_consecutive(return_counts=True)[1]
+        assert 2 <= len(widths) <= 4
+        assert widths.min() >= 4
+        assert student.abs().max() <= 0.6
+        assert not torch.equal(student[0], student[1])
+        assert not torch.equal(student, teacher)
+
+
+def test_an_overlay_adds_power():
+    draws = draw_augmentation(
+        np.random.default_rng(0), ["strong"] * 2, System(), Augmentation(overlay_rate=1), 16
+    )
+    power = torch.rand(2, 16, 5) + 0.1
+    expected = power + draws.overlay.exp()[:, None, None] * power.flip(0)
+    torch.testing.assert_close(shift_and_mix(0.2 * power.log(), draws, 0.2), 0.2 * expected.log())
