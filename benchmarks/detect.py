@@ -32,9 +32,8 @@ def main() -> None:
                 for _ in range(60 * minutes):
                     file.write(random.uniform(-0.3, 0.3, 44_100) * random.random() ** 4)
             seconds, megabytes, _ = measure("-m", "sed", "detect", "--model", model, path)
-            print(
-                f"{minutes} min: {seconds:.1f} s, {60 * minutes / seconds:.0f} times real time, {megabytes:.0f} MB"
-            )
+            speed = 60 * minutes / seconds
+            print(f"{minutes} min: {seconds:.1f} s, {speed:.0f} × real time, {megabytes:.0f} MB")
 
 
 if __name__ == "__main__":

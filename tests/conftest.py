@@ -24,7 +24,9 @@ def tone_model(tone_corpus, tmp_path_factory):
     support.train(
         tone_corpus,
         exp,
-        max_steps=120,
+        max_steps=250,
+        overlay_rate=0.2,
+        filter_gain=0.3,
         batch=["train=8"],
         shift_seconds=1,
         decay_from=0.5,

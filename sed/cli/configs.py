@@ -25,15 +25,16 @@ def add_settings(parser: Parser, groups: Sequence[type[Settings]]) -> None:
         section = parser.add_argument_group(group.__doc__)
         for key in fields(group):
             several = bool(get_args(key.type))
-            kind = get_args(key.type)[0] if several else key.type
-            default = " ".join(map(str, key.default)) if several else key.default
+            kind: Any = get_args(key.type)[0] if several else key.type
+            default: Any = key.default
+            shown = " ".join(map(str, default)) if several else default
             section.add_argument(
                 f"--{key.name}",
                 type=boolean if kind is bool else kind,
                 nargs="+" if several else None,
                 choices=key.metadata["choices"] or None,
                 metavar=None if key.metadata["choices"] else kind.__name__.upper(),
-                help=f"{key.metadata['help']} (default: {default})",
+                help=f"{key.metadata['help']} (default: {shown})",
             )
 
 

@@ -25,8 +25,7 @@ def run(options: argparse.Namespace) -> None:
     from sed.progress import progress
 
     rate = read_phase(options)[0].system.sample_rate
-    lists = sorted(options.datadir.glob("[!.]*/wav.scp"))
-    folders = [path.parent for path in lists if ".backup" not in path.parent.name]
+    folders = sorted(path.parent for path in options.datadir.glob("[!.]*/wav.scp"))
     if not folders:
         raise UserError(f"{options.datadir} has no data folders: `./run.sh --stage 0` makes them")
     plans = [plan_shards(read_data_folder(path), options.dumpdir, rate) for path in folders]

@@ -71,9 +71,8 @@ def draw_augmentation(
         raise UserError("mixup_beta takes two numbers")
     count = len(groups)
     shift = np.rint(rng.normal(0, used.shift_seconds / system.hop_seconds, count))
-    lengths = rng.integers(
-        min(system.hops, used.time_mask_seconds // system.hop_seconds) + 1, size=count
-    )
+    longest = min(system.hops, round(used.time_mask_seconds / system.hop_seconds))
+    lengths = rng.integers(longest + 1, size=count)
     starts = rng.integers(system.hops - lengths + 1)
     partner, weight, overlay = np.arange(count), np.ones(count), np.full(count, -np.inf)
     mixup = rng.random() < used.mixup_rate

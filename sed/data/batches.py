@@ -128,7 +128,8 @@ class Batches(torch.utils.data.Dataset):
             for n, partner in enumerate(draws.partner.tolist())
         ]
         table = np.tile(
-            np.float32([0, system.window_seconds, 0]), (len(clips), max(1, *map(len, mixed)), 1)
+            np.array([0, system.window_seconds, 0], np.float32),
+            (len(clips), max(1, *map(len, mixed)), 1),
         )
         for rows, events in zip(table, mixed, strict=True):
             rows[: len(events)] = events

@@ -48,11 +48,7 @@ def runs_above(scores: np.ndarray, thresholds: np.ndarray, times: np.ndarray) ->
     """Proposals for the runs in (frames, classes) that pass, each with its highest score."""
     flat = np.pad(scores.T, ((0, 0), (1, 1)), constant_values=-1)
     labels, changes = np.nonzero(np.diff(flat > thresholds[:, None]))
-    peaks = (
-        np.maximum.reduceat(flat.ravel(), labels * flat.shape[1] + changes + 1)[::2]
-        if len(labels)
-        else []
-    )
+    peaks = np.maximum.reduceat(flat.ravel(), labels * flat.shape[1] + changes + 1)[::2]
     return np.column_stack([times[changes[::2]], times[changes[1::2]], labels[::2], peaks])
 
 
@@ -76,9 +72,9 @@ class Detections:
 
     @cached_property
     def candidates(self) -> pd.DataFrame:
-        """Events at no threshold. Those of a median filter depend on it, so they stay."""
-        whole = [self.proposals or rule.filter != "median" for rule in self.rules.by_class.values()]
-        return self.above(np.where(list(map(bool, whole)), 0, self.rules.thresholds))
+        """All events, however unsure. A median filter's edges need a threshold, so it keeps its."""
+        smoothed = np.array([rule.filter == "median" for rule in self.rules.by_class.values()])
+        return self.above(np.where(smoothed & bool(self.frames), self.rules.thresholds, 0))
 
     @cached_property
     def scores(self) -> dict[str, FrameScores]:

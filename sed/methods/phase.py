@@ -159,7 +159,7 @@ def _claim(job: Job, stores: dict[str, AudioStore], locks: ExitStack) -> PhaseRe
         settings=job.phase.as_json(),
         classes=classes,
         data={name: store.fingerprint() for name, store in stores.items()},
-        initial_weights=start and file_digest(start),
+        initial_weights=file_digest(start) if start else None,
         planned_steps=settings.max_steps,
         commit=_commit(),
     )

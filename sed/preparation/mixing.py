@@ -84,7 +84,7 @@ def mix_folder(
     with exclusive(out):
         if out.exists() and (out.is_file() or any(out.iterdir())):
             if (out / "mix.json").exists() and read_json(out / "mix.json") == record and not force:
-                log.info("%s is up to date: skipping", out)
+                log.info("%s is up to date: skipped", out)
                 return
             if not force:
                 raise UserError(f"{out} holds other files: choose a new --out, or add --force true")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import field, fields
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from sed.errors import UserError
 
@@ -23,7 +23,7 @@ def setting(
 class Settings:
     """The base of frozen dataclasses whose fields are made by `setting`."""
 
-    __dataclass_fields__: Any
+    __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __post_init__(self) -> None:
         for key in fields(self):

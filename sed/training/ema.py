@@ -1,13 +1,13 @@
 """The teacher: a moving average of the student."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 
 @torch.no_grad()
 def update_teacher(teacher: nn.Module, student: nn.Module, step: int, decay: float) -> None:
     """The plain mean of the steps so far, until `decay` forgets faster than that."""
-    pairs = [
+    pairs: list[tuple[Tensor, Tensor]] = [
         (theirs, ours)
         for theirs, ours in zip(teacher.parameters(), student.parameters(), strict=True)
         if ours.requires_grad

@@ -95,7 +95,6 @@ class Loop:
                 for piece in range(each)
             ),
             num_workers=workers,
-            collate_fn=_as_it_is,
             worker_init_fn=ignore_signals,
             # A forked worker would hold the experiment's lock after this process is killed.
             multiprocessing_context="spawn" if workers else None,
@@ -166,7 +165,3 @@ class Loop:
         }
         save_checkpoint(self.folder, state)
         journal.save()
-
-
-def _as_it_is(batch: Batch) -> Batch:
-    return batch

@@ -49,8 +49,8 @@ def test_unchanged_inputs_are_skipped_and_changed_ones_are_not(exp, data, caplog
     caplog.set_level(logging.INFO, "sed")
     _, events = write_experiment(exp, data)
     first = report(exp, data)
-    assert "Skipping" not in caplog.text
-    assert report(exp, data) == first and "Skipping" in caplog.text
+    assert "skipped" not in caplog.text
+    assert report(exp, data) == first and "skipped" in caplog.text
     (exp / "report.html").unlink()
     assert report(exp, data) == first and (exp / "report.html").exists()
     events[:0].to_csv(exp / "decode" / "test" / "events.tsv", sep="\t", index=False)

@@ -133,13 +133,25 @@ def test_a_decoder_without_aids_overfits_through_its_sampler(tmp_path, decoder):
     for name in "train", "dev":
         write_set(tmp_path / "data" / name, clips)
     dump(tmp_path)
-    rates = {"lr": 2e-3, "encoder_lr": 2e-3, "context_lr": 2e-3, "decay_from": 0.5, "clip_norm": 1}
+    rates = {
+        "lr": 5e-3,
+        "encoder_lr": 5e-3,
+        "context_lr": 5e-3,
+        "decay_from": 0.5,
+        "optimiser": "muon",
+    }
     train(
         tmp_path,
         tmp_path / "exp",
-        **DIFFSED | rates | {"decoder": decoder, "max_steps": 500, "batch": "train=8"},
+        **DIFFSED
+        | rates
+        | {
+            "decoder": decoder,
+            "max_steps": 650 if decoder == "diffsed" else 400,
+            "batch": "train=8",
+        },
     )
-    model = export(tmp_path, tmp_path / "exp", output="events")
+    model = export(tmp_path, tmp_path / "exp", output="events", clean_estimate="table")
     for steps in [1] if decoder == "sedt" else [1, 3]:
         detector = sed.load(model, sampling_steps=steps)
         for number, expected in enumerate(clips):

@@ -32,7 +32,10 @@ NOISY = {
     "validations": 3,
     "decay_from": 0.2,
 }
-METHODS = {"mean_teacher": MEAN_TEACHER | NOISY, "diffsed": DIFFSED | NOISY | {"restarts": 1}}
+METHODS = {
+    "mean_teacher": MEAN_TEACHER | NOISY,
+    "diffsed": DIFFSED | NOISY | {"restarts": 1, "optimiser": "muon"},
+}
 pytestmark = pytest.mark.usefixtures("one_thread")
 
 

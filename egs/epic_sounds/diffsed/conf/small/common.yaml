@@ -10,10 +10,10 @@ encoder: conv
 conv_channels: 16
 encoder_dropout: 0.1
 context: relative
-context_layers: 2
+context_layers: 1
 width: 128
 decoder: diffsed
-decoder_layers: 2
+decoder_layers: 3
 num_queries: 30
 tasks: [detection, recognition]
 
@@ -23,7 +23,7 @@ frame_head: linear
 match_repeats: 3
 quality_targets: true
 pure_noise_rate: 0.5
-set_weight: 0.05
+set_weight: 0.1
 
 shift_seconds: 3
 overlay_rate: 0.3

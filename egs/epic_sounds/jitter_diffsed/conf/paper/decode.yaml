@@ -1,7 +1,8 @@
 output: fused
 noise_draws: 3
+clean_estimate: table
 vote: true
 max_overlap: 0.1
-threshold: 0.4
+threshold: 0.3
 tune: thresholds
 local_hop_seconds: 0.31

@@ -2,7 +2,7 @@
 context: none
 decoder: none
 output: frames
-max_steps: 500
+max_steps: 700
 lr: 5.0e-3
 context_lr: 0
 encoder_lr: 5.0e-3

@@ -1,6 +1,5 @@
 output: events
-noise_draws: 3
 vote: true
 max_overlap: 0.1
-threshold: 0.4
+threshold: 0.3
 tune: thresholds
