@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +16,7 @@ from sed.models.decoder import DecoderOutput
 from sed.models.heads import FrameOutput
 from sed.models.network import Network
 from sed.models.queries import LearnedQueries
+from sed.models.spans import Truth
 from sed.objectives.set_loss import set_loss
 from sed.settings import Phase
 from sed.training.ema import update_teacher
@@ -49,15 +51,16 @@ class Detection(NetworkMethod):
             tagged, tagged_total = tagged + targets.strong, tagged_total + totals["strong"]
         terms = {}
         if self.phase.system.decoder != "none":
-            decoded = self._decode(batch, memory)
+            truth = Truth(targets.edges, targets.labels, batch.events)
+            decoded = self._decode(truth, batch.seeds, memory)
             tag_logits = decoded.tag_logits
-            per_clip = set_loss(decoded, targets.edges, targets.labels, batch.events, losses)
+            per_clip = set_loss(decoded, truth, losses)
             terms["set"] = losses.set_weight * _mean(per_clip, targets.strong, totals["events"])
         if frames is not None:
             errors = F.binary_cross_entropy_with_logits(
                 frames.logits, targets.frames, reduction="none"
             )
-            terms["frames"] = losses.frame_weight * _mean(errors, targets.strong, totals["strong"])
+            terms["frames"] = _mean(errors, targets.strong, totals["strong"])
             errors = _cross_entropy(frames.pooled, targets.tags)
             terms["pooled"] = losses.pooled_weight * _mean(errors, tagged, tagged_total)
         if tag_logits is not None:
@@ -71,12 +74,11 @@ class Detection(NetworkMethod):
             terms["consistency"] = weight * errors.sum() / totals["clips"]
         return terms
 
-    def _decode(self, batch: Batch, memory: Tensor) -> DecoderOutput:
-        source, targets = self.network.queries, batch.targets
+    def _decode(self, truth: Truth, seeds: list[int], memory: Tensor) -> DecoderOutput:
+        source = self.network.queries
         if isinstance(source, LearnedQueries):
             return self.network.decoder(source(len(memory)), memory)
-        pure_rate = self.phase.losses.pure_noise_rate
-        queries = source(targets.edges, targets.labels, batch.events, batch.seeds, pure_rate)
+        queries = source(truth, seeds, self.phase.losses.pure_noise_rate)
         return self.network.decoder(queries, memory)
 
     def _disagreement(
@@ -99,10 +101,8 @@ class Detection(NetworkMethod):
             update_teacher(self.teacher, self.network, step, self.phase.optimisation.ema)
 
     def candidates(self) -> dict[str, nn.Module]:
-        return {
-            name: getattr(self, "teacher" if name == "teacher" else "network")
-            for name in self.phase.optimisation.select_from
-        }
+        networks: dict[str, Any] = {"student": self.network, "teacher": self.teacher}
+        return {name: networks[name] for name in self.phase.optimisation.select_from}
 
     def restart_from(self, weights: dict[str, Tensor]) -> None:
         for network in filter(None, (self.network, self.teacher)):

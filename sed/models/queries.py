@@ -7,8 +7,10 @@ from sed.diffusion.sampler import ddim, sampling_steps
 from sed.diffusion.schedule import LAST_STEP, add_noise, alpha_bar
 from sed.errors import UserError
 from sed.models.decoder import DecoderOutput, Queries, QueryDecoder
-from sed.models.spans import to_spans
+from sed.models.spans import Truth, to_spans
 from sed.settings import Decoding, System
+
+Generators = list[torch.Generator]
 
 
 class LearnedQueries(nn.Module):
@@ -43,9 +45,7 @@ class NoisyQueries(nn.Module):
     def scaled(self, values: Tensor) -> Tensor:
         return (2 * values - 1) * self.scale
 
-    def forward(
-        self, edges: Tensor, labels: Tensor, events: list[int], seeds: list[int], pure_rate: float
-    ) -> Queries:
+    def forward(self, truth: Truth, seeds: list[int], pure_rate: float) -> Queries:
         """Training queries. A clip's step and noise depend on its seed alone."""
         generators = [torch.Generator().manual_seed(seed) for seed in seeds]
         draws = torch.stack([torch.rand(2, generator=g) for g in generators])
@@ -53,17 +53,9 @@ class NoisyQueries(nn.Module):
             draws[:, 0] < pure_rate, LAST_STEP, (draws[:, 1] * (LAST_STEP + 1)).long()
         )
         noise = torch.stack([torch.randn(self.count, self.size, generator=g) for g in generators])
-        return self.corrupt(edges, labels, events, steps, noise.to(edges.device), generators)
+        return self.corrupt(truth, steps, noise.to(truth.edges.device), generators)
 
-    def corrupt(
-        self,
-        edges: Tensor,
-        labels: Tensor,
-        events: list[int],
-        steps: Tensor,
-        noise: Tensor,
-        generators: list[torch.Generator],
-    ) -> Queries:
+    def corrupt(self, truth: Truth, steps: Tensor, noise: Tensor, rngs: Generators) -> Queries:
         raise NotImplementedError
 
     def queries(self, latents: Tensor, steps: Tensor, generator: torch.Generator) -> Queries:
@@ -104,17 +96,9 @@ class LatentQueries(NoisyQueries):
         self.size = system.width
         self.table = nn.Parameter(torch.randn(self.count, self.size))
 
-    def corrupt(
-        self,
-        edges: Tensor,
-        labels: Tensor,
-        events: list[int],
-        steps: Tensor,
-        noise: Tensor,
-        generators: list[torch.Generator],
-    ) -> Queries:
+    def corrupt(self, truth: Truth, steps: Tensor, noise: Tensor, rngs: Generators) -> Queries:
         latents = add_noise(self.scaled(self.table), steps, noise)
-        return self.queries(latents, steps.to(noise.device), generators[0])
+        return self.queries(latents, steps.to(noise.device), rngs[0])
 
     def queries(self, latents: Tensor, steps: Tensor, generator: torch.Generator) -> Queries:
         return Queries(latents, latents[..., :2], steps)
@@ -144,17 +128,10 @@ class BoxQueries(NoisyQueries):
         self.project = nn.Sequential(nn.Linear(2, width), nn.GELU(), nn.Linear(width, width))
         self.label = nn.Embedding(classes, width)
 
-    def corrupt(
-        self,
-        edges: Tensor,
-        labels: Tensor,
-        events: list[int],
-        steps: Tensor,
-        noise: Tensor,
-        generators: list[torch.Generator],
-    ) -> Queries:
+    def corrupt(self, truth: Truth, steps: Tensor, noise: Tensor, rngs: Generators) -> Queries:
+        edges, labels, counts = truth
         picks, kept, guesses = [], [], []
-        for count, step, generator in zip(events, steps, generators, strict=True):
+        for count, step, generator in zip(counts, steps, rngs, strict=True):
             order = torch.randperm(max(count, 1), generator=generator)
             picks.append(order[torch.arange(self.count) % len(order)])
             kept.append(torch.rand(self.count, generator=generator) < alpha_bar(step) * (count > 0))

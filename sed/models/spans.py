@@ -1,10 +1,22 @@
 """Spans, (centre, length) as fractions of the window, and the aid that ties queries to them."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
 from sed.models.attention import sinusoids
 from sed.settings import System
+
+
+class Truth(NamedTuple):
+    """A batch's events, padded to the most in a clip."""
+
+    edges: Tensor
+    """(batch, events, 2)"""
+    labels: Tensor
+    """(batch, events)"""
+    counts: list[int]
 
 
 def to_edges(spans: Tensor) -> Tensor:

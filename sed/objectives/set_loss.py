@@ -6,7 +6,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from sed.models.decoder import DecoderOutput
-from sed.models.spans import to_edges
+from sed.models.spans import Truth, to_edges
 from sed.settings import Losses
 
 L1_WEIGHT = 5.0
@@ -32,30 +32,25 @@ def repeats_for(events: int, queries: int, wanted: int) -> int:
 
 
 @torch.no_grad()
-def match(
-    output: DecoderOutput, edges: Tensor, labels: Tensor, events: list[int], repeats: int
-) -> Tensor:
+def match(output: DecoderOutput, truth: Truth, repeats: int) -> Tensor:
     """Each query's event, or -1: (layers, batch, queries). All costs reach the host at once."""
+    edges, labels, counts = truth
     chances = output.logits.softmax(-1).take_along_dim(labels[None, :, None], dim=-1)
     costs = span_cost(to_edges(output.spans)[..., None, :], edges[:, None]) - chances
     table = costs.nan_to_num(0, 0, 0).cpu().numpy()  # The loop reports a loss that is not finite.
     matched = np.full(table.shape[:3], -1)
     for layer, clip in np.ndindex(*table.shape[:2]):
-        if count := events[clip]:
+        if count := counts[clip]:
             times = repeats_for(count, table.shape[2], repeats)
             queries, columns = linear_sum_assignment(np.tile(table[layer, clip, :, :count], times))
             matched[layer, clip, queries] = columns % count
     return torch.from_numpy(matched).to(edges.device)
 
 
-def set_loss(
-    output: DecoderOutput, edges: Tensor, labels: Tensor, events: list[int], losses: Losses
-) -> Tensor:
-    """Each clip's loss, (batch,), summed over queries and layers.
-
-    `edges`, (batch, most events, 2), and `labels` are padded; `events` counts each clip's.
-    """
-    matched = match(output, edges, labels, events, losses.match_repeats)
+def set_loss(output: DecoderOutput, truth: Truth, losses: Losses) -> Tensor:
+    """Each clip's loss, (batch,), summed over queries and layers."""
+    edges, labels, _ = truth
+    matched = match(output, truth, losses.match_repeats)
     found, event = matched >= 0, matched.clamp_min(0)
     predicted, true = to_edges(output.spans), edges[None].take_along_dim(event[..., None], dim=2)
     log_chances = output.logits.log_softmax(-1)

@@ -76,7 +76,6 @@ class Augmentation(Settings):
 class Losses(Settings):
     """Detection losses"""
 
-    frame_weight: float = setting(1.0, "frame scores against strong labels")
     pooled_weight: float = setting(0.5, "pooled frame scores against tags")
     tagging_weight: float = setting(2.0, "the tagging head against tags")
     tag_strong_clips: bool = setting(False, "strong clips give tags even beside weak ones")

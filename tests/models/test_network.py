@@ -9,6 +9,7 @@ from sed.models import context, fast_path
 from sed.models.context import RelativeAttention
 from sed.models.heads import FrameHead
 from sed.models.network import FRONT_ENDS, Network
+from sed.models.spans import Truth
 from sed.settings import Decoding, System
 
 SMALL = {"window_seconds": 2.56, "width": 16, "feed_forward": 16, "conv_channels": 2}
@@ -141,8 +142,22 @@ def test_noised_boxes_do_not_leak_their_labels_to_the_tagging_query():
     network = Network(System(**SMALL, decoder="diffsed_bb"), ["a", "b"]).eval()
     memory, edges = torch.randn(1, 32, 16), torch.tensor([[[0.2, 0.4]]])
     first, second = (
-        network.decoder(network.queries(edges, torch.tensor([[label]]), [1], [3], 0), memory)
+        network.decoder(network.queries(Truth(edges, torch.tensor([[label]]), [1]), [3], 0), memory)
         for label in (0, 1)
     )
     assert not torch.equal(first.logits, second.logits)
     assert torch.equal(first.tag_logits, second.tag_logits)
+
+
+@torch.no_grad()
+def test_the_latent_table_matters_only_below_pure_noise():
+    network = Network(System(**SMALL, decoder="diffsed"), ["a"]).eval()
+    memory = torch.randn(1, 32, 16)
+
+    def spans():
+        settings = Decoding(), Decoding(start_step=300)
+        return [network.queries.sample(network.decoder, memory, one, 0).spans for one in settings]
+
+    before = spans()
+    network.queries.table += 1
+    assert list(map(torch.equal, before, spans())) == [True, False]

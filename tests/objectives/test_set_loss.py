@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from sed.models.decoder import DecoderOutput
+from sed.models.spans import Truth
 from sed.objectives.set_loss import match, set_loss
 from sed.settings import Losses
 
@@ -48,7 +49,7 @@ def brute_force(chances, spans, edges, labels):
 @pytest.mark.parametrize("seed", range(5))
 def test_matching_and_loss_equal_brute_force(seed):
     output, edges, labels = example(seed)
-    matched, expected = match(output, edges, labels, EVENTS, 1), [0.0] * 4
+    matched, expected = match(output, Truth(edges, labels, EVENTS), 1), [0.0] * 4
     for layer, clip in itertools.product(range(2), range(4)):
         chances, spans = (
             output.logits[layer, clip].softmax(-1).tolist(),
@@ -64,12 +65,13 @@ def test_matching_and_loss_equal_brute_force(seed):
                 )
             else:
                 expected[clip] -= 0.1 * math.log(chances[q][-1])
-    assert set_loss(output, edges, labels, EVENTS, Losses()).tolist() == pytest.approx(
+    assert set_loss(output, Truth(edges, labels, EVENTS), Losses()).tolist() == pytest.approx(
         expected, rel=1e-5
     )
 
 
 def test_repeats_never_cost_an_event_its_query():
-    matched = match(*example(0), EVENTS, 3)[0].sort().values.tolist()
+    output, edges, labels = example(0)
+    matched = match(output, Truth(edges, labels, EVENTS), 3)[0].sort().values.tolist()
     assert matched[:3] == [[-1, -1, -1, -1], [-1, 0, 0, 0], [-1, 0, 1, 2]]
     assert len(set(matched[3]) - {-1}) == QUERIES

@@ -1,4 +1,5 @@
 import json
+import runpy
 import shutil
 import subprocess
 import sys
@@ -119,6 +120,26 @@ def test_one_model_reports_recognition_and_detection_in_long_recordings(tmp_path
     assert len(pd.read_csv(exp / "decode/test/tags.tsv", sep="\t")) == 3
     assert results["top1"] > 0.9
     assert results["detection_map"] > 0.7
+
+    export(tmp_path, exp, output="events", recognise_by="queries")
+    by_tags = (exp / "decode/test/segments.tsv").read_text()
+    run_command(["decode", *words(exp=exp, sets="test", **folders(tmp_path))])
+    run_command(["report", *words(exp=exp, sets="test", datadir=tmp_path / "data")])
+    assert (exp / "decode/test/segments.tsv").read_text() != by_tags
+    assert json.loads((exp / "results.json").read_text())["test"]["top1"] > 0.8
+
+
+def test_the_challenge_file_numbers_the_classes_and_lists_every_video(tmp_path):
+    (tmp_path / "tags.tsv").write_text("filename\nP01_101\nP12_102\n")
+    (tmp_path / "candidates.tsv").write_text(
+        "filename\tonset\toffset\tevent_label\tconfidence\n"
+        "P01_101\t1.5\t2\tcut / chop\t0.25\nP01_101\t3\t4\tbackground\t0.9\n"
+    )
+    script = runpy.run_path(str(ROOT / "egs/epic_sounds/local/submission.py"))
+    assert script["submission"](tmp_path, pretrained=False)["results"] == {
+        "P01_101": [{"interaction": 2, "score": 0.25, "segment": [1.5, 2]}],
+        "P12_102": [],
+    }
 
 
 def test_the_wheel_carries_what_new_needs(tmp_path):

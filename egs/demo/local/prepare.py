@@ -90,7 +90,9 @@ def make_corpus(folder: Path) -> None:
                     write_bank(partial, count, np.random.default_rng(seed))
         for seed, (name, (clips, bank)) in enumerate(SETS.items()):
             if not (folder / name).exists():
-                settings = MixSettings(clips, 5.0, RATE, max_events=4, max_snr=20.0, seed=seed)
+                settings = MixSettings(
+                    clips, 5.0, RATE, max_events=5, min_snr=-8.0, max_snr=12.0, seed=seed
+                )
                 source = folder / "banks" / bank
                 mix_folder(source / "sounds", source / "backgrounds", folder / name, settings)
 

@@ -1,5 +1,5 @@
 init: pretrain
-max_steps: 36
+max_steps: 30
 lr: 1.0e-2
 context_lr: 0
 encoder_lr: 0

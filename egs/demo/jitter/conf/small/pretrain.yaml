@@ -7,7 +7,7 @@ block_noise: 0.1
 frame_block_seconds: 0.64
 frame_block_rate: 0.5
 frame_rate: 0.25
-max_steps: 90
+max_steps: 75
 lr: 2.0e-3
 context_lr: 2.0e-3
 encoder_lr: 0
