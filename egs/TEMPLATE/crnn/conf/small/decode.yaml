@@ -1,4 +1,4 @@
 output: frames
 threshold: 0.5
-median_seconds: 0.24
+median_seconds: 0.06  # short, since events may be
 tune: [thresholds, median, boxes]

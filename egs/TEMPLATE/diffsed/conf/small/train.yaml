@@ -1,4 +1,4 @@
-max_steps: 1500
+max_steps: 1000
 lr: 4.0e-3
 context_lr: 2.0e-3
 encoder_lr: 4.0e-3

@@ -1,5 +1,5 @@
 init: adapt
-max_steps: 1000
+max_steps: 800
 lr: 4.0e-3
 context_lr: 2.0e-3
 encoder_lr: 4.0e-3
