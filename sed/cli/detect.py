@@ -73,6 +73,8 @@ def run(options: argparse.Namespace) -> None:
 def _outputs(options: argparse.Namespace, names: list[str]) -> tuple[Path | None, dict[str, Path]]:
     """The one output file, or else each recording's; neither for standard output."""
     out, suffix = options.out and Path(options.out), FORMATS[options.format].suffix
+    if out and out.exists() and not (out.is_file() or out.is_dir()):
+        raise UserError(f"{out} is no file or folder: without --out, events go to standard output")
     several_tracks = options.format == "audacity" and len(names) > 1
     if several_tracks and (not out or out.is_file()):
         raise UserError("an Audacity track is of one recording: add --out FOLDER")

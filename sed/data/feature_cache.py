@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from sed.data.store import AudioStore, padded
-from sed.formats.files import atomic_path, digest, lock_for
+from sed.formats.files import atomic_path, digest, lock_for, remove_partials
 from sed.models import fast_path
 from sed.models.front_ends import FrontEnd
 from sed.progress import progress
@@ -61,6 +61,7 @@ def _fingerprint(front_end: FrontEnd) -> str:
 def _write(
     path: Path, names: dict[str, str], read: Callable[[str], np.ndarray], front_end: FrontEnd
 ) -> None:
+    remove_partials(path.parent, path.name)
     with atomic_path(path) as partial, h5py.File(partial, "w", locking=False) as file:
         for key, name in names.items():
             waveform = torch.from_numpy(padded(read(name), front_end.system.window_samples))

@@ -14,7 +14,7 @@ import numpy as np
 from sed.errors import UserError
 from sed.formats.audio import AudioSource, stream_audio
 from sed.formats.datadir import DataFolder
-from sed.formats.files import atomic_path, digest, lock_for
+from sed.formats.files import atomic_path, digest, lock_for, remove_partials
 
 FORMAT_VERSION = 1
 SHARD_SECONDS = 900
@@ -32,6 +32,7 @@ class Shard:
         with lock_for(self.path):
             if self.path.exists():
                 return False
+            remove_partials(self.path.parent, self.path.name)
             with atomic_path(self.path) as partial, h5py.File(partial, "w", locking=False) as file:
                 contents = [self._add(file, str(n), s) for n, s in enumerate(self.sources.values())]
                 file.attrs["content"] = digest(contents)

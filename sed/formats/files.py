@@ -29,9 +29,9 @@ def atomic_path(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def remove_partials(folder: Path) -> None:
-    """Delete what killed writers left. Call it only while holding the folder's lock."""
-    for partial in folder.glob(".partial-*"):
+def remove_partials(folder: Path, name: str = "*") -> None:
+    """Delete what killed writers left. Call it only while holding their lock."""
+    for partial in folder.glob(f".partial-*-{name}"):
         partial.unlink()
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -214,7 +215,7 @@ def _logging_to(path: Path) -> Iterator[None]:
 def _commit() -> str | None:
     """The checkout that this code runs from, if it is one."""
     root = Path(__file__).parents[2]
-    if not (root / ".git").exists():
+    if not ((root / ".git").exists() and shutil.which("git")):
         return None
     command = ["git", "-C", str(root), "describe", "--always", "--dirty"]
     return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
