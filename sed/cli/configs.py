@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 import configargparse
+import yaml
 
 from sed.cli.options import Parser, boolean, positive_int
 from sed.errors import UserError
@@ -62,6 +63,9 @@ def _read_config(
             f"; did you mean {near}?" for near in difflib.get_close_matches(key, keys, 1)
         )
         raise UserError(f"{path}: {key} is not a key of this file{hint}")
+    # configargparse passes over these, which would quietly leave the default.
+    if blank := [key for key, value in (yaml.safe_load(text) or {}).items() if value is None]:
+        raise UserError(f"{path}: {blank[0]} has no value: give one, or delete the line")
     return values
 
 

@@ -141,6 +141,7 @@ def test_paper_presets_take_steps(recipe, tmp_path):
         ("span_guidd: false", "span_guidd is not a key"),
         ("span_guided: maybe", "true or false"),
         ("model:\n  width: 3", "model is not a key"),
+        ("width:\nlr: 1", "width has no value"),
         ("lr: [", "bad.yaml"),
         ("block_rate: 1.5", "from 0 to 1"),
     ],
