@@ -148,7 +148,7 @@ def test_the_wheel_carries_what_new_needs(tmp_path):
         shutil.copytree(ROOT / name, source / name, symlinks=True)
     for name in "setup.py", "pyproject.toml", "README.md", "MANIFEST.in":
         shutil.copy(ROOT / name, source)
-    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", cwd=source)
+    run(sys.executable, "-m", "build", "--no-isolation", cwd=source)
     with zipfile.ZipFile(next((source / "dist").glob("*.whl"))) as wheel:
         names = set(wheel.namelist())
     needed = [
@@ -157,3 +157,5 @@ def test_the_wheel_carries_what_new_needs(tmp_path):
         "reporting/report.html",
     ]
     assert {f"sed/{name}" for name in needed} <= names
+    assert not [name for name in names if name.endswith("jitter/path.sh")]
+    assert [name for name in names if name.endswith("/recipe.sh")] == [f"sed/{needed[0]}"]
