@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from sed.cli.configs import add_folders, add_job_options
-from sed.cli.hardware import add_gpu_option, count_gpus
+from sed.cli.hardware import add_gpu_option, count_gpus, keep_freed_memory
 from sed.cli.options import Parser
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,7 @@ def run(options: argparse.Namespace) -> None:
     from sed.inference.exported import model_fingerprint
     from sed.progress import progress
 
+    keep_freed_memory()
     gpus, model = count_gpus(options.ngpu), options.exp / "model"
     detector = Detector.load(model, f"cuda:{(options.job - 1) % gpus}" if gpus else "cpu")
     fingerprint, decoders = model_fingerprint(model), []

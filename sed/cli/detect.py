@@ -11,6 +11,7 @@ from collections import Counter
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from sed.cli.hardware import keep_freed_memory
 from sed.cli.options import Parser, positive_int
 from sed.errors import UserError
 from sed.formats.detections import FORMATS, Detected
@@ -39,6 +40,7 @@ def run(options: argparse.Namespace) -> None:
     from sed.inference.files import FileDetector, name_recordings
     from sed.inference.postprocessing import per_class
 
+    keep_freed_memory()
     recordings, form = name_recordings(options.inputs), FORMATS[options.format]
     sampling = {key: getattr(options, key) for key in SAMPLING_KEYS if getattr(options, key)}
     detector = Detector.load(options.model, options.device, **sampling)

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from sed.cli.configs import add_folders, add_settings, read_settings
-from sed.cli.hardware import add_gpu_option, count_gpus
+from sed.cli.hardware import add_gpu_option, count_gpus, keep_freed_memory
 from sed.cli.options import Parser
 from sed.formats.files import exclusive
 from sed.settings import Decoding
@@ -22,6 +22,7 @@ def run(options: argparse.Namespace) -> None:
     decoding = Decoding.of(read_settings(options, [Decoding]))
     from sed.inference.export import export_model
 
+    keep_freed_memory()
     device = "cuda" if count_gpus(options.ngpu) else "cpu"
     with exclusive(options.exp):
         export_model(
