@@ -5,6 +5,7 @@ Every row is a process of its own, on random weights and 10 s clips. Run it on a
 
 import argparse
 import contextlib
+import io
 import json
 import sys
 import tempfile
@@ -36,33 +37,35 @@ PRESETS = {
     "urbansed/diffsed/paper": (8, 64),
     "urbansed/sedt/paper": (8, 64),
     "desed/crnn/paper": (4, 48),
+    "urbansed/jitter_diffsed/small": (16, 16),
     "urbansed/jitter/small": (16, 16),
     "urbansed/diffsed/small": (16, 16),
 }
 RATED = "desed/jitter/paper"
 """Also held against the matrix rate, and against hear21passt."""
+TASKS = ("hear21passt", "PaSST alone", "one pass", "training step", "detection", "loader")
+ONLY_PATH = {"hear21passt": "plain", "PaSST alone": "fast", "loader": "fast"}
 
 
-def seconds_per_call(work: Callable[[], object], least_seconds: float = 2.0) -> float:
-    """Over at least `least_seconds`, after a first call to warm up; one slow call may be all."""
-    times: list[float] = []
-    while sum(times[1:]) < least_seconds and not (DEVICE.type == "cpu" and sum(times[:1]) > 10):
-        started = time.perf_counter()
-        work()
-        if DEVICE.type == "cuda":
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - started)
-    return sum(times[1:] or times) / len(times[1:] or times)
+def seconds_per_call(work: Callable[[], object]) -> float:
+    """The best of three rounds of a second or more: the first warms up, and machines drift."""
+    rounds = []
+    for _ in range(3):
+        started, calls = time.perf_counter(), 0
+        while (seconds := time.perf_counter() - started) < 1:
+            work()
+            if DEVICE.type == "cuda":
+                torch.cuda.synchronize()
+            calls += 1
+        rounds.append(seconds / calls)
+    return min(rounds)
 
 
 def matrix_rate() -> float:
-    """GFLOP/s of a large product, in the precision that training takes; the best of five."""
+    """GFLOP/s of a large product, in the precision that training takes."""
     size, kind = (8192, torch.bfloat16) if DEVICE.type == "cuda" else (2048, torch.float32)
     matrix, out = (torch.randn(size, size, device=DEVICE, dtype=kind) for _ in range(2))
-    seconds = min(
-        seconds_per_call(lambda: torch.mm(matrix, matrix, out=out), 0.5) for _ in range(5)
-    )
-    return 2 * size**3 / seconds / 1e9
+    return 2 * size**3 / seconds_per_call(lambda: torch.mm(matrix, matrix, out=out)) / 1e9
 
 
 def work_of(task: str, root: Path, preset: str, clips: int) -> Callable[[], object]:
@@ -119,49 +122,43 @@ def measured(task: str, root: Path, preset: str, path: str) -> dict[str, float]:
     return {"megabytes": result.megabytes} | json.loads(result.output)
 
 
+def cell(task: str, root: Path, preset: str, path: str) -> tuple[float, str]:
+    """Clips a second, and the table's text for them."""
+    if path != ONLY_PATH.get(task, path):
+        return 0, ""
+    row = measured(task, root, preset, path)
+    memory = "" if task == "loader" else f" ({row['megabytes']:.0f} MB)"
+    return row["clips"], f"{row['clips']:.{3 if row['clips'] < 1000 else 5}g}{memory}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--presets", nargs="+", choices=PRESETS, default=list(PRESETS))
     parser.add_argument("--row", nargs=4, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.row:
-        with contextlib.redirect_stdout(sys.stderr):
+        with contextlib.redirect_stdout(io.StringIO()):  # hear21passt prints every shape.
             row = one_row(*options.row)
         print(json.dumps(row))
         return
-    rate, rows = matrix_rate(), []
+    rates, rows, achieved = [matrix_rate()], [], {}
     with tempfile.TemporaryDirectory() as scratch:
         write_corpus(root := Path(scratch), 64 if DEVICE.type == "cuda" else 16)
         for preset in options.presets:
             run_command(["dump", *phase_options(root, preset, 1)])
-            tasks = ["training step", "detection", "loader"]
-            for task in (
-                ["hear21passt", "PaSST alone", "one pass", *tasks] if preset == RATED else tasks
-            ):
-                paths = {"hear21passt": ["plain"], "PaSST alone": ["fast"], "loader": ["fast"]}
-                found = {
-                    p: measured(task, root, preset, p) for p in paths.get(task, ["fast", "plain"])
-                }
-                cells = [
-                    f"{found[p]['clips']:.3g} ({found[p]['megabytes']:.0f} MB)"
-                    if p in found
-                    else ""
-                    for p in ("fast", "plain")
-                ]
-                share = ""
+            for task in TASKS if preset == RATED else TASKS[-3:]:
+                clips, fast = cell(task, root, preset, "fast")
                 if preset == RATED and task in ("one pass", "training step"):
-                    gflop = measured(task, root, preset, "count")["gflop"]
-                    share = (
-                        f"{gflop * found['fast']['clips'] / rate:.0%} ({gflop:.0f} GFLOP a clip)"
-                    )
-                rows.append([preset, task, *cells, share])
+                    rates.append(matrix_rate())
+                    achieved[task] = clips, measured(task, root, preset, "count")["gflop"]
+                rows.append([preset, task, fast, cell(task, root, preset, "plain")[1]])
                 print(*rows[-1], sep="  ", file=sys.stderr)
-    print(f"{DEVICE.type}, {torch.get_num_threads()} threads: matrix rate {rate:.0f} GFLOP/s\n")
-    print(
-        markdown_table(
-            [["Preset", "Work", "Clips/s, fast", "Clips/s, plain", "Of the matrix rate"], *rows]
-        )
-    )
+            rates.append(matrix_rate())
+    print(markdown_table([["Preset", "Work", "Clips/s, fast", "Clips/s, plain"], *rows]))
+    rate = max(rates)
+    print(f"\n{DEVICE.type}, {torch.get_num_threads()} threads: matrix rate {rate:.0f} GFLOP/s")
+    for task, (clips, gflop) in achieved.items():
+        print(f"{RATED}, {task}: {gflop:.0f} GFLOP a clip, {clips * gflop / rate:.0%} of that rate")
 
 
 if __name__ == "__main__":
