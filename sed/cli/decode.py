@@ -20,11 +20,13 @@ def add_options(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from sed.data.heard import read_heard, refuse_moved
     from sed.data.store import AudioStore
     from sed.formats.datadir import read_data_folder
     from sed.inference.decoding import SetDecoder
     from sed.inference.detector import Detector
     from sed.inference.exported import model_fingerprint
+    from sed.preparation.corpus import is_training
     from sed.progress import progress
 
     keep_freed_memory()
@@ -32,9 +34,10 @@ def run(options: argparse.Namespace) -> None:
     detector = Detector.load(model, f"cuda:{(options.job - 1) % gpus}" if gpus else "cpu")
     fingerprint, decoders = model_fingerprint(model), []
     for name in options.sets:
-        store = AudioStore(
-            read_data_folder(options.datadir / name), options.dumpdir, detector.sample_rate
-        )
+        folder = read_data_folder(options.datadir / name)
+        if not is_training(name):
+            refuse_moved(read_heard([model]), name, folder)
+        store = AudioStore(folder, options.dumpdir, detector.sample_rate)
         decoders.append(SetDecoder(detector, fingerprint, store, options.exp / "decode" / name))
         if decoders[-1].done:
             log.info("%s is decoded and its inputs are unchanged: skipped", name)

@@ -9,6 +9,7 @@ import numpy as np
 
 import sed
 from sed.data.feature_cache import FeatureCache
+from sed.data.heard import marks_of, read_heard, refuse_moved, write_heard
 from sed.data.store import AudioStore
 from sed.formats.datadir import read_data_folder
 from sed.formats.files import atomic_folder, atomic_path, digest, file_digest, move_aside
@@ -42,7 +43,12 @@ def export_model(
         else:
             log.info("dev has no strong labels, so the fixed post-processing is kept")
     data = store and store.fingerprint()
-    provenance = _provenance(phase, record) | {"tuned_on": store and "dev"}
+    provenance = _provenance(phase, record)
+    provenance["tuned_on"] = store and "dev"
+    heard = read_heard(phase.parent / name for name in provenance["phases"])
+    if store is not None:
+        refuse_moved(heard, "dev", store.folder)
+        heard["dev"] = sorted({*heard.get("dev", ()), *marks_of(store.folder)})
     provenance["inputs"] = digest([weights, decoding.as_json(), data, provenance])
     if (target / MODEL_CARD).exists() and (target / MODEL_WEIGHTS).exists():
         if file_digest(target / MODEL_WEIGHTS) != weights:
@@ -62,6 +68,7 @@ def export_model(
     with atomic_folder(target) as partial:
         shutil.copyfile(phase / WEIGHTS, partial / MODEL_WEIGHTS)
         ModelCard(tuple(record.classes), system, decoding, rules, provenance).write(partial)
+        write_heard(partial, heard)
     log.info("Exported %s", target)
 
 

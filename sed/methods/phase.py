@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save_file
 
 from sed.data.batches import Batches
 from sed.data.feature_cache import FeatureCache
+from sed.data.heard import marks_of, write_heard
 from sed.data.sources import Source, SourceSpec, parse_batch
 from sed.data.store import AudioStore
 from sed.errors import UserError
@@ -77,6 +78,7 @@ def run_phase(job: Job, team: Team) -> None:
         method, batches = build(job, stores, team)
         team.by_leader(lambda: record.write(job.folder))
         if team.leads:
+            write_heard(job.folder, {name: marks_of(one.folder) for name, one in stores.items()})
             locks.enter_context(_logging_to(job.folder / "train.log"))
         loop = Loop(method, job.folder, job.phase.optimisation, job.run, record.planned_steps, team)
         loop.train(batches)
