@@ -16,7 +16,7 @@ from sed.cli.options import Parser, positive_int
 from sed.errors import UserError
 from sed.formats.detections import FORMATS, Detected
 from sed.formats.files import atomic_path, digest, exclusive
-from sed.formats.ledger import Ledger
+from sed.formats.ledger import FOLDER_LEDGER, Ledger, ledger_of
 from sed.formats.text import refuse_all
 from sed.settings.decoding import SAMPLING_KEYS
 
@@ -26,7 +26,7 @@ def add_options(parser: Parser) -> None:
     add("inputs", type=Path, nargs="+", metavar="INPUT", help="audio files, or folders of them")
     add("--model", type=Path, required=True, help="an exported model, such as exp/small/model")
     add("--out", help="one file; or a folder (ending in /), for a file per recording")
-    add("--format", choices=FORMATS, default="tsv")
+    add("--format", choices=FORMATS, help="(default: the suffix of --out, or tsv)")
     add("--threshold", action="append", default=[], metavar="[CLASS=]VALUE", help="may be repeated")
     add("--plot", type=Path, metavar="DIR", help="draw the events over spectrograms, in DIR")
     add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
@@ -41,14 +41,14 @@ def run(options: argparse.Namespace) -> None:
     from sed.inference.postprocessing import per_class
 
     keep_freed_memory()
+    options.format = options.format or _format_named_by(options.out or "")
     recordings, form = name_recordings(options.inputs), FORMATS[options.format]
     sampling = {key: getattr(options, key) for key in SAMPLING_KEYS if getattr(options, key)}
     detector = Detector.load(options.model, options.device, **sampling)
     thresholds = per_class(options.threshold, detector.classes, "--threshold")
     detector.rules_for(thresholds)  # A mistake here is no fault of the files.
     table, separate = _outputs(options, list(recordings))
-    home = Path(options.out) if separate else table and table.parent
-    memory = home and home / f".{table.name if table else 'folder'}.detect.sqlite"
+    memory = Path(options.out, FOLDER_LEDGER) if separate else table and ledger_of(table)
     with ExitStack() as stack:
         if memory:
             stack.enter_context(exclusive(table or memory))
@@ -70,6 +70,13 @@ def run(options: argparse.Namespace) -> None:
             sys.stdout.buffer.write(_encoded(form.text(results)))
             sys.stdout.flush()
     refuse_all(worker.faults, most=len(recordings))
+
+
+def _format_named_by(out: str) -> str:
+    suffix = Path(out).suffix.lower()
+    if suffix in (".xls", ".xlsx", ".ods"):
+        raise UserError(f"--out {out}: name it .csv or .tsv, which spreadsheets open")
+    return suffix[1:] if suffix[1:] in FORMATS else "tsv"
 
 
 def _outputs(options: argparse.Namespace, names: list[str]) -> tuple[Path | None, dict[str, Path]]:

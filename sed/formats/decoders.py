@@ -33,6 +33,8 @@ class Decoder(Protocol):
 
 
 def open_file(path: Path) -> Decoder:
+    if path.is_dir():
+        raise UserError(f"{path} is a folder: name one audio file")
     if not path.is_file():
         raise UserError(f"{path}: no such audio file")
     if path.stat().st_size == 0:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,13 +50,13 @@ def _as_text(cell: str) -> str:
     return f"'{cell}" if FORMULA.match(cell) else cell
 
 
-def as_tsv(recordings: Sequence[Detected]) -> str:
+def as_table(recordings: Sequence[Detected], separator: str = "\t") -> str:
     rows = [
         (_as_text(one.name), onset, offset, _as_text(label), confidence)
         for one in recordings
         for onset, offset, label, confidence in one.events
     ]
-    return table_text([(*COLUMNS, CONFIDENCE), *rows])
+    return table_text([(*COLUMNS, CONFIDENCE), *rows], separator)
 
 
 def as_raven(recordings: Sequence[Detected]) -> str:
@@ -99,7 +100,8 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "tsv": Format(as_tsv, ".tsv"),
+    "tsv": Format(as_table, ".tsv"),
+    "csv": Format(partial(as_table, separator=","), ".csv"),
     "raven": Format(as_raven, ".selections.txt"),
     "audacity": Format(as_audacity, ".txt"),
     "json": Format(as_json, ".json"),

@@ -5,7 +5,9 @@ import math
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
@@ -32,6 +34,7 @@ LABEL = (
 TAGS = ("event labels", "labels", "tags", "classes")
 CONFIDENCES = ("confidence", "score", "probability")
 HEADINGS = (*FILE, *ONSET, *OFFSET, *DURATION, *LABEL, *TAGS, *CONFIDENCES)
+NOT_A_TIME = re.compile("^lat|^lon|^dur|length|freq|hz|fold")
 NOTHING = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-")
 
 
@@ -70,6 +73,7 @@ def read_labels(
         events, places = _read_events(path, table, names, report)
         return Labels(recordings, events, places=places)
     if column := find_column(table, (*TAGS, *LABEL)):
+        _refuse_unnamed_times(path, table)
         is_list = find_column(table, TAGS) is not None
         return Labels(
             recordings,
@@ -179,6 +183,23 @@ def _read_events(
     return event_table(rows, confidence=bool(scored)), tuple(places)
 
 
+def _refuse_unnamed_times(path: Path, table: pd.DataFrame) -> None:
+    """Neighbouring columns of fractions or clock times, the second never below the first."""
+    for first, second in pairwise(table.columns):
+        pairs = [pair for pair in zip(table[first], table[second], strict=True) if all(pair)]
+        cells = [cell for pair in pairs for cell in pair]
+        named = any(NOT_A_TIME.search(column_key(name)) for name in (first, second))
+        if named or all(map(str.isdecimal, cells)):
+            continue
+        mark = decimal_mark(cells)
+        with suppress(ValueError):
+            if all(0 <= parse_seconds(a, mark) <= parse_seconds(b, mark) for a, b in pairs):
+                raise UserError(
+                    f"{path}: {first!r} and {second!r} look like times: name them onset and "
+                    "offset, or delete them if the table holds clip tags"
+                )
+
+
 def _read_tags(
     names: Sequence[str], cells: Sequence[str], is_list: bool, classes: Collection[str]
 ) -> dict[str, tuple[str, ...]]:
@@ -187,7 +208,9 @@ def _read_tags(
     for name, cell in zip(names, cells, strict=True):
         parts = _split_tags(cell, known)
         # Under `label`, "Dog, barking" is one class unless Dog and barking both stand alone.
-        if not is_list and parts and not (whole_cells.issuperset(parts) or known.issuperset(parts)):
+        # Names seldom hold a semicolon, so there one such part is enough.
+        alone = [part in whole_cells or part in known for part in parts]
+        if not (is_list or all(alone) or (";" in cell and any(alone))):
             parts = [cell]
         tags.setdefault(name, {}).update(dict.fromkeys(parts))
     return {name: tuple(found) for name, found in tags.items()}

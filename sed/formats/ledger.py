@@ -3,11 +3,20 @@
 import hashlib
 import json
 import sqlite3
+from collections.abc import Iterable
+from contextlib import closing
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from sed.errors import UserError
 from sed.formats.files import atomic_path
+
+FOLDER_LEDGER = ".folder.detect.sqlite"
+
+
+def ledger_of(table: Path) -> Path:
+    return table.with_name(f".{table.name}.detect.sqlite")
 
 
 class Ledger:
@@ -48,6 +57,27 @@ class Ledger:
 
     def close(self) -> None:
         self.database.close()
+
+
+def written_by_detect(files: Iterable[Path]) -> set[Path]:
+    """Those of `files` that are still as `detect` left them."""
+
+    @cache
+    def marks_in(ledger: Path) -> set[str]:
+        if not ledger.is_file():
+            return set()
+        try:
+            with closing(sqlite3.connect(f"{ledger.as_uri()}?mode=ro", uri=True)) as database:
+                return {mark for (mark,) in database.execute("SELECT file FROM written")}
+        except sqlite3.Error as error:
+            raise UserError(f"cannot read {ledger} ({error}): delete it") from error
+
+    def is_ours(file: Path) -> bool:
+        ledgers = [ledger_of(file), *(folder / FOLDER_LEDGER for folder in file.parents)]
+        known = filter(None, map(marks_in, ledgers))
+        return any(_mark(file, file.read_bytes()) in marks for marks in known)
+
+    return {file for file in files if is_ours(file.absolute())}
 
 
 def _mark(path: Path, content: bytes) -> str:

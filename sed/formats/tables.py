@@ -67,10 +67,10 @@ def find_column(table: pd.DataFrame, names: Iterable[str]) -> str | None:
     return next((columns[key] for key in map(column_key, names) if key in columns), None)
 
 
-def table_text(rows: Iterable[Sequence[object]]) -> str:
-    """Rows as the TSV that `read_table` reads back unchanged."""
+def table_text(rows: Iterable[Sequence[object]], separator: str = "\t") -> str:
+    """Rows as the text that `read_table` reads back unchanged."""
     text = io.StringIO()
-    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
+    csv.writer(text, delimiter=separator, lineterminator="\n").writerows(rows)
     return text.getvalue()
 
 

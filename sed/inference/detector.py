@@ -53,8 +53,8 @@ class Detector:
     ) -> Self:
         if unknown := sampling.keys() - set(SAMPLING_KEYS):
             raise TypeError(f"unknown settings {sorted(unknown)}; there are {SAMPLING_KEYS}")
-        card = ModelCard.read(Path(model_dir))
-        network = load_network(card.system, card.classes, Path(model_dir, MODEL_WEIGHTS), device)
+        card = ModelCard.read(folder := Path(model_dir).expanduser())
+        network = load_network(card.system, card.classes, folder / MODEL_WEIGHTS, device)
         decoding = Decoding.of(card.decoding.as_json() | sampling)
         return cls(Predictor(network, decoding), card.postprocessing)
 
@@ -72,9 +72,9 @@ class Detector:
         of each block of audio as it is read.
         """
         if isinstance(audio, str | PathLike):
-            name, blocks = str(audio), stream_audio(Path(audio), self.sample_rate)
+            name, blocks = str(audio), stream_audio(Path(audio).expanduser(), self.sample_rate)
         else:
-            name, blocks = "", iter([self._mono(np.asarray(audio), sample_rate)])
+            name, blocks = "", iter([self._mono(audio, sample_rate)])
         rules, samples = self.rules_for(threshold), 0
 
         def counted() -> Iterator[np.ndarray]:
@@ -97,7 +97,15 @@ class Detector:
             threshold = dict.fromkeys(self.classes, threshold)
         return self.postprocessing.with_thresholds(threshold or {})
 
-    def _mono(self, samples: np.ndarray, sample_rate: int | None) -> np.ndarray:
+    def _mono(self, audio: ArrayLike, sample_rate: int | None) -> np.ndarray:
+        try:
+            samples = np.asarray(audio)
+        except ValueError:  # Such as the pair that soundfile.read returns.
+            samples = np.array(None)
+        if samples.dtype.kind not in "fiu":
+            raise UserError("detect takes one file's path, or an array of samples and sample_rate")
+        if samples.dtype in (np.int64, np.uint64):
+            raise UserError("64-bit integers have no full scale: give int16, int32 or floats")
         if sample_rate is None or sample_rate <= 0:
             raise UserError("samples need their rate: detect(samples, sample_rate=...)")
         if samples.dtype.kind in "iu":

@@ -100,9 +100,7 @@ class PostProcessing:
     def with_thresholds(self, thresholds: Mapping[str, float]) -> Self:
         for label, value in thresholds.items():
             if label not in self.by_class:
-                raise UserError(
-                    f"the model has no class {label!r}; it has {', '.join(self.by_class)}"
-                )
+                raise UserError(f"the model has no class {label!r}; it has {list(self.by_class)}")
             if not 0 <= value <= 1:
                 raise UserError(f"the threshold of {label} is {value}: it must be from 0 to 1")
         rules = self.by_class.items()
@@ -192,7 +190,7 @@ def per_class(entries: Sequence[str], classes: Sequence[str], option: str) -> di
     for entry in sorted(entries, key=lambda entry: "=" in entry):
         label, _, value = entry.rpartition("=")
         if label and label not in classes:
-            raise UserError(f"{option} names {label!r}; the classes are {', '.join(classes)}")
+            raise UserError(f"{option} names {label!r}; the classes are {list(classes)}")
         try:
             values |= dict.fromkeys([label] if label else classes, float(value))
         except ValueError:

@@ -12,10 +12,12 @@ from support import DIFFSED, RATE, export, tones, train
 import sed
 from sed.cli.main import run_command
 from sed.errors import UserError
-from sed.formats.detections import Detected, Detection, as_tsv
+from sed.formats.detections import Detected, Detection, as_table
 from sed.formats.labels import read_labels
 from sed.inference.detector import Detector
 from sed.inference.windows import Window
+from sed.preparation.own.recordings import read_recordings
+from sed.preparation.own.sources import Sources
 
 EVENTS = [(0.5, 1.5, "low"), (1.0, 2.0, "high hum")]
 
@@ -55,6 +57,20 @@ def test_a_moved_model_finds_events_in_any_file_or_samples(
     assert_found(detector.detect((samples.T * 32767).astype(np.int16), sample_rate=rate), EVENTS)
 
 
+@pytest.mark.parametrize(
+    ("audio", "message"),
+    [
+        (np.ones(RATE, np.int64), "no full scale"),
+        ((np.ones(RATE), RATE), "an array of samples"),
+        (["a.wav"], "one file's path"),
+        (".", "is a folder"),
+    ],
+)
+def test_what_is_not_one_recording_is_refused(tone_model, audio, message):
+    with pytest.raises(UserError, match=message):
+        sed.load(tone_model).detect(audio, sample_rate=RATE)
+
+
 def test_short_audio_works_and_an_event_across_windows_is_one(tone_model):
     detector = sed.load(tone_model)
     assert (
@@ -87,7 +103,7 @@ def test_a_stricter_threshold_leaves_other_classes_alone(tone_model, recordings,
     pd.testing.assert_frame_equal(
         tables[1], tables[0][tables[0]["event_label"] == "low"].reset_index(drop=True)
     )
-    with pytest.raises(UserError, match="the classes are low, high hum"):
+    with pytest.raises(UserError, match=r"the classes are \['low', 'high hum'\]"):
         detect(tone_model, "--threshold", "hum=1", recordings)
 
 
@@ -95,7 +111,7 @@ def test_bad_files_are_listed_and_the_good_ones_done(tone_model, recordings, tmp
     (recordings / "b.wav").touch()
     (recordings / "c.wav").write_bytes((recordings / "a.wav").read_bytes()[:20000])
     with pytest.raises(UserError, match=r"(?s)b\.wav.*c\.wav"):
-        detect(tone_model, recordings, "--out", tmp_path / "out.json", "--format", "json")
+        detect(tone_model, recordings, "--out", tmp_path / "out.json")
     found = json.loads((tmp_path / "out.json").read_text())
     assert [(one["filename"], len(one["events"])) for one in found] == [
         ("a.wav", 2),
@@ -141,6 +157,22 @@ def test_a_users_label_files_are_never_overwritten(tone_model, recordings):
     assert (recordings / "a.txt").read_text() == "0\t1\tcorrected\n"
 
 
+@pytest.mark.parametrize("form", ["tsv", "raven", "audacity"])
+def test_detections_beside_the_audio_do_not_displace_its_labels(tone_model, recordings, form):
+    (recordings / "labels.csv").write_text("file,start,end,label\na.wav,0,1,owl\né.flac,0,1,owl\n")
+    detect(tone_model, recordings, "--format", form, "--out", recordings)
+    corpus = read_recordings(Sources(train=(recordings,)))
+    assert list(corpus.sets["train"].events["event_label"]) == ["owl", "owl"]
+    assert not corpus.faults
+
+
+def test_the_outputs_name_gives_its_format(tone_model, recordings, tmp_path):
+    detect(tone_model, recordings / "a.wav", "--out", tmp_path / "out.CSV")
+    assert_found(pd.read_csv(tmp_path / "out.CSV"), EVENTS)
+    with pytest.raises(UserError, match=r"name it \.csv"):
+        detect(tone_model, recordings, "--out", tmp_path / "out.xlsx")
+
+
 def test_a_raven_table_of_several_files_lines_up_and_plots_are_drawn(
     tone_model, recordings, tmp_path
 ):
@@ -165,7 +197,7 @@ def test_a_raven_table_of_several_files_lines_up_and_plots_are_drawn(
 
 
 def test_names_that_look_like_formulas_stay_text():
-    rows = as_tsv(
+    rows = as_table(
         [
             Detected(name, None, 1, 1, [Detection(0, 1, "=1+1", 1)])
             for name in ("@SUM(1).wav", "-0Fg.wav")

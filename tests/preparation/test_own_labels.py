@@ -121,6 +121,30 @@ def test_a_recording_without_labels_is_never_silently_a_negative(read):
     ]
 
 
+def test_confidences_in_a_recordings_own_file_need_the_users_word(read):
+    files = {
+        "train/a.wav": None,
+        "train/a.csv": "start,end,label,confidence\n0,1,dog,0.9\n",
+        "train/b.wav": None,
+        "train/b.txt": "0\t1\tlow confidence",
+    }
+    with pytest.raises(UserError, match=r"^\S*a\.csv has confidences"):
+        read(files, without_labels="no_events")
+    assert labels_of(read(files, ["train"])["train"]) == {"a.wav": "dog", "b.wav": "low confidence"}
+
+
+def test_times_under_unknown_names_do_not_become_tags(read):
+    files = {"train/a.wav": None, "l.csv": "File;t0;t1;Species\na.wav;0,5;1;dog\n"}
+    with pytest.raises(UserError, match="'t0' and 't1' look like times"):
+        read(files, ["l.csv"])
+
+
+def test_tags_stand_among_other_numbers_and_may_be_joined_by_semicolons(read):
+    table = "file,fold,take,lat,lon,label\na.wav,1,2,20.5,78.9,dog\nb.wav,1,3,20.5,78.9,dog;owl\n"
+    sets = read({"train/a.wav": None, "train/b.wav": None, "l.csv": table}, ["l.csv"])
+    assert sets["train_weak"].tags == {"a.wav": ("dog",), "b.wav": ("dog", "owl")}
+
+
 def test_a_misnamed_track_does_not_leave_a_silent_negative(read, caplog):
     files = {"train/a.wav": None, "train/a.txt": TRACK, "train/b.wav": None, "train/bb.txt": TRACK}
     read(files, without_labels="no_events")

@@ -11,6 +11,7 @@ from sed.errors import UserError
 from sed.events import COLUMNS, CONFIDENCE
 from sed.formats.audio import find_files
 from sed.formats.labels import HEADINGS, Labels, read_labels
+from sed.formats.ledger import written_by_detect
 from sed.formats.tables import column_key
 from sed.formats.text import Report, a_few, read_text
 from sed.formats.tracks import read_audacity, read_jams, read_raven, read_rttm
@@ -55,7 +56,8 @@ class LabelFinder:
         ]
         nearby = [file for folder in audio_folders for file in _label_files(folder)]
         owners = {file: self._owner(file) for file in [*named, *nearby]}
-        self._read_all({file: owners[file] for file in named}, certain=set(given))
+        meant = {*given, *(file for file in named if owners[file])}
+        self._read_all({file: owners[file] for file in named}, certain=meant)
         others = {file: owners[file] for file in sorted(owners.keys() - named)}
         self._read_all({file: owner for file, owner in others.items() if owner}, certain=set())
         if not all(audio in self.found for audio in self.index.ids):
@@ -89,7 +91,7 @@ class LabelFinder:
             faults: list[str] = []
             try:
                 labels = _read_any(file, owner.name if owner else None, faults.append)
-                if not (owner or file in certain):
+                if file not in certain:
                     _refuse_detections(file, labels)
                 self._add(file, owner, labels, settled)
             except UserError as error:
@@ -130,8 +132,11 @@ class LabelFinder:
 
 
 def _label_files(folder: Path) -> list[Path]:
-    """Without a spreadsheet's lock files, or the tables of a recipe that was written in there."""
+    """Without `detect`'s output, a spreadsheet's lock files, or the tables of a recipe in there."""
     files = find_files(folder, LABEL_SUFFIXES)
+    if detections := written_by_detect(files):
+        log.info("%s: passed over %d files that `detect` wrote", folder, len(detections))
+        files = [file for file in files if file not in detections]
     recipes = {file.parent for file in files if file.name == "python.txt"} - {folder}
     return [
         file
@@ -175,7 +180,8 @@ def _has_header(text: str) -> bool:
 
 def _refuse_detections(file: Path, labels: Labels) -> None:
     header = "" if file.suffix.lower() in SHEETS else read_text(file).partition("\n")[0]
-    if CONFIDENCE in header.lower() or (labels.events is not None and CONFIDENCE in labels.events):
+    headings = map(column_key, re.split(r"[\t;,|]", header))
+    if CONFIDENCE in headings or (labels.events is not None and CONFIDENCE in labels.events):
         raise UserError(
-            f"{file} has confidences, as detections do: name it with --labels to use it"
+            f"{file} has confidences, as detections do: move it away, or use it with --labels"
         )
