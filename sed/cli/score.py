@@ -100,7 +100,9 @@ def run(options: argparse.Namespace) -> None:
         raise UserError("nothing to score: give --events, --scores or --operating-points")
     if options.operating_points and options.scores:
         raise UserError("--scores and --operating-points each give PSDS: choose one")
-    if options.operating_points and not options.durations:
+    settings = chosen_settings(options)
+    wants_psds = options.operating_points or "psds" in settings.psds
+    if wants_psds and not (options.durations or options.scores):
         raise UserError("PSDS counts false positives per hour: give --durations FILE")
     inputs = read_inputs(
         options.ref,
@@ -110,7 +112,7 @@ def run(options: argparse.Namespace) -> None:
         options.operating_points,
         drop_event_free=options.protocol == "dcase2024",
     )
-    reference, events, settings = inputs.reference, inputs.events, chosen_settings(options)
+    reference, events = inputs.reference, inputs.events
     card = Scorecard(len(reference.recordings), reference.classes, options.bootstrap or 0)
     card.protocol["name"] = options.protocol
     card.notes += inputs.notes

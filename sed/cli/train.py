@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from sed.cli.configs import ALL_GROUPS, add_folders, add_settings, read_settings
 from sed.cli.hardware import add_gpu_option, become_torchrun, count_gpus, keep_freed_memory
 from sed.cli.options import Parser, boolean, positive_int
+from sed.errors import UserError
 from sed.settings import Decoding, Phase, Run
 
 if TYPE_CHECKING:
@@ -41,6 +42,12 @@ def read_phase(options: argparse.Namespace) -> tuple[Phase, Decoding, Run]:
         from sed.inference.exported import ModelCard
 
         card = ModelCard.read(options.init_model)
+        theirs = card.system.method
+        if (ours := values.get("method", theirs)) != theirs:
+            raise UserError(
+                f"{options.init_model} is a {theirs} model, and this recipe is {ours}'s: "
+                f'take that method\'s folder, or insist with --train_args "--method {theirs}"'
+            )
         values |= card.system.as_json() | {"init": ""}
     return Phase.of(values), Decoding.of(values), Run.of(values)
 

@@ -35,7 +35,9 @@ def a_few(names: Iterable[object], most: int = 3) -> str:
 
 
 def check_readable(path: Path) -> None:
-    if not path.exists() or path.is_dir():
+    if path.is_dir():
+        raise UserError(f"{path} is a folder: name one file")
+    if not path.exists():
         raise UserError(f"{path}: no such file")
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_BYTES >> 30} GiB: split it")

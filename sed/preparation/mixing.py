@@ -59,7 +59,8 @@ class MixSettings:
         }
         for name, (least, most) in limits.items():
             if not least <= getattr(self, name) <= most:
-                raise UserError(f"--{name} must be from {least} to {most}")
+                bound = f", which is --{name.replace('min', 'max')}" * name.startswith("min_")
+                raise UserError(f"--{name} must be from {least} to {most}{bound}")
 
 
 def mix_folder(

@@ -94,6 +94,14 @@ def check_spelling(true: set[str], found: set[str], source: Path, notes: list[st
             notes.append(f"{names} are scored as different classes; respell them if they are one.")
 
 
+def note_late(found: pd.DataFrame, seconds: dict[str, float], notes: list[str]) -> None:
+    if late := (found["onset"] >= found["filename"].map(seconds).astype(float)).sum():
+        notes.append(
+            f"{late} of {len(found)} detections begin after their recording's end; "
+            "are their times in seconds?"
+        )
+
+
 def read_inputs(
     ref: Path,
     durations: Path | None = None,
@@ -115,6 +123,8 @@ def read_inputs(
     files = operating_point_files(operating_points) if operating_points else []
     files += [events] if events else []
     tables = [read_detections(path, seconds) for path in files]
+    if durations and events:
+        note_late(tables[-1], seconds, notes)
     if drop_event_free:
         kept = set(truth["filename"])
         notes.append(f"Event-free recordings are dropped: {len(seconds) - len(kept)}.")

@@ -52,6 +52,17 @@ def test_confidences_give_psds_once_durations_are_known(score):
     assert score("--events events.tsv --durations durations.tsv")["psds1"] == 1
 
 
+def test_a_psds_that_is_asked_for_needs_durations(score):
+    with pytest.raises(UserError, match="give --durations"):
+        score("--events events.tsv --dtc 0.5")
+
+
+def test_detections_in_milliseconds_get_a_note(score):
+    late = {"events.tsv": f"{HEADER}\na.wav\t1000\t3000\tdog\na.wav\t1\t3\tdog\n"}
+    notes = score("--events events.tsv --durations durations.tsv", late)["notes"]
+    assert notes[0].startswith("1 of 2 detections begin after")
+
+
 def test_event_free_clips_count_unless_the_protocol_drops_them(score):
     assert score("--events events.tsv")["event_precision"] == 0.5
     results = score("--events events.tsv --protocol dcase2024")
