@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from sed.inference.detector import Detector
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def load(model_dir: str | PathLike[str], device: str | None = None, **sampling: int) -> Detector:

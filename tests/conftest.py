@@ -25,7 +25,6 @@ def tone_model(tone_corpus, tmp_path_factory):
         tone_corpus,
         exp,
         max_steps=250,
-        overlay_rate=0.2,
         filter_gain=0.3,
         batch=["train=8"],
         shift_seconds=1,

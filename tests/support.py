@@ -35,7 +35,6 @@ MEAN_TEACHER = {
     "select_from": ["student", "teacher"],
     "shift_seconds": 0.5,
     "mixup_rate": 0.5,
-    "overlay_rate": 0.3,
     "time_mask_seconds": 0.2,
     "warp": 0.03,
     "filter_gain": 0.2,

@@ -13,7 +13,6 @@ from sed.settings import Augmentation, System
 
 VIEWS = 2  # The student's and the teacher's.
 NARROWEST_FILTER = 4
-OVERLAY_NATS = 1.4  # The added clip is up to 6 dB louder or quieter.
 
 
 @dataclass(frozen=True)
@@ -28,8 +27,6 @@ class Draws:
     """(batch,), the clip that it is mixed with; itself for none."""
     weight: Tensor
     """(batch,), mixup's share of the clip itself."""
-    overlay: Tensor
-    """(batch,), the natural log of the power at which the partner is added; -inf for none."""
     warp: Tensor
     """(views, bands, bands), a resampling matrix."""
     gains: Tensor
@@ -52,15 +49,16 @@ class Draws:
             own=place[own],
             partner=place[self.partner[own]],
             weight=self.weight[own],
-            overlay=self.overlay[own],
             gains=self.gains[own],
         )
 
-    def mix_labels(self, labels: Tensor) -> Tensor:
-        shape = (-1, *[1] * (labels.dim() - 1))
-        own, partner = labels[self.own], labels[self.partner]
-        mixed = partner.lerp(own, self.weight.view(shape))
-        return torch.where(self.overlay.isfinite().view(shape), own.maximum(partner), mixed)
+    def mix(self, loaded: Tensor) -> Tensor:
+        """Mixup of features or labels: (loaded, ...) to (batch, ...)."""
+        own = loaded.index_select(0, self.own)
+        if not self.used.mixup_rate:
+            return own
+        weight = self.weight.view(-1, *[1] * (loaded.dim() - 1))
+        return loaded.index_select(0, self.partner).lerp_(own, weight)
 
 
 def draw_augmentation(
@@ -74,16 +72,11 @@ def draw_augmentation(
     longest = min(system.hops, round(used.time_mask_seconds / system.hop_seconds))
     lengths = rng.integers(longest + 1, size=count)
     starts = rng.integers(system.hops - lengths + 1)
-    partner, weight, overlay = np.arange(count), np.ones(count), np.full(count, -np.inf)
-    mixup = rng.random() < used.mixup_rate
-    for group in sorted(set(groups) - {"trimmed"}):
-        members = np.flatnonzero(np.array(groups) == group)
-        if mixup and group != "unlabelled":
+    partner, weight = np.arange(count), np.ones(count)
+    if rng.random() < used.mixup_rate:
+        for group in sorted(set(groups) - {"trimmed", "unlabelled"}):
+            members = np.flatnonzero(np.array(groups) == group)
             partner[members], weight[members] = rng.permutation(members), rng.beta(*used.mixup_beta)
-        elif len(members) > 1:
-            added = rng.random(len(members)) < used.overlay_rate
-            partner[members[added]] = np.roll(members, rng.integers(1, len(members)))[added]
-            overlay[members[added]] = rng.uniform(-OVERLAY_NATS, OVERLAY_NATS, added.sum())
     warps = [warp_matrix(bands, rng.uniform(0, used.warp), rng.random()) for _ in range(VIEWS)]
     gains = [used.filter_gain * _filter_steps(rng, count, bands) for _ in range(VIEWS)]
     jitter = (int(rng.integers(10)), int(rng.integers(-999, 1001))) if used.band_jitter else (0, 0)
@@ -93,7 +86,6 @@ def draw_augmentation(
         own=torch.arange(count),
         partner=torch.from_numpy(partner),
         weight=torch.from_numpy(weight).float(),
-        overlay=torch.from_numpy(overlay).float(),
         warp=torch.from_numpy(np.stack(warps)).float(),
         gains=torch.from_numpy(np.stack(gains, axis=1)).float(),
         jitter=jitter,
@@ -116,7 +108,7 @@ def _filter_steps(rng: np.random.Generator, clips: int, bands: int) -> np.ndarra
     return rng.uniform(-1, 1, (clips, steps))[:, np.searchsorted(edges, np.arange(bands), "right")]
 
 
-def shift_and_mix(features: Tensor, draws: Draws, units_per_nat: float) -> Tensor:
+def shift_and_mix(features: Tensor, draws: Draws) -> Tensor:
     """What the labels follow: (loaded, rows, hops) to (batch, rows, hops)."""
     used, hops = draws.used, torch.arange(features.shape[-1], device=features.device)
     if used.shift_seconds:
@@ -125,18 +117,7 @@ def shift_and_mix(features: Tensor, draws: Draws, units_per_nat: float) -> Tenso
     if used.time_mask_seconds:
         blank = (draws.blank[:, :1] <= hops) & (hops < draws.blank[:, 1:])
         features = torch.where(blank[:, None], features.amin(2, keepdim=True), features)
-    own = features.index_select(0, draws.own)
-    if not (used.mixup_rate or used.overlay_rate):
-        return own
-    partner, bands = features.index_select(0, draws.partner), draws.gains.shape[-1]
-    # An overlay adds the mels' power. Any other rows follow the louder clip, hop by hop.
-    ours = own[:, :bands] / units_per_nat
-    theirs = partner[:, :bands] / units_per_nat + draws.overlay[:, None, None]
-    louder = (ours - theirs).sigmoid().mean(1, keepdim=True)
-    mixed = partner.lerp_(own, louder * draws.weight[:, None, None])
-    added = units_per_nat * torch.logaddexp(ours, theirs)
-    mixed[:, :bands] = torch.where(draws.overlay.isfinite()[:, None, None], added, mixed[:, :bands])
-    return mixed
+    return draws.mix(features)
 
 
 def colour(features: Tensor, draws: Draws, view: int) -> Tensor:

@@ -134,8 +134,8 @@ class Batches(torch.utils.data.Dataset):
         for rows, events in zip(table, mixed, strict=True):
             rows[: len(events)] = events
         targets = Targets(
-            frames=draws.mix_labels(torch.from_numpy(frames)),
-            tags=draws.mix_labels(torch.from_numpy(tags)),
+            frames=draws.mix(torch.from_numpy(frames)),
+            tags=draws.mix(torch.from_numpy(tags)),
             edges=torch.from_numpy(table[..., :2] / system.window_seconds),
             labels=torch.from_numpy(table[..., 2]).long(),
             strong=torch.tensor([float(clip.source.kind == "strong") for clip in clips]),

@@ -54,4 +54,4 @@ class NetworkMethod(Method):
         loaded = [front_end(batch.waveforms, batch.draws.jitter)] if len(batch.waveforms) else []
         loaded += [batch.cached.float()] if len(batch.cached) else []
         features = torch.cat(loaded) if len(loaded) > 1 else loaded[0]
-        return shift_and_mix(features, batch.draws, front_end.units_per_nat)
+        return shift_and_mix(features, batch.draws)

@@ -14,8 +14,6 @@ from torchaudio.functional import melscale_fbanks
 from sed.errors import UserError
 from sed.settings import System
 
-DECIBELS_PER_NAT = 10 / math.log(10)
-
 
 def peak_normalised(waveforms: Tensor) -> Tensor:
     return waveforms / (waveforms.abs().amax(-1, keepdim=True) + 1e-10)
@@ -24,8 +22,6 @@ def peak_normalised(waveforms: Tensor) -> Tensor:
 class FrontEnd(nn.Module):
     window: Tensor
     filters: Tensor
-    units_per_nat: float
-    """How much the output grows when the power grows e-fold."""
     cached = False
     """Whether the output is kept on disk. It is then always rounded as it is there, to float16."""
 
@@ -80,7 +76,6 @@ def mel_filters(
 class PlainFrontEnd(FrontEnd):
     """64 mels, with an analysis window that follows the hop."""
 
-    units_per_nat = 0.2
     cached = True
 
     def __init__(self, system: System) -> None:
@@ -96,8 +91,6 @@ class PlainFrontEnd(FrontEnd):
 
 
 class PasstFrontEnd(FrontEnd):
-    units_per_nat = 0.2
-
     def __init__(self, system: System) -> None:
         if system.sample_rate != 32000:
             raise UserError("front_end passt needs sample_rate 32000")
@@ -119,8 +112,6 @@ class PasstFrontEnd(FrontEnd):
 class DcaseFrontEnd(FrontEnd):
     """The DCASE 2023 baseline's: decibels of 128 magnitude mels, scaled to [-1, 1] per clip."""
 
-    units_per_nat = DECIBELS_PER_NAT / 50  # For a clip that spans 100 dB.
-
     def __init__(self, system: System) -> None:
         window = torch.hamming_window(2048, periodic=False)
         super().__init__(system, 2048, window, mel_filters(system, 2048, 128, "htk"))
@@ -137,7 +128,6 @@ class StandardisedFrontEnd(FrontEnd):
 
     mean: Tensor
     deviation: Tensor
-    units_per_nat = DECIBELS_PER_NAT / 15  # For a deviation of 15 dB.
 
     def __init__(self, system: System, window: Tensor, bands: int, scale: str) -> None:
         super().__init__(system, 2048, window, mel_filters(system, 2048, bands, scale))

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 from sed.errors import UserError
 from sed.models.attention import EncoderBlock
-from sed.models.front_ends import DECIBELS_PER_NAT, FrontEnd, mel_filters, peak_normalised
+from sed.models.front_ends import FrontEnd, mel_filters, peak_normalised
 from sed.settings import System
 
 WIDTH = 384
@@ -22,7 +22,6 @@ RENAMED = {
 
 
 class WhisperFrontEnd(FrontEnd):
-    units_per_nat = DECIBELS_PER_NAT / 40
     cached = True
 
     def __init__(self, system: System) -> None:

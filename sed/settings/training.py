@@ -65,7 +65,6 @@ class Augmentation(Settings):
     shift_seconds: float = setting(0.0, "deviation of the circular shift")
     mixup_rate: float = setting(0.0, "share of batches that are mixed", within=FRACTION)
     mixup_beta: tuple[float, ...] = setting((10.0, 0.5), "Beta's two parameters", within=POSITIVE)
-    overlay_rate: float = setting(0.0, "share of clips that another is added to", within=FRACTION)
     time_mask_seconds: float = setting(0.0, "longest stretch blanked, with its labels")
     warp: float = setting(0.0, "largest frequency warp, as a share of the bands", within=(0, 0.15))
     filter_gain: float = setting(0.0, "FilterAugment's largest offset, in the front end's units")

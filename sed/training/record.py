@@ -19,6 +19,7 @@ WEIGHTS = "weights.safetensors"
 @dataclass(frozen=True)
 class PhaseRecord:
     settings: dict[str, Any]
+    """Among them any that the release which began the phase had, and this one lacks."""
     classes: list[str]
     data: dict[str, str]
     """A fingerprint of each set."""
@@ -35,7 +36,8 @@ class PhaseRecord:
             return None
         content = read_json(folder / RECORD)
         check_version(folder / RECORD, content.pop("format_version", None), FORMAT_VERSION)
-        return cls(**content | {"settings": Phase.of(content["settings"]).as_json()})
+        stored = content["settings"]
+        return cls(**content | {"settings": stored | Phase.of(stored).as_json()})
 
     @classmethod
     def finished(cls, folder: Path, made_by: str) -> Self:
@@ -49,9 +51,9 @@ class PhaseRecord:
 
     def differences(self, wanted: Self) -> dict[str, str]:
         found = {
-            key: f"{key} was {old} and is now {wanted.settings[key]}"
-            for key, old in self.settings.items()
-            if old != wanted.settings[key]
+            key: f"{key} was {self.settings[key]} and is now {new}"
+            for key, new in wanted.settings.items()
+            if self.settings[key] != new
         }
         for name in sorted(self.data.keys() & wanted.data.keys()):
             if self.data[name] != wanted.data[name]:
@@ -66,13 +68,18 @@ def open_phase(folder: Path, wanted: PhaseRecord, force: bool) -> PhaseRecord:
     old = PhaseRecord.read(folder)
     if old is None:
         return wanted
+    for key, value in old.settings.items():
+        if value and key not in wanted.settings:
+            log.warning("%s began with %s %s; any further steps go without", folder, key, value)
     differences = old.differences(wanted)
     if not differences:
         return old if (folder / WEIGHTS).exists() else replace(old, result=None)
     longer = list(differences) == ["max_steps"] and wanted.planned_steps > old.settings["max_steps"]
     if longer and not folder.is_symlink() and not _has_successor(folder):
         log.info("Training %s further, to step %d", folder, wanted.planned_steps)
-        return replace(wanted, planned_steps=old.planned_steps)
+        return replace(
+            wanted, settings=old.settings | wanted.settings, planned_steps=old.planned_steps
+        )
     if force:
         log.info("Moved %s aside, to %s", folder, move_aside(folder))
         return wanted

@@ -5,7 +5,7 @@ import pytest
 import torch
 from support import MEAN_TEACHER, PITCHES, RATE, built, dump, train_arguments, write_set
 
-from sed.data.augment import colour, draw_augmentation, shift_and_mix, warp_matrix
+from sed.data.augment import colour, draw_augmentation, warp_matrix
 from sed.data.targets import frame_targets, rolled
 from sed.settings import Augmentation, System
 
@@ -19,10 +19,18 @@ def loud_frames(method, features):
     return (features[:, bands, 1::2] > 1.2).mT
 
 
-@pytest.mark.parametrize(
-    "augmentation",
-    [{"shift_seconds": 1}, {"overlay_rate": 1, "shift_seconds": 1}, {"time_mask_seconds": 1}],
-)
+def assert_events_cover(batch, labelled, system):
+    for clip, count in enumerate(batch.events):
+        events = np.column_stack(
+            [
+                2.56 * batch.targets.edges[clip, :count].double().round(decimals=6),
+                batch.targets.labels[clip, :count],
+            ]
+        )
+        assert (frame_targets(events, system, 2) != labelled[clip].numpy()).sum() <= 1
+
+
+@pytest.mark.parametrize("augmentation", [{"shift_seconds": 1}, {"time_mask_seconds": 1}])
 def test_labels_follow_the_sound(tone_corpus, tmp_path, augmentation):
     _, method, batches = built(
         train_arguments(tone_corpus, tmp_path, batch=["train=32"], **augmentation)
@@ -32,16 +40,7 @@ def test_labels_follow_the_sound(tone_corpus, tmp_path, augmentation):
     labelled, heard = batch.targets.frames.bool(), loud_frames(method, method.features(batch))
     assert (labelled != plain[0, 0, 1].targets.frames.bool()).float().mean() > 0.02
     assert (labelled & heard).sum() / (labelled | heard).sum() > 0.8
-    for clip, count in enumerate(batch.events):
-        events = np.column_stack(
-            [
-                2.56 * batch.targets.edges[clip, :count].double().round(decimals=6),
-                batch.targets.labels[clip, :count],
-            ]
-        )
-        assert (
-            frame_targets(events, method.network.system, 2) != labelled[clip].numpy()
-        ).sum() <= 1
+    assert_events_cover(batch, labelled, method.network.system)
 
 
 def test_one_mixup_draw_serves_the_input_and_all_its_labels(tone_corpus, tmp_path):
@@ -66,6 +65,16 @@ def test_one_mixup_draw_serves_the_input_and_all_its_labels(tone_corpus, tmp_pat
             for n, (w, p) in enumerate(zip(weight, partner, strict=True))
         ]
         torch.testing.assert_close(found, torch.stack(expected))
+
+
+def test_a_mixed_clip_gives_a_decoder_the_events_of_both(tone_corpus, tmp_path):
+    _, method, batches = built(
+        train_arguments(tone_corpus, tmp_path, batch=["train=16"], mixup_rate=1, mixup_beta=[2, 2])
+    )
+    batch = batches[0, 0, 1]
+    soft = batch.targets.frames
+    assert ((soft > 0) & (soft < 1)).any()
+    assert_events_cover(batch, soft > 0, method.network.system)
 
 
 def test_pieces_are_the_global_batch_shared_out(tone_corpus, tmp_path):
@@ -138,12 +147,3 @@ def test_filter_augment_adds_two_to_four_steps_that_differ_by_view():
         assert student.abs().max() <= 0.6
         assert not torch.equal(student[0], student[1])
         assert not torch.equal(student, teacher)
-
-
-def test_an_overlay_adds_power():
-    draws = draw_augmentation(
-        np.random.default_rng(0), ["strong"] * 2, System(), Augmentation(overlay_rate=1), 16
-    )
-    power = torch.rand(2, 16, 5) + 0.1
-    expected = power + draws.overlay.exp()[:, None, None] * power.flip(0)
-    torch.testing.assert_close(shift_and_mix(0.2 * power.log(), draws, 0.2), 0.2 * expected.log())

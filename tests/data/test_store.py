@@ -87,7 +87,7 @@ def test_cached_features_equal_fresh_ones_beside_long_recordings(tmp_path):
         "sample_rate": 16000,
     }
     arguments = train_arguments(
-        tmp_path, tmp_path, batch=["train=2", "train_long=2"], overlay_rate=1, **settings
+        tmp_path, tmp_path, batch=["train=2", "train_long=2"], mixup_rate=1, **settings
     )
     features = []
     for fast in True, False:

@@ -204,6 +204,27 @@ def test_a_finished_last_phase_trains_further_on_its_old_schedule(
         train(tone_corpus, tmp_path, "adapt", max_steps=4)
 
 
+def test_a_phase_begun_with_a_setting_that_is_gone_resumes_and_keeps_it_on_record(
+    tone_corpus, tmp_path, monkeypatch, calm, caplog
+):
+    exp = tmp_path / "exp"
+    failing_at(monkeypatch, 5, lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        train(tone_corpus, exp, **SHORT)
+    record = json.loads((exp / "train/phase.json").read_text())
+    record["settings"]["overlay_rate"] = 0.3  # As in the presets of 0.1.0.
+    (exp / "train/phase.json").write_text(json.dumps(record))
+    caplog.set_level("INFO", "sed")
+
+    assert train(tone_corpus, exp, **SHORT).read_bytes() == calm
+    assert "Resuming from step 4" in caplog.text
+    assert "began with overlay_rate 0.3" in caplog.text
+    train(tone_corpus, exp, **SHORT | {"max_steps": 9})
+    card = json.loads((export(tone_corpus, exp) / "model.json").read_text())
+    phase = card["provenance"]["phases"]["train"]
+    assert (phase["steps"], phase["settings"]["overlay_rate"]) == (9, 0.3)
+
+
 def test_a_restart_returns_to_the_best_weights_with_a_fresh_optimiser(
     tone_corpus, tmp_path, monkeypatch
 ):

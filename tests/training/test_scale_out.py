@@ -15,7 +15,7 @@ from sed.training.update import Updater
 SCRIPT = Path(__file__).with_name("gradients.py")
 CASES = {
     "uneven sources": MEAN_TEACHER,
-    "set loss": DIFFSED | {"batch": ["train=5", "train_weak=2"], "overlay_rate": 0.5},
+    "set loss": DIFFSED | {"batch": ["train=5", "train_weak=2"], "mixup_rate": 1},
     "noised boxes": DIFFSED | {"decoder": "diffsed_bb", "batch": "train=5"},
     "pretext": {"pretext": "shuffle", "frame_block_seconds": 0.64, "batch": "train=5"},
 }

@@ -14,7 +14,6 @@ context_layers: 2
 width: 128
 
 shift_seconds: 3
-overlay_rate: 0.3
 warp: 0.03
 filter_gain: 0.2
 

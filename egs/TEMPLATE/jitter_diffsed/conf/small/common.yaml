@@ -25,7 +25,6 @@ pure_noise_rate: 0.5
 set_weight: 0.1
 
 shift_seconds: 3
-overlay_rate: 0.3
 warp: 0.03
 filter_gain: 0.2
 

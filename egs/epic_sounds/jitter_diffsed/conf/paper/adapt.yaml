@@ -7,7 +7,6 @@ encoder_lr: 0
 decay_from: 0.6667
 decay_to: 0.3679  # exp(-1)
 
-overlay_rate: 0.3
 ema: 0.999
 select_from: [student, teacher]
 pooled_weight: 0.5

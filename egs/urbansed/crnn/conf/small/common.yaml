@@ -15,7 +15,6 @@ width: 128
 frame_head: attention
 
 shift_seconds: 3
-overlay_rate: 0.3
 warp: 0.03
 filter_gain: 0.2
 

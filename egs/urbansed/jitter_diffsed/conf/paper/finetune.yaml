@@ -9,7 +9,6 @@ warmup: 0.0667
 decay_from: 0.9333
 decay_to: 0.3679  # exp(-1)
 
-overlay_rate: 0.3
 ema: 0.999
 select_from: [student, teacher]
 pooled_weight: 0.5

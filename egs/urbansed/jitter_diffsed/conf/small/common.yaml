@@ -5,6 +5,7 @@ window_seconds: 10
 hop_seconds: 0.04
 frame_seconds: 0.08
 front_end: whisper
+whisper_layers: [1, 2]
 remove_background: false
 encoder: conv
 conv_channels: 16
@@ -25,7 +26,6 @@ pure_noise_rate: 0.5
 set_weight: 0.1
 
 shift_seconds: 3
-overlay_rate: 0.3
 warp: 0.03
 filter_gain: 0.2
 
