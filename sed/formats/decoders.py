@@ -39,12 +39,15 @@ def open_file(path: Path) -> Decoder:
         raise UserError(f"{path}: no such audio file")
     if path.stat().st_size == 0:
         raise UserError(f"{path} is empty: copy it again, or remove it")
+    truncated = UserError(f"{path} is truncated: copy it again, or remove it")
+    if path.suffix.lower() == ".caf" and _is_cut_off_caf(path):
+        raise truncated
     try:
         info = soundfile.info(path)
     except (soundfile.SoundFileError, TypeError):  # TypeError: a headerless .raw file.
         return Ffmpeg(path)
     if _is_cut_off(info.extra_info):
-        raise UserError(f"{path} is truncated: copy it again, or remove it")
+        raise truncated
     # libsndfile stops at the length in the header, which a streamed file may lack.
     known_length = 0 < info.frames < 1 << 48 and (info.format != "MP3" or _states_length(path))
     if not known_length and shutil.which("ffmpeg"):
@@ -59,6 +62,21 @@ def _is_cut_off(log: str) -> bool:
         if int(promised) > int(present) + 1 and not unknown:
             return True
     return bool(SHORT_STREAM.search(log))
+
+
+def _is_cut_off_caf(path: Path) -> bool:
+    """libsndfile turns such a file down with no reason, and ffmpeg then reads what is left."""
+    with path.open("rb") as file:
+        if not file.read(8).startswith(b"caff"):
+            return False
+        while len(chunk := file.read(12)) == 12:
+            size = int.from_bytes(chunk[4:], "big", signed=True)  # -1 in a streamed file.
+            if file.tell() + size > path.stat().st_size:
+                return True
+            if size < 0 or chunk.startswith(b"data"):
+                break
+            file.seek(size, 1)
+    return False
 
 
 def _states_length(mp3: Path) -> bool:

@@ -40,7 +40,7 @@ def test_any_rate_and_channels_give_the_same_samples(tmp_path, rate, gains):
     assert (probe_audio(path).duration, probe_audio(path).sample_rate) == (5, rate)
 
 
-@pytest.mark.parametrize("suffix", ["wav", "flac", "ogg", "mp3", "aiff"])
+@pytest.mark.parametrize("suffix", ["wav", "flac", "ogg", "mp3", "aiff", "caf"])
 def test_formats_read_whole_and_in_part_but_not_truncated(tmp_path, suffix):
     noise = 1e-3 * np.random.default_rng(0).standard_normal(5 * 44100)
     path = saved(tmp_path / f"é a.{suffix}", burst(44100) + noise)
@@ -58,6 +58,13 @@ def test_a_streamed_wav_is_not_truncated(tmp_path, size):
     data[40:44] = size.to_bytes(4, "little")
     (tmp_path / "a.wav").write_bytes(data)
     np.testing.assert_allclose(read_audio(tmp_path / "a.wav", 16000), burst(16000), atol=1e-3)
+
+
+@needs_ffmpeg
+def test_a_streamed_caf_is_not_truncated(tmp_path):
+    path = converted(saved(tmp_path / "a.wav"), "a.caf", "-seekable", "0")
+    assert b"data" + b"\xff" * 8 in path.read_bytes()
+    np.testing.assert_allclose(read_audio(path, 16000), burst(16000), atol=1e-3)
 
 
 @needs_ffmpeg
