@@ -35,9 +35,9 @@ def run(options: argparse.Namespace) -> None:
     fingerprint, decoders = model_fingerprint(model), []
     for name in options.sets:
         folder = read_data_folder(options.datadir / name)
-        if not is_training(name):
-            refuse_moved(read_heard([model]), name, folder)
         store = AudioStore(folder, options.dumpdir, detector.sample_rate)
+        if not is_training(name):
+            refuse_moved(read_heard([model]), name, store)
         decoders.append(SetDecoder(detector, fingerprint, store, options.exp / "decode" / name))
         if decoders[-1].done:
             log.info("%s is decoded and its inputs are unchanged: skipped", name)

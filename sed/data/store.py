@@ -34,23 +34,28 @@ class Shard:
                 return False
             remove_partials(self.path.parent, self.path.name)
             with atomic_path(self.path) as partial, h5py.File(partial, "w", locking=False) as file:
-                contents = [self._add(file, str(n), s) for n, s in enumerate(self.sources.values())]
-                file.attrs["content"] = digest(contents)
+                added = [self._add(file, str(n), s) for n, s in enumerate(self.sources.values())]
+                file.attrs["content"] = digest([content for content, _ in added])
+                file["sounds"] = [
+                    digest(content) if sounding else "" for content, sounding in added
+                ]
         return True
 
-    def _add(self, file: h5py.File, name: str, source: AudioSource) -> str:
+    def _add(self, file: h5py.File, name: str, source: AudioSource) -> tuple[str, bool]:
+        """Returns the samples' hash, and whether any of them is not zero."""
         linked = self._readable_in_place(source)
         if linked:
             file[name] = h5py.ExternalLink(str(source.path.resolve()), source.key)
         else:
             samples = file.create_dataset(name, (0,), "f4", maxshape=(None,), chunks=(16384,))
-        content = hashlib.sha256()
+        content, sounding = hashlib.sha256(), False
         for block in stream_audio(source, self.sample_rate):
             content.update(np.ascontiguousarray(block, np.float32).data)
+            sounding = sounding or bool(block.any())
             if not linked:
                 samples.resize((len(samples) + len(block),))
                 samples[-len(block) :] = block
-        return content.hexdigest()
+        return content.hexdigest(), sounding
 
     def _readable_in_place(self, source: AudioSource) -> bool:
         if source.key is None or source.hdf5_rate != self.sample_rate:
@@ -123,6 +128,15 @@ class AudioStore:
         path, key = self.places[recording]
         with h5py.File(path, locking=False) as file:
             return file[key][start:stop]
+
+    def sounds(self) -> dict[str, str]:
+        """A hash of the samples of each recording that is not silent. Dumps of 0.1.0 have none."""
+        hashes: dict[str, bytes] = {}
+        for shard in self.shards:
+            with h5py.File(shard.path, locking=False) as file:
+                if "sounds" in file:
+                    hashes.update(zip(shard.sources, file["sounds"][()], strict=True))
+        return {name: found.decode() for name, found in hashes.items() if found}
 
     def fingerprint(self) -> str:
         """Of the samples and the labels; moving or touching the files leaves it as it is."""

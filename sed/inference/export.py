@@ -47,8 +47,8 @@ def export_model(
     provenance["tuned_on"] = store and "dev"
     heard = read_heard(phase.parent / name for name in provenance["phases"])
     if store is not None:
-        refuse_moved(heard, "dev", store.folder)
-        heard["dev"] = sorted({*heard.get("dev", ()), *marks_of(store.folder)})
+        refuse_moved(heard, "dev", store)
+        heard["dev"] |= marks_of(store)
     provenance["inputs"] = digest([weights, decoding.as_json(), data, provenance])
     if (target / MODEL_CARD).exists() and (target / MODEL_WEIGHTS).exists():
         if file_digest(target / MODEL_WEIGHTS) != weights:

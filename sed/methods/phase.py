@@ -78,7 +78,7 @@ def run_phase(job: Job, team: Team) -> None:
         method, batches = build(job, stores, team)
         team.by_leader(lambda: record.write(job.folder))
         if team.leads:
-            write_heard(job.folder, {name: marks_of(one.folder) for name, one in stores.items()})
+            write_heard(job.folder, {name: marks_of(one) for name, one in stores.items()})
             locks.enter_context(_logging_to(job.folder / "train.log"))
         loop = Loop(method, job.folder, job.phase.optimisation, job.run, record.planned_steps, team)
         loop.train(batches)
