@@ -17,8 +17,7 @@ Marks = Counter[str]
 
 
 def marks_of(store: AudioStore) -> Marks:
-    """A recording's path outlasts an edit of its audio, and its sound a move."""
-    return Counter({*_paths(store).values()}) + Counter(store.sounds().values())
+    return _counted(_paths(store), store.sounds())
 
 
 def write_heard(home: Path, heard: Mapping[str, Marks]) -> None:
@@ -39,9 +38,10 @@ def read_heard(homes: Iterable[Path]) -> defaultdict[str, Marks]:
 
 def refuse_moved(heard: Mapping[str, Marks], name: str, store: AudioStore) -> None:
     """The set `name` must hold nothing that the model heard as part of another."""
-    sets = [marks_of(store), *heard.values()]
+    paths, sounds = _paths(store), store.sounds()
+    sets = [_counted(paths, sounds), *heard.values()]
     fillers = {mark for marks in sets for mark, count in marks.items() if count > MOST_COPIES}
-    marked = [*_paths(store).items(), *store.sounds().items()]
+    marked = [*paths.items(), *sounds.items()]
     telling = [(clip, mark) for clip, mark in marked if mark not in fillers]
     for other, marks in heard.items():
         if other != name and (moved := sorted({clip for clip, mark in telling if mark in marks})):
@@ -50,6 +50,11 @@ def refuse_moved(heard: Mapping[str, Marks], name: str, store: AudioStore) -> No
                 f"model was made: take them out of {name}, or split anew and train again with "
                 "`./run.sh --tag NEW`"
             )
+
+
+def _counted(paths: dict[str, str], sounds: dict[str, str]) -> Marks:
+    """A recording's path outlasts an edit of its audio, and its sound a move."""
+    return Counter(set(paths.values())) + Counter(sounds.values())
 
 
 def _paths(store: AudioStore) -> dict[str, str]:
