@@ -22,12 +22,12 @@ from sed.cli import train
 from sed.cli.hardware import keep_freed_memory
 from sed.cli.main import run_command
 from sed.cli.options import Parser
-from sed.inference.predictor import Predictor
-from sed.inference.windows import Window
-from sed.methods.phase import build, open_stores
+from sed.experiment.phase import build, open_stores
 from sed.models import fast_path
 from sed.reporting.tables import markdown_table
-from sed.training.team import Team
+from sed.runtime.predictor import Predictor
+from sed.runtime.windows import Window
+from sed.training.distributed import DistributedContext
 from sed.training.update import Updater
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -72,14 +72,14 @@ def work_of(task: str, root: Path, preset: str, clips: int) -> Callable[[], obje
     parser = Parser("train", None)
     train.add_options(parser)
     options = [*phase_options(root, preset, clips), f"--exp={root}", f"--fast={fast_path.enabled}"]
-    job, team = train.job_of(parser.parse_args(options)), Team(DEVICE)
-    method, batches = build(job, stores := open_stores(job), team)
+    job, world = train.job_of(parser.parse_args(options)), DistributedContext(DEVICE)
+    method, batches = build(job, stores := open_stores(job), world)
     batch = batches[0, 0, 1]
     if task == "loader":
         steps = iter(range(10**9))
         return lambda: batches[next(steps), 0, 1]
     if task == "training step":
-        updater = Updater(method.to(DEVICE).train(), job.phase.optimisation, team)
+        updater = Updater(method.to(DEVICE).train(), job.phase.optimisation, world)
         return lambda: updater.step([batch], 0, 0.5)
     network, store = method.network.eval(), stores["train"]
     if task == "detection":

@@ -6,7 +6,7 @@ from os import PathLike
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from sed.inference.detector import Detector
+    from sed.runtime.detector import Detector
 
 __version__ = "0.2.0"
 
@@ -16,6 +16,6 @@ def load(model_dir: str | PathLike[str], device: str | None = None, **sampling: 
 
     A DiffSED model also takes `decode_queries`, `sampling_steps` and `noise_draws`.
     """
-    from sed.inference.detector import Detector  # Imported late: scoring needs no torch.
+    from sed.runtime.detector import Detector  # Imported late: scoring needs no torch.
 
     return Detector.load(model_dir, device, **sampling)

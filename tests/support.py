@@ -146,16 +146,16 @@ def start(arguments, **options):
     )
 
 
-def built(arguments, team=None):
+def built(arguments, world=None):
     """The method and the batches that a `train` command line would train."""
     import torch
 
     from sed.cli import train as command
     from sed.cli.options import Parser, for_phase
-    from sed.methods.phase import build, open_stores
-    from sed.training.team import Team
+    from sed.experiment.phase import build, open_stores
+    from sed.training.distributed import DistributedContext
 
     parser = Parser("train", None)
     command.add_options(parser)
     job = command.job_of(parser.parse_args(for_phase(arguments[1:])))
-    return job, *build(job, open_stores(job), team or Team(torch.device("cpu")))
+    return job, *build(job, open_stores(job), world or DistributedContext(torch.device("cpu")))

@@ -11,9 +11,9 @@ import configargparse
 import yaml
 
 from sed.cli.options import Parser, boolean, positive_int
+from sed.config import Augmentation, Decoding, Losses, Optimisation, Pretext, Run, System
+from sed.config.fields import Settings
 from sed.errors import UserError
-from sed.settings import Augmentation, Decoding, Losses, Optimisation, Pretext, Run, System
-from sed.settings.fields import Settings
 
 ALL_GROUPS = (System, Optimisation, Augmentation, Losses, Pretext, Decoding, Run)
 

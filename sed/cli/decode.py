@@ -20,14 +20,14 @@ def add_options(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from sed.data.heard import read_heard, refuse_moved
     from sed.data.store import AudioStore
+    from sed.experiment.decoding import SetDecoder
+    from sed.experiment.leakage import read_heard, refuse_moved
     from sed.formats.datadir import read_data_folder
-    from sed.inference.decoding import SetDecoder
-    from sed.inference.detector import Detector
-    from sed.inference.exported import model_fingerprint
     from sed.preparation.corpus import is_training
     from sed.progress import progress
+    from sed.runtime.card import model_fingerprint
+    from sed.runtime.detector import Detector
 
     keep_freed_memory()
     gpus, model = count_gpus(options.ngpu), options.exp / "model"

@@ -13,12 +13,12 @@ from pathlib import Path
 
 from sed.cli.hardware import keep_freed_memory
 from sed.cli.options import Parser, positive_int
+from sed.config.decoding import SAMPLING_KEYS
 from sed.errors import UserError
 from sed.formats.detections import FORMATS, Detected
 from sed.formats.files import atomic_path, digest, exclusive
-from sed.formats.ledger import FOLDER_LEDGER, Ledger, ledger_of
+from sed.formats.resume_cache import FOLDER_LEDGER, ResumeCache, ledger_of
 from sed.formats.text import refuse_all
-from sed.settings.decoding import SAMPLING_KEYS
 
 
 def add_options(parser: Parser) -> None:
@@ -35,10 +35,10 @@ def add_options(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from sed.inference.detector import Detector
-    from sed.inference.exported import model_fingerprint
-    from sed.inference.files import FileDetector, name_recordings
-    from sed.inference.postprocessing import per_class
+    from sed.runtime.card import model_fingerprint
+    from sed.runtime.detector import Detector
+    from sed.runtime.files import FileDetector, name_recordings
+    from sed.runtime.postprocessing import per_class
 
     keep_freed_memory()
     options.format = options.format or _format_named_by(options.out or "")
@@ -52,7 +52,7 @@ def run(options: argparse.Namespace) -> None:
     with ExitStack() as stack:
         if memory:
             stack.enter_context(exclusive(table or memory))
-        ledger = stack.enter_context(closing(Ledger(memory)))
+        ledger = stack.enter_context(closing(ResumeCache(memory)))
         for path in [table] if table else separate.values():
             ledger.check_replaceable(path)
         setup = digest([model_fingerprint(options.model), thresholds, sampling])

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 from sed.cli.configs import ALL_GROUPS, add_folders, add_settings, read_settings
 from sed.cli.hardware import add_gpu_option, become_torchrun, count_gpus, keep_freed_memory
 from sed.cli.options import Parser, boolean, positive_int
+from sed.config import Decoding, Phase, Run
 from sed.errors import UserError
-from sed.settings import Decoding, Phase, Run
 
 if TYPE_CHECKING:
-    from sed.methods.phase import Job
+    from sed.experiment.phase import Job
 
 
 def add_options(parser: Parser) -> None:
@@ -39,7 +39,7 @@ def add_start_options(parser: Parser) -> None:
 def read_phase(options: argparse.Namespace) -> tuple[Phase, Decoding, Run]:
     values = read_settings(options, ALL_GROUPS)
     if options.init_model:
-        from sed.inference.exported import ModelCard
+        from sed.runtime.card import ModelCard
 
         card = ModelCard.read(options.init_model)
         theirs = card.system.method
@@ -54,7 +54,7 @@ def read_phase(options: argparse.Namespace) -> tuple[Phase, Decoding, Run]:
 
 def job_of(options: argparse.Namespace) -> "Job":
     phase, decoding, running = read_phase(options)
-    from sed.methods.phase import Job
+    from sed.experiment.phase import Job
 
     return Job(
         phase,
@@ -74,11 +74,11 @@ def run(options: argparse.Namespace) -> None:
     become_torchrun(options.processes or max(1, gpus), options.num_nodes)
     if job.run.fast:
         keep_freed_memory()
-    from sed.methods.phase import run_phase
+    from sed.experiment.phase import run_phase
     from sed.models import fast_path
-    from sed.training.team import join_team
+    from sed.training.distributed import distributed_context
 
-    with join_team(use_gpu=gpus > 0) as team, fast_path.use(job.run.fast):
-        if not team.leads:
+    with distributed_context(use_gpu=gpus > 0) as world, fast_path.use(job.run.fast):
+        if not world.is_main:
             logging.getLogger("sed").setLevel(logging.ERROR)
-        run_phase(job, team)
+        run_phase(job, world)

@@ -6,8 +6,8 @@ from pathlib import Path
 from sed.cli.configs import add_folders, add_settings, read_settings
 from sed.cli.hardware import add_gpu_option, count_gpus, keep_freed_memory
 from sed.cli.options import Parser
+from sed.config import Decoding
 from sed.formats.files import exclusive
-from sed.settings import Decoding
 
 
 def add_options(parser: Parser) -> None:
@@ -20,7 +20,7 @@ def add_options(parser: Parser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     decoding = Decoding.of(read_settings(options, [Decoding]))
-    from sed.inference.export import export_model
+    from sed.experiment.export import export_model
 
     keep_freed_memory()
     device = "cuda" if count_gpus(options.ngpu) else "cpu"

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sed.config import Augmentation, System
 from sed.errors import UserError
-from sed.settings import Augmentation, System
 
 VIEWS = 2  # The student's and the teacher's.
 NARROWEST_FILTER = 4

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sed.config import Augmentation, System
 from sed.data.augment import Draws, draw_augmentation
 from sed.data.sources import Clip, Source
 from sed.data.targets import blanked, frame_targets, joined, rolled
-from sed.settings import Augmentation, System
 
 # Separate streams of random numbers.
 ORDER, STEP = 1, 2

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sed.config import System
 from sed.data.feature_cache import FeatureCache
 from sed.data.store import AudioStore, padded
 from sed.errors import UserError
-from sed.settings import System
 
 NO_EVENTS = np.zeros((0, 3))
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from sed.config import System
 from sed.data.sources import cut_events
-from sed.settings import System
 
 
 def joined(events: np.ndarray) -> np.ndarray:

@@ -5,10 +5,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from sed.config import Phase
 from sed.data.augment import shift_and_mix
 from sed.data.batches import Batch
 from sed.models.network import Network
-from sed.settings import Phase
 from sed.training.method import Method
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sed.config import Phase
 from sed.data.augment import colour
 from sed.data.batches import Batch
 from sed.errors import UserError
@@ -18,7 +19,6 @@ from sed.models.network import Network
 from sed.models.queries import LearnedQueries
 from sed.models.spans import Truth
 from sed.objectives.set_loss import set_loss
-from sed.settings import Phase
 from sed.training.ema import update_teacher
 from sed.training.method import Validation
 from sed.training.schedules import ramp

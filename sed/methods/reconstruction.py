@@ -6,13 +6,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from sed.config import Phase
 from sed.data.augment import colour
 from sed.data.batches import Batch, Batches
 from sed.errors import UserError
 from sed.methods.base import NetworkMethod
 from sed.models.network import Network
 from sed.objectives.corruption import View, block_mask, block_shuffle, frame_shuffle
-from sed.settings import Phase
 from sed.training.method import Validation
 
 Corruption = Callable[[Tensor, torch.Generator], View]

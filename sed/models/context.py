@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor, nn
 
+from sed.config import System
 from sed.models import fast_path
 from sed.models.attention import Attention, attend, feed_forward, sinusoids, split_heads, xavier
-from sed.settings import System
 
 # A block of queries needs only `frames + block` of the `2 * frames` offsets, and stays in cache.
 CPU_QUERY_BLOCK = 128

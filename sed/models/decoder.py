@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from sed.config import System
 from sed.models.attention import Attention, feed_forward, sinusoids, xavier
 from sed.models.context import time_encoding
 from sed.models.spans import SpanGuide
-from sed.settings import System
 
 
 class Queries(NamedTuple):

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sed.config import System
 from sed.models.front_ends import FrontEnd
-from sed.settings import System
 
 
 class Encoded(NamedTuple):

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torchaudio.compliance.kaldi import get_mel_banks
 from torchaudio.functional import melscale_fbanks
 
+from sed.config import System
 from sed.errors import UserError
-from sed.settings import System
 
 
 def peak_normalised(waveforms: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sed.config import System
 from sed.models import fast_path, front_ends
 from sed.models.context import Recurrent, RelativeTransformer, TemporalTransformer
 from sed.models.decoder import QueryDecoder
@@ -16,7 +17,6 @@ from sed.models.heads import FrameHead, FrameOutput
 from sed.models.passt import Passt
 from sed.models.queries import BoxQueries, LatentQueries, LearnedQueries
 from sed.models.whisper import WhisperFrontEnd
-from sed.settings import System
 
 FRONT_ENDS: dict[str, Callable[[System], front_ends.FrontEnd]] = {
     "plain": front_ends.PlainFrontEnd,

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor, nn
 
+from sed.config import System
 from sed.errors import UserError
 from sed.models import fast_path
 from sed.models.attention import EncoderBlock
 from sed.models.encoders import Encoded, Encoder
 from sed.models.front_ends import FrontEnd
-from sed.settings import System
 
 TAP_BLOCK = 10
 TIME_PATCHES = 99

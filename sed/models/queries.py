@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor, nn
 
+from sed.config import Decoding, System
 from sed.diffusion.sampler import ddim, sampling_steps
 from sed.diffusion.schedule import LAST_STEP, add_noise, alpha_bar
 from sed.errors import UserError
 from sed.models.decoder import DecoderOutput, Queries, QueryDecoder
 from sed.models.spans import Truth, to_spans
-from sed.settings import Decoding, System
 
 Generators = list[torch.Generator]
 

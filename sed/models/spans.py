@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from sed.config import System
 from sed.models.attention import sinusoids
-from sed.settings import System
 
 
 class Truth(NamedTuple):

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sed.config import System
 from sed.errors import UserError
 from sed.models.attention import EncoderBlock
 from sed.models.front_ends import FrontEnd, mel_filters, peak_normalised
-from sed.settings import System
 
 WIDTH = 384
 MEL_HOP = 160

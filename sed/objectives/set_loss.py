@@ -5,9 +5,9 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from sed.config import Losses
 from sed.models.decoder import DecoderOutput
 from sed.models.spans import Truth, to_edges
-from sed.settings import Losses
 
 L1_WEIGHT = 5.0
 GIOU_WEIGHT = 2.0

@@ -10,16 +10,16 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
+from sed.config import Optimisation, Run
 from sed.data.batches import Batch, Batches
 from sed.errors import UserError
 from sed.models.weights import snapshot
-from sed.settings import Optimisation, Run
 from sed.training.checkpoints import load_checkpoint, newest_first, save_checkpoint
+from sed.training.distributed import DistributedContext
 from sed.training.interrupts import deferred_signals, ignore_signals
-from sed.training.journal import Journal
+from sed.training.logger import TrainLogger
 from sed.training.method import Method
 from sed.training.schedules import evenly_spaced
-from sed.training.team import Team
 from sed.training.update import Updater
 
 log = logging.getLogger(__name__)
@@ -37,11 +37,11 @@ class Loop:
         settings: Optimisation,
         run: Run,
         planned_steps: int,
-        team: Team,
+        world: DistributedContext,
     ) -> None:
-        self.method, self.folder, self.team = method.to(team.device), folder, team
+        self.method, self.folder, self.world = method.to(world.device), folder, world
         self.settings, self.run, self.planned_steps = settings, run, max(1, planned_steps)
-        self.updater = Updater(method, settings, team)
+        self.updater = Updater(method, settings, world)
         self.step, self.seconds = 0, 0.0
         self.history: list[dict[str, Any]] = []
         self.best: dict[str, dict[str, Any]] = {}
@@ -56,41 +56,41 @@ class Loop:
     def train(self, batches: Batches) -> dict[str, dict[str, Any]]:
         """Return each candidate's best `score`, with its `step` and `weights`."""
         last = self.settings.max_steps
-        journal = Journal(self.folder, self.history, self.step, last, self.team.leads)
+        logger = TrainLogger(self.folder, self.history, self.step, last, self.world.is_main)
         pieces = self._pieces(batches)
-        with closing(journal), deferred_signals() as signals:
+        with closing(logger), deferred_signals() as signals:
             while self.step < last:
                 started = time.monotonic()
                 ours = [next(pieces) for _ in range(self.run.accumulate)]
                 waited = time.monotonic() - started
-                journal.step(self._update(ours), waited)
-                self._after_step(journal)
+                logger.step(self._update(ours), waited)
+                self._after_step(logger)
                 self.seconds += time.monotonic() - started
-                stop = self.team.total(torch.tensor(len(signals), device=self.team.device)).item()
+                stop = self.world.total(torch.tensor(len(signals), device=self.world.device)).item()
                 if stop or self.step % self.run.checkpoint_steps == 0 or self.step == last:
-                    self.team.by_leader(lambda: self._save(journal))
+                    self.world.on_main(lambda: self._save(logger))
                 if stop:
                     log.info("Stopped and saved at step %d: the same command goes on", self.step)
                     raise SystemExit(128 + (signals or [15])[0])
             if not self.best:
-                self._validate(journal)
-            self.team.by_leader(journal.save)
+                self._validate(logger)
+            self.world.on_main(logger.save)
         return self.best
 
     def _pieces(self, batches: Batches) -> Iterator[Batch]:
-        each, team, workers = self.run.accumulate, self.team, self.run.workers
-        if batches.size < each * team.size:
+        each, world, workers = self.run.accumulate, self.world, self.run.workers
+        if batches.size < each * world.size:
             raise UserError(
-                f"a batch of {batches.size} clips cannot be cut into {each * team.size} pieces: "
+                f"a batch of {batches.size} clips cannot be cut into {each * world.size} pieces: "
                 "use fewer processes, or a lower accumulate"
             )
         if workers < 0:
-            workers = WORKERS_PER_GPU if team.device.type == "cuda" else 0
+            workers = WORKERS_PER_GPU if world.device.type == "cuda" else 0
         loader = DataLoader(
             batches,
             batch_size=None,
             sampler=(
-                (step, team.rank * each + piece, team.size * each)
+                (step, world.rank * each + piece, world.size * each)
                 for step in range(self.step, self.settings.max_steps)
                 for piece in range(each)
             ),
@@ -124,16 +124,16 @@ class Loop:
         kept = f"The last good checkpoint is {saved[0]}" if saved else "No checkpoint was due yet"
         return UserError(f"step {self.step + 1}: {what}; {mend}. {kept}")
 
-    def _after_step(self, journal: Journal) -> None:
+    def _after_step(self, logger: TrainLogger) -> None:
         settings, step = self.settings, self.step
         final = step == settings.max_steps
         restart = step < self.planned_steps and evenly_spaced(
             step, settings.restarts + 1, self.planned_steps
         )
         if final or step % self.run.log_steps == 0:
-            journal.training(step)
+            logger.training(step)
         if final or restart or evenly_spaced(step, settings.validations, self.planned_steps):
-            self._validate(journal)
+            self._validate(logger)
         if restart:
             best = max(self.best.values(), key=lambda entry: entry["score"])
             self.method.restart_from(best["weights"])
@@ -141,10 +141,10 @@ class Loop:
                 optimiser.state.clear()
             log.info("Restarting from the weights of step %d", best["step"])
 
-    def _validate(self, journal: Journal) -> None:
+    def _validate(self, logger: TrainLogger) -> None:
         self.method.eval()
         networks = self.method.candidates()
-        results = self.team.by_leader(
+        results = self.world.on_main(
             lambda: {k: self.method.validate(v) for k, v in networks.items()}
         )
         for name, result in results.items():
@@ -152,9 +152,9 @@ class Loop:
                 weights = snapshot(networks[name])
                 self.best[name] = {"score": result.score, "step": self.step, "weights": weights}
         winner = max(results, key=lambda name: results[name].score)
-        journal.validation(self.step, results[winner].metrics, winner)
+        logger.validation(self.step, results[winner].metrics, winner)
 
-    def _save(self, journal: Journal) -> None:
+    def _save(self, logger: TrainLogger) -> None:
         state = {
             "step": self.step,
             "seconds": self.seconds,
@@ -164,4 +164,4 @@ class Loop:
             "history": self.history,
         }
         save_checkpoint(self.folder, state)
-        journal.save()
+        logger.save()

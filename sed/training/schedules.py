@@ -2,7 +2,7 @@
 
 import math
 
-from sed.settings import Optimisation
+from sed.config import Optimisation
 
 
 def ramp(shape: str, progress: float, until: float) -> float:

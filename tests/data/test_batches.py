@@ -5,9 +5,9 @@ import pytest
 import torch
 from support import MEAN_TEACHER, PITCHES, RATE, built, dump, train_arguments, write_set
 
+from sed.config import Augmentation, System
 from sed.data.augment import colour, draw_augmentation, warp_matrix
 from sed.data.targets import frame_targets, rolled
-from sed.settings import Augmentation, System
 
 
 def loud_frames(method, features):

@@ -7,13 +7,13 @@ import soundfile
 import torch
 from support import RATE, built, dump, random_clips, tones, train_arguments, write_set
 
+from sed.config import System
 from sed.data.store import AudioStore
 from sed.errors import UserError
 from sed.formats.audio import AudioSource
 from sed.formats.datadir import DataFolder, read_data_folder, write_data_folder
 from sed.models import fast_path
 from sed.models.front_ends import PlainFrontEnd
-from sed.settings import System
 
 
 def store_of(root, name="train", rate=RATE):

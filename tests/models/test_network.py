@@ -5,12 +5,12 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from sed.config import Decoding, System
 from sed.models import context, fast_path
 from sed.models.context import RelativeAttention
 from sed.models.heads import FrameHead
 from sed.models.network import FRONT_ENDS, Network
 from sed.models.spans import Truth
-from sed.settings import Decoding, System
 
 SMALL = {"window_seconds": 2.56, "width": 16, "feed_forward": 16, "conv_channels": 2}
 DEVICES = [

@@ -8,11 +8,11 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from sed.config import System
 from sed.errors import UserError
 from sed.models import fast_path, pretrained
 from sed.models.network import Network
 from sed.models.pretrained import load_pretrained
-from sed.settings import System
 
 PASST = System(
     sample_rate=32000, hop_seconds=0.01, frame_seconds=0.01, front_end="passt", encoder="passt"

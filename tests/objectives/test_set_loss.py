@@ -4,10 +4,10 @@ import math
 import pytest
 import torch
 
+from sed.config import Losses
 from sed.models.decoder import DecoderOutput
 from sed.models.spans import Truth
 from sed.objectives.set_loss import match, set_loss
-from sed.settings import Losses
 
 QUERIES, CLASSES, EVENTS = 4, 3, [0, 1, 3, 6]
 

@@ -10,14 +10,14 @@ from sed.cli import train
 from sed.cli.configs import add_settings, read_settings
 from sed.cli.main import run_command
 from sed.cli.options import PHASES, Parser, for_phase
+from sed.config import Decoding
 from sed.data.sources import parse_batch
 from sed.errors import UserError
-from sed.inference.postprocessing import PostProcessing
-from sed.inference.predictor import Predictor
 from sed.methods.detection import Detection
 from sed.methods.reconstruction import Reconstruction
 from sed.models.network import Network
-from sed.settings import Decoding
+from sed.runtime.postprocessing import PostProcessing
+from sed.runtime.predictor import Predictor
 
 EGS = ROOT / "egs"
 PRESETS = sorted(EGS.glob("*/*/conf/*"))

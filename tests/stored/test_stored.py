@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 from support import RATE, tones
 
 import sed
-from sed.training.record import PhaseRecord
+from sed.experiment.record import PhaseRecord
 
 VERSIONS = sorted(Path(__file__).parent.glob("version*"))
 

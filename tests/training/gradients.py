@@ -6,17 +6,17 @@ import sys
 import torch
 from support import built
 
-from sed.training.team import join_team
+from sed.training.distributed import distributed_context
 from sed.training.update import Updater
 
 
-def gradient(arguments, team, accumulate=1):
-    job, method, batches = built(arguments, team)
+def gradient(arguments, world, accumulate=1):
+    job, method, batches = built(arguments, world)
     updater = Updater(
-        method.to(team.device).eval(), job.phase.optimisation, team
+        method.to(world.device).eval(), job.phase.optimisation, world
     )  # eval: batch norm aside.
     pieces = [
-        batches[2, team.rank * accumulate + n, team.size * accumulate] for n in range(accumulate)
+        batches[2, world.rank * accumulate + n, world.size * accumulate] for n in range(accumulate)
     ]
     updater.gradient(pieces, 2, 0.5)
     return {
@@ -25,10 +25,10 @@ def gradient(arguments, team, accumulate=1):
 
 
 if __name__ == "__main__":
-    with join_team(use_gpu=False) as team:
+    with distributed_context(use_gpu=False) as world:
         found = {
-            name: gradient(case, team, accumulate=2)
+            name: gradient(case, world, accumulate=2)
             for name, case in json.loads(sys.argv[1]).items()
         }
-        if team.leads:
+        if world.is_main:
             torch.save(found, sys.argv[2])

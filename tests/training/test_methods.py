@@ -18,9 +18,9 @@ from support import (
 from torch.nn import functional as F
 
 import sed
+from sed.config import Optimisation
 from sed.data.augment import colour
 from sed.errors import UserError
-from sed.settings import Optimisation
 from sed.training.ema import update_teacher
 from sed.training.schedules import ramp, rate_factor
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 from support import DIFFSED, MEAN_TEACHER, ROOT, built, start, train, train_arguments
 
-from sed.training.team import Team
+from sed.training.distributed import DistributedContext
 from sed.training.update import Updater
 
 SCRIPT = Path(__file__).with_name("gradients.py")
@@ -39,7 +39,7 @@ def test_two_processes_give_one_process_gradient(tone_corpus, tmp_path):
     )
     gradient = runpy.run_path(str(SCRIPT))["gradient"]
     for name, shared in torch.load(tmp_path / "shared.pt").items():
-        alone = gradient(cases[name], Team(torch.device("cpu")))
+        alone = gradient(cases[name], DistributedContext(torch.device("cpu")))
         assert len(alone) > 10
         torch.testing.assert_close(
             shared, alone, atol=2e-5, rtol=1e-3, msg=lambda text, name=name: f"{name}: {text}"
@@ -60,9 +60,10 @@ def test_bfloat16_gives_nearly_the_float32_loss(tone_corpus, tmp_path, name):
     losses = []
     for precision in "float32", "bfloat16":
         job, method, batches = built(
-            train_arguments(tone_corpus, tmp_path, precision=precision, **CASES[name]), Team(device)
+            train_arguments(tone_corpus, tmp_path, precision=precision, **CASES[name]),
+            DistributedContext(device),
         )
-        updater = Updater(method.to(device), job.phase.optimisation, Team(device))
+        updater = Updater(method.to(device), job.phase.optimisation, DistributedContext(device))
         losses.append(updater.step([batches[0, 0, 1]], 0, 0.5)["loss"])
     assert losses[0] != losses[1]
     assert losses[0] == pytest.approx(losses[1], rel=0.03)

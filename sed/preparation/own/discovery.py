@@ -11,7 +11,7 @@ from sed.errors import UserError
 from sed.events import COLUMNS, CONFIDENCE
 from sed.formats.audio import find_files
 from sed.formats.labels import HEADINGS, Labels, read_labels
-from sed.formats.ledger import written_by_detect
+from sed.formats.resume_cache import written_by_detect
 from sed.formats.tables import column_key
 from sed.formats.text import Report, a_few, read_text
 from sed.formats.tracks import read_audacity, read_jams, read_raven, read_rttm

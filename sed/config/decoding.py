@@ -1,0 +1,50 @@
+"""From the network's outputs to events. These settings can change without training again."""
+
+from dataclasses import dataclass
+
+from sed.config.fields import FRACTION, POSITIVE, Settings, setting
+
+# What a user of an exported model may trade between speed and accuracy.
+SAMPLING_KEYS = ("decode_queries", "sampling_steps", "noise_draws")
+
+
+# Stored models rely on these defaults for keys added after they were written: never change one.
+@dataclass(frozen=True)
+class Decoding(Settings):
+    """Decoding"""
+
+    output: str = setting(
+        "frames",
+        "events come from the frame head, the decoder or both",
+        ("frames", "events", "fused"),
+    )
+    window_overlap: float = setting(0.25, "of neighbouring windows", within=(0.05, 0.5))
+    temperature: float = setting(1.0, "divides the frame logits", within=POSITIVE)
+    weak_masking: bool = setting(False, "multiply frame scores by the pooled score")
+    local_hop_seconds: float = setting(0.31, "step of the fused sliding windows", within=POSITIVE)
+    decode_queries: int = setting(
+        0, "queries of a diffusion decoder; 0 as trained", within=(0, 1000)
+    )
+    sampling_steps: int = setting(1, "DDIM steps", within=(1, 1000))
+    start_step: int = setting(999, "below 999, start from the noised latents", within=(0, 999))
+    clean_estimate: str = setting(
+        "embedding", "what DDIM takes for the clean latents", ("embedding", "table")
+    )
+    noise_draws: int = setting(1, "draws whose proposals are pooled", within=(1, 64))
+    noise_seed: int = setting(0, "seeds the sampler")
+    tag_gate: float = setting(0.0, "drop classes tagged below this", within=FRACTION)
+    min_seconds: float = setting(0.0, "drop proposals shorter than this")
+    max_overlap: float = setting(
+        0.0,
+        "IoU above which the weaker of two proposals of a class goes; 1 keeps all",
+        within=FRACTION,
+    )
+    vote: bool = setting(False, "aid: overlapping proposals agree on boundaries and confidence")
+    recognise_by: str = setting("tags", "what names a given segment", ("tags", "queries"))
+    threshold: float = setting(0.5, "where it is not tuned", within=FRACTION)
+    median_seconds: tuple[str, ...] = setting(
+        ("0.24",), "median filter where it is not tuned: SECONDS, then any CLASS=SECONDS"
+    )
+    tune: tuple[str, ...] = setting(
+        ("none",), "what stage 5 fits on dev", ("none", "thresholds", "median", "boxes")
+    )

@@ -1,0 +1,1 @@
+"""The work of the stages: building a phase, tuning, export and decoding; provenance and leaks."""

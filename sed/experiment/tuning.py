@@ -1,0 +1,100 @@
+"""Choosing each class's filter and threshold on the tuning set.
+
+A class leans on the mean over all classes, the more the fewer events it has, so that a handful of
+events cannot pull it far.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+from scipy.ndimage import convolve1d
+
+from sed.progress import progress
+from sed.runtime.outputs import Outputs
+from sed.runtime.postprocessing import Detections, PostProcessing, Rule
+from sed.scoring import Reference, class_psds, event_counts
+
+THRESHOLDS = np.arange(0.1, 0.91, 0.05).round(2)
+LEAST_EVENTS = 10
+"""With fewer, a class takes what is best over all classes."""
+PRIOR_EVENTS = 100
+"""With this many, its own figures count as much as the mean."""
+MEDIAN_FRAMES = (1, 3, 5, 9, 17)
+BOX_FRAMES = (4, 6, 8)  # The published 0.32, 0.48 and 0.64 s, at frames of 80 ms.
+BOX_MERGES = (("boxes", 0.15), ("boxes", 0.3), ("relative_boxes", 2.0), ("relative_boxes", 3.0))
+
+
+def tune(
+    fixed: PostProcessing,
+    what: tuple[str, ...],
+    outputs: Mapping[str, Outputs],
+    reference: Reference,
+    frame_seconds: float,
+) -> PostProcessing:
+    """Filters compete on event F1 plus PSDS1, thresholds on event F1."""
+    classes = list(fixed.by_class)
+    events = (
+        reference.events["event_label"].value_counts().reindex(classes, fill_value=0).to_numpy()
+    )
+    if events.sum() < LEAST_EVENTS:
+        return fixed
+    options = []
+    if next(iter(outputs.values())).frames is not None:
+        lengths = reference.events["offset"] - reference.events["onset"]
+        # Filters are sized in frames, but those of 10 ms are far finer than most events need.
+        unit = max(frame_seconds, min(0.08, lengths.median() / 10))
+        options = [
+            PostProcessing(dict.fromkeys(classes, rule)) for rule in _filters(what, unit, fixed)
+        ]
+    options = options or [fixed]
+    merits, thresholds = [], []
+    for option in progress(options, "Tuning"):
+        detections = option.apply(outputs, frame_seconds, reference.durations)
+        if "thresholds" in what:
+            curves = np.stack(
+                [_f1(reference, detections, np.full(len(classes), t)) for t in THRESHOLDS]
+            )
+            curves = _shrunk(convolve1d(curves, [0.25, 0.5, 0.25], axis=0, mode="nearest"), events)
+            # Of equally good thresholds, the one nearest to a half.
+            best = (curves - 1e-9 * np.abs(THRESHOLDS[:, None] - 0.5)).argmax(0)
+            f1, chosen = curves.max(0), THRESHOLDS[best]
+        else:
+            f1, chosen = (
+                _shrunk(_f1(reference, detections, fixed.thresholds), events),
+                fixed.thresholds,
+            )
+        merits.append(f1 + _shrunk(class_psds(reference, detections.scores), events))
+        thresholds.append(chosen)
+    winners = np.argmax(merits, axis=0)
+    return PostProcessing(
+        {
+            label: replace(options[won].by_class[label], threshold=float(thresholds[won][n]))
+            for n, (label, won) in enumerate(zip(classes, winners, strict=True))
+        }
+    )
+
+
+def _filters(what: tuple[str, ...], unit: float, fixed: PostProcessing) -> list[Rule]:
+    threshold, rules = float(fixed.thresholds[0]), []
+    if "median" in what:
+        rules += [Rule(threshold, "median", round(n * unit, 4)) for n in MEDIAN_FRAMES]
+    if "boxes" in what:
+        grid = product(BOX_FRAMES, BOX_MERGES)
+        rules += [Rule(threshold, kind, round(n * unit, 4), depth) for n, (kind, depth) in grid]
+    return rules
+
+
+def _f1(reference: Reference, detections: Detections, thresholds: np.ndarray) -> np.ndarray:
+    hits, false_alarms, misses = event_counts(reference, detections.above(thresholds)).sum(0).T
+    return 2 * hits / np.maximum(2 * hits + false_alarms + misses, 1)
+
+
+def _shrunk(figures: np.ndarray, events: np.ndarray) -> np.ndarray:
+    """Pull (..., classes) towards their mean, in which no class outweighs `PRIOR_EVENTS`."""
+    mean = np.average(
+        np.nan_to_num(figures), axis=-1, weights=events.clip(max=PRIOR_EVENTS), keepdims=True
+    )
+    trust = np.where(events < LEAST_EVENTS, 0, events / (events + PRIOR_EVENTS))
+    return trust * np.nan_to_num(figures) + (1 - trust) * mean

@@ -1,1 +1,0 @@
-"""Windows, stitching, post-processing and the exported model."""

@@ -1,0 +1,99 @@
+import shutil
+from dataclasses import replace
+
+import h5py
+import pytest
+import soundfile
+from support import RATE, dump, export, folders, random_clips, tones, train, words, write_set
+
+from sed.cli.main import run_command
+from sed.data.store import AudioStore
+from sed.errors import UserError
+from sed.experiment.leakage import marks_of, read_heard, refuse_moved, write_heard
+from sed.formats.audio import AudioSource
+from sed.formats.datadir import read_data_folder, write_data_folder
+
+
+@pytest.fixture
+def root(tone_corpus, tmp_path):
+    """A trained and exported model, with data folders that a test may split anew."""
+    shutil.copytree(tone_corpus / "data", tmp_path / "data")
+    dump(tmp_path)
+    train(tmp_path, tmp_path / "exp", "adapt", batch=["train=2", "train_weak=2"], max_steps=1)
+    train(tmp_path, tmp_path / "exp", init="adapt", max_steps=1)
+    export(tmp_path, tmp_path / "exp")
+    return tmp_path
+
+
+def move(root, source, target):
+    shutil.rmtree(root / "data" / target)
+    shutil.copytree(root / "data" / source, root / "data" / target)
+    dump(root)
+
+
+def decode(root, *sets):
+    run_command(["decode", *words(exp=root / "exp", sets=list(sets), ngpu=0, **folders(root))])
+
+
+@pytest.mark.parametrize("source", ["train", "train_weak", "dev"])
+def test_a_model_is_not_tested_on_what_any_of_its_phases_heard(root, source):
+    decode(root, "test", source)
+    move(root, source, "test")
+    with pytest.raises(UserError, match=f"recordings of test .* were in {source} when"):
+        decode(root, "test")
+
+
+def test_a_model_is_not_tuned_on_its_training_clips(root):
+    move(root, "train", "dev")
+    with pytest.raises(UserError, match=r"32 recordings of dev .* were in train when"):
+        export(root, root / "exp", tune="thresholds")
+
+
+def test_a_training_clip_is_known_under_another_path_and_format(root):
+    train_set, test_set = (read_data_folder(root / "data" / name) for name in ("train", "test"))
+    samples, rate = soundfile.read(next(iter(train_set.audio.values())).path, dtype="int16")
+    soundfile.write(root / "moved.flac", samples, rate)
+    name = list(test_set.audio)[3]
+    audio = {**test_set.audio, name: AudioSource(root / "moved.flac")}
+    write_data_folder(replace(test_set, audio=audio))
+    dump(root)
+    with pytest.raises(UserError, match=f"1 recordings of test .*{name}.* were in train when"):
+        decode(root, "test")
+
+
+def stores_with(root, samples, **copies):
+    """Sets of six clips each, of which so many are `samples`."""
+    for seed, (name, count) in enumerate(copies.items()):
+        write_set(root / "data" / name, random_clips(6, seed))
+        for source in list(read_data_folder(root / "data" / name).audio.values())[:count]:
+            soundfile.write(source.path, samples, RATE)
+    dump(root)
+    return {n: AudioStore(read_data_folder(root / "data" / n), root / "dump", RATE) for n in copies}
+
+
+def is_refused(root, stores):
+    write_heard(root, {name: marks_of(stores[name]) for name in ("train", "dev")})
+    try:
+        refuse_moved(read_heard([root]), "test", stores["test"])
+    except UserError:
+        return True
+    return False
+
+
+@pytest.mark.parametrize(
+    ("gain", "copies", "refused"),
+    [(1, (4, 1, 1), True), (1, (5, 1, 1), False), (1, (1, 0, 5), False), (0, (1, 1, 1), False)],
+)
+def test_silence_and_fillers_may_be_in_every_set(tmp_path, gain, copies, refused):
+    counts = dict(zip(("train", "dev", "test"), copies, strict=True))
+    stores = stores_with(tmp_path, gain * tones([(0, 2, "low")], 2.56), **counts)
+    assert is_refused(tmp_path, stores) == refused
+
+
+def test_a_dump_without_hashes_of_its_sounds_goes_by_paths(tmp_path):
+    stores = stores_with(tmp_path, None, train=0, dev=0, test=0)
+    for path in (tmp_path / "dump").rglob("*.h5"):
+        with h5py.File(path, "a") as file:
+            del file["sounds"]
+    assert not is_refused(tmp_path, stores)
+    assert is_refused(tmp_path, stores | {"test": stores["train"]})

@@ -1,0 +1,237 @@
+import io
+import json
+import shutil
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+import soundfile
+from support import DIFFSED, RATE, export, tones, train
+
+import sed
+from sed.cli.main import run_command
+from sed.errors import UserError
+from sed.formats.detections import Detected, Detection, as_table
+from sed.formats.labels import read_labels
+from sed.preparation.own.recordings import read_recordings
+from sed.preparation.own.sources import Sources
+from sed.runtime.detector import Detector
+from sed.runtime.windows import Window
+
+EVENTS = [(0.5, 1.5, "low"), (1.0, 2.0, "high hum")]
+
+
+def assert_found(found, expected):
+    assert list(found["event_label"]) == [label for *_, label in expected]
+    np.testing.assert_allclose(
+        found[["onset", "offset"]], [event[:2] for event in expected], atol=0.17
+    )
+
+
+@pytest.fixture
+def recordings(tmp_path):
+    folder = tmp_path / "field trip"
+    (folder / "day 2").mkdir(parents=True)
+    for name in "a.wav", "day 2/é.flac":
+        soundfile.write(folder / name, tones(EVENTS, 3), RATE)
+    return folder
+
+
+def detect(model, *arguments):
+    run_command(["detect", "--model", str(model), *map(str, arguments)])
+
+
+@pytest.mark.parametrize(
+    ("suffix", "rate", "channels"),
+    [("wav", 192000, 1), ("flac", 44100, 2), ("ogg", 16000, 1), ("mp3", 48000, 2)],
+)
+def test_a_moved_model_finds_events_in_any_file_or_samples(
+    tone_model, tmp_path, suffix, rate, channels
+):
+    detector = sed.load(shutil.copytree(tone_model, tmp_path / "elsewhere"))
+    samples = np.tile(tones(EVENTS, 3, rate), (channels, 1))
+    soundfile.write(tmp_path / f"a.{suffix}", samples.T, rate)
+    assert_found(detector.detect(tmp_path / f"a.{suffix}"), EVENTS)
+    assert_found(detector.detect(samples, sample_rate=rate), EVENTS)
+    assert_found(detector.detect((samples.T * 32767).astype(np.int16), sample_rate=rate), EVENTS)
+
+
+@pytest.mark.parametrize(
+    ("audio", "message"),
+    [
+        (np.ones(RATE, np.int64), "no full scale"),
+        ((np.ones(RATE), RATE), "an array of samples"),
+        (["a.wav"], "one file's path"),
+        (".", "is a folder"),
+    ],
+)
+def test_what_is_not_one_recording_is_refused(tone_model, audio, message):
+    with pytest.raises(UserError, match=message):
+        sed.load(tone_model).detect(audio, sample_rate=RATE)
+
+
+def test_short_audio_works_and_an_event_across_windows_is_one(tone_model):
+    detector = sed.load(tone_model)
+    assert (
+        detector.detect(tones([(0, 0.2, "low")], 0.2), sample_rate=RATE, threshold=0)["offset"]
+        == 0.2
+    ).all()
+    events = [(1.5, 3, "high hum"), (6, 14, "low"), (33.8, 35, "high hum")]
+    found = detector.detect(tones(events, 35), sample_rate=RATE)
+    assert_found(found[found["offset"] - found["onset"] > 0.5], events)
+
+
+def test_memory_does_not_grow_with_the_recording(tone_model, tmp_path):
+    detector, peaks = sed.load(tone_model), []
+    for minutes in 2, 20:
+        soundfile.write(tmp_path / "long.wav", np.tile(tones(EVENTS, 60), minutes), RATE)
+        tracemalloc.start()
+        assert len(detector.detect(tmp_path / "long.wav")) >= 2 * minutes
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < peaks[0] + 20 * 60 * RATE * 4 / 10
+
+
+def test_a_stricter_threshold_leaves_other_classes_alone(tone_model, recordings, capsys):
+    tables = []
+    for options in [], ["--threshold", "high hum=1"]:
+        detect(tone_model, *options, recordings)
+        tables.append(pd.read_csv(io.StringIO(capsys.readouterr().out), sep="\t"))
+    assert list(tables[0]) == ["filename", "onset", "offset", "event_label", "confidence"]
+    assert list(tables[0]["filename"]) == 2 * ["a.wav"] + 2 * ["day 2/é.flac"]
+    pd.testing.assert_frame_equal(
+        tables[1], tables[0][tables[0]["event_label"] == "low"].reset_index(drop=True)
+    )
+    with pytest.raises(UserError, match=r"the classes are \['low', 'high hum'\]"):
+        detect(tone_model, "--threshold", "hum=1", recordings)
+
+
+def test_bad_files_are_listed_and_the_good_ones_done(tone_model, recordings, tmp_path):
+    (recordings / "b.wav").touch()
+    (recordings / "c.wav").write_bytes((recordings / "a.wav").read_bytes()[:20000])
+    with pytest.raises(UserError, match=r"(?s)b\.wav.*c\.wav"):
+        detect(tone_model, recordings, "--out", tmp_path / "out.json")
+    found = json.loads((tmp_path / "out.json").read_text())
+    assert [(one["filename"], len(one["events"])) for one in found] == [
+        ("a.wav", 2),
+        ("day 2/é.flac", 2),
+    ]
+
+
+def test_a_rerun_skips_what_is_done_unless_the_options_changed(
+    tone_model, recordings, tmp_path, monkeypatch
+):
+    original, asked = Detector.detect, []
+
+    def crashing_once(self, path, **options):
+        asked.append(path.name)
+        if len(asked) == 2:
+            raise KeyboardInterrupt
+        return original(self, path, **options)
+
+    monkeypatch.setattr(Detector, "detect", crashing_once)
+    arguments = recordings, "--out", tmp_path / "out.tsv"
+    with pytest.raises(KeyboardInterrupt):
+        detect(tone_model, *arguments)
+    detect(tone_model, *arguments)
+    assert asked == ["a.wav", "é.flac", "é.flac"]
+    assert len(read_labels(tmp_path / "out.tsv").events) == 4
+    detect(tone_model, *arguments, "--threshold", "1")
+    assert asked[3:] == ["a.wav", "é.flac"]
+    assert read_labels(tmp_path / "out.tsv").events.empty
+
+
+def test_a_users_label_files_are_never_overwritten(tone_model, recordings):
+    arguments = recordings, "--format", "audacity", "--out", recordings
+    detect(tone_model, *arguments)
+    detect(tone_model, *arguments)
+    assert_found(
+        pd.read_csv(recordings / "day 2/é.txt", sep="\t", names=["onset", "offset", "event_label"]),
+        EVENTS,
+    )
+    (recordings / "a.txt").write_text("0\t1\tcorrected\n")
+    for more in arguments, (recordings, "--out", recordings / "a.txt"):
+        with pytest.raises(UserError, match=r"a\.txt exists"):
+            detect(tone_model, *more)
+    assert (recordings / "a.txt").read_text() == "0\t1\tcorrected\n"
+
+
+@pytest.mark.parametrize("form", ["tsv", "raven", "audacity"])
+def test_detections_beside_the_audio_do_not_displace_its_labels(tone_model, recordings, form):
+    (recordings / "labels.csv").write_text("file,start,end,label\na.wav,0,1,owl\né.flac,0,1,owl\n")
+    detect(tone_model, recordings, "--format", form, "--out", recordings)
+    corpus = read_recordings(Sources(train=(recordings,)))
+    assert list(corpus.sets["train"].events["event_label"]) == ["owl", "owl"]
+    assert not corpus.faults
+
+
+def test_the_outputs_name_gives_its_format(tone_model, recordings, tmp_path):
+    detect(tone_model, recordings / "a.wav", "--out", tmp_path / "out.CSV")
+    assert_found(pd.read_csv(tmp_path / "out.CSV"), EVENTS)
+    with pytest.raises(UserError, match=r"name it \.csv"):
+        detect(tone_model, recordings, "--out", tmp_path / "out.xlsx")
+
+
+def test_a_raven_table_of_several_files_lines_up_and_plots_are_drawn(
+    tone_model, recordings, tmp_path
+):
+    detect(
+        tone_model,
+        recordings,
+        "--format",
+        "raven",
+        "--out",
+        tmp_path / "all.txt",
+        "--plot",
+        tmp_path / "plots",
+    )
+    table = pd.read_csv(tmp_path / "all.txt", sep="\t")
+    assert list(table["Begin Path"].unique()) == [
+        str(recordings / "a.wav"),
+        str(recordings / "day 2/é.flac"),
+    ]
+    assert list(table["Begin Time (s)"] - table["File Offset (s)"]) == pytest.approx([0, 0, 3, 3])
+    assert list(table["Selection"]) == [1, 2, 3, 4]
+    assert (tmp_path / "plots/day 2/é.flac.0s.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_names_that_look_like_formulas_stay_text():
+    rows = as_table(
+        [
+            Detected(name, None, 1, 1, [Detection(0, 1, "=1+1", 1)])
+            for name in ("@SUM(1).wav", "-0Fg.wav")
+        ]
+    )
+    assert rows.splitlines()[1:] == ["'@SUM(1).wav\t0\t1\t'=1+1\t1", "-0Fg.wav\t0\t1\t'=1+1\t1"]
+
+
+def test_diffsed_is_repeatable_encodes_once_and_takes_any_queries_and_steps(tone_corpus, tmp_path):
+    train(tone_corpus, tmp_path, **DIFFSED)
+    model = export(tone_corpus, tmp_path, output="events", max_overlap=1)
+    detector, calls = sed.load(model, decode_queries=11, sampling_steps=4), []
+    for name in "encoder", "decoder":
+        getattr(detector.predictor.network, name).register_forward_hook(
+            lambda *_, name=name: calls.append(name)
+        )
+    samples = tones(EVENTS, 2.56)
+    first = detector.detect(samples, sample_rate=RATE, threshold=0)
+    assert (len(first), calls) == (11, ["encoder"] + 4 * ["decoder"])
+    pd.testing.assert_frame_equal(
+        detector.detect(samples, sample_rate=RATE, threshold=0), first, check_exact=True
+    )
+    ours, other = Window(0, 2.56, samples), Window(0, 2.56, tones([], 2.56))
+    alone, in_company = (
+        list(detector.predictor.predict(batch))[-1][1] for batch in ([ours], [other, ours])
+    )
+    np.testing.assert_allclose(alone.proposals, in_company.proposals, atol=1e-4)
+
+
+def test_a_damaged_or_newer_model_is_refused_in_one_line(tone_model, tmp_path):
+    model = shutil.copytree(tone_model, tmp_path / "model")
+    (model / "model.safetensors").write_bytes(b"half")
+    with pytest.raises(UserError, match="damaged"):
+        sed.load(model)
+    (model / "model.json").write_text('{"format_version": 99}')
+    with pytest.raises(UserError, match="upgrade"):
+        sed.load(model)
