@@ -7,6 +7,7 @@ import pandas as pd
 
 from sed.events import CONFIDENCE, event_table
 from sed.formats.scores import FrameScores
+from sed.intervals import runs_above
 from sed.scoring.reference import positions
 
 
@@ -38,12 +39,8 @@ def events_from_scores(
     scores: Mapping[str, FrameScores], classes: Sequence[str], threshold: float | np.ndarray
 ) -> pd.DataFrame:
     """Every run of frames above the threshold, which is one number or one per class."""
-    rows = []
-    for recording, table in scores.items():
-        active = np.zeros((len(classes), len(table.times) + 1), bool)
-        active[:, 1:-1] = (table.values > threshold).T
-        labels, edges = np.divmod(np.flatnonzero(np.diff(active)), len(table.times))
-        times = table.times[edges].tolist()
-        for label, onset, offset in zip(labels[::2], times[::2], times[1::2], strict=True):
-            rows.append((recording, onset, offset, classes[label]))
-    return event_table(rows)
+    return event_table(
+        (recording, onset, offset, classes[int(label)])
+        for recording, table in scores.items()
+        for onset, offset, label, _ in runs_above(table.values, threshold, table.times).tolist()
+    )

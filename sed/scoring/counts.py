@@ -7,9 +7,10 @@ import pandas as pd
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
+from sed.intervals import keyed
 from sed.scoring.reference import Reference
 from sed.scoring.settings import DEFAULT_COLLAR, TIME_TOLERANCE, Collar
-from sed.scoring.spans import Spans, keyed, overlaps, pairs_in_ranges
+from sed.scoring.spans import Spans, overlaps, pairs_in_ranges
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import pandas as pd
 from numba import njit
 
 from sed.events import CONFIDENCE
+from sed.intervals import iou
 from sed.scoring.reference import Reference
 from sed.scoring.spans import overlaps
 
@@ -90,14 +91,14 @@ def detection_precisions(
     """Average precision, NaN for a class left out or without events: (IoU thresholds, rows, C)."""
     truth = reference.spans
     found = reference.encode(candidates.sort_values(CONFIDENCE, ascending=False, kind="stable"))
-    detected, true, shared = overlaps(found, truth)
-    iou = shared / (found.length[detected] + truth.length[true] - shared)
-    order = np.lexsort((-iou, detected))
-    detected, true, iou = detected[order], true[order], iou[order]
+    detected, true, _ = overlaps(found, truth)
+    ious = iou(found.edges[detected], truth.edges[true])
+    order = np.lexsort((-ious, detected))
+    detected, true, ious = detected[order], true[order], ious[order]
     events = weights @ truth.total().astype(float)
     sums = np.full((len(IOU_THRESHOLDS), *events.shape), np.nan)
     hits = [
-        _claim(detected[iou >= least], true[iou >= least], len(found), len(truth))
+        _claim(detected[ious >= least], true[ious >= least], len(found), len(truth))
         for least in IOU_THRESHOLDS
     ]
     for label, name in enumerate(reference.classes):

@@ -5,13 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sed.errors import UserError
+from sed.intervals import keyed, touching
 
 MAX_PAIRS = 100_000_000
-
-
-def keyed(group: np.ndarray, time: np.ndarray) -> np.ndarray:
-    """Keys that sort by group, then by time. NumPy orders complex numbers so, with no rounding."""
-    return group + 1j * time
 
 
 def pairs_in_ranges(first: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -49,6 +45,10 @@ class Spans:
         return self.offset - self.onset
 
     @property
+    def edges(self) -> np.ndarray:
+        return np.column_stack([self.onset, self.offset])
+
+    @property
     def cell(self) -> np.ndarray:
         """One number for each pair of recording and class."""
         return self.recording * self.shape[1] + self.label
@@ -63,11 +63,8 @@ class Spans:
     def merged(self) -> "Spans":
         """Join same-class events that overlap or touch; drop those of no length."""
         spans = self[self.length > 0]
-        spans = spans[np.lexsort((spans.onset, spans.cell))]
-        reach = np.maximum.accumulate(keyed(spans.cell, spans.offset))
-        opens = np.ones(len(spans), bool)
-        opens[1:] = keyed(spans.cell, spans.onset)[1:] > reach[:-1]
-        return replace(spans[opens], offset=reach.imag[np.roll(opens, -1)])
+        order, first = touching(spans.cell, spans.onset, spans.offset)
+        return replace(spans[order[first]], offset=np.maximum.reduceat(spans.offset[order], first))
 
 
 def overlaps(these: Spans, those: Spans) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
