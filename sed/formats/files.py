@@ -1,5 +1,6 @@
 """Writing files so that a crash or a second run cannot damage them."""
 
+import errno
 import hashlib
 import json
 import os
@@ -15,16 +16,34 @@ from filelock import FileLock, Timeout
 from sed.errors import UserError
 
 
+class NoSpaceError(UserError, OSError):
+    """The disk or the user's quota is full, or the file is larger than the system allows."""
+
+
+@contextmanager
+def naming_full_disk(path: Path) -> Iterator[None]:
+    """A write that fails names no file of its own."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise NoSpaceError(
+            f"cannot write {path} ({error.strerror}): make room on that disk, and run again"
+        ) from error
+
+
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a hidden name beside `path`; the file written there becomes `path` on success."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        yield partial
-        with partial.open("rb+") as written:
-            os.fsync(written.fileno())
-        partial.replace(path)
+        with naming_full_disk(path):
+            yield partial
+            with partial.open("rb+") as written:
+                os.fsync(written.fileno())
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
@@ -44,7 +63,8 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(leftover, ignore_errors=True)
     partial.mkdir(parents=True)
     try:
-        yield partial
+        with naming_full_disk(path):
+            yield partial
         if path.exists():
             path.rename(old)
         partial.rename(path)
