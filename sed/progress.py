@@ -1,5 +1,6 @@
-"""Progress bars, drawn on a terminal and never in a log."""
+"""Progress bars, which are drawn on a terminal and never in a log."""
 
+import logging
 import os
 import sys
 from collections.abc import Iterable
@@ -8,6 +9,9 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from tqdm import tqdm
+
+log = logging.getLogger(__name__)
+LOG_SECONDS = 60
 
 
 @cache
@@ -26,5 +30,30 @@ def progress(items: Iterable[Any] | None, title: str, show: bool = True, **optio
         disable=not shown,
         leave=False,
         dynamic_ncols=True,
+        **options,
+    )
+
+
+class _LogLines:
+    """A file for tqdm, in which each state of the bar becomes a line of the log."""
+
+    def write(self, text: str) -> None:
+        if text.strip():
+            log.info("%s", text.strip())
+
+
+def logged_progress(items: Iterable[Any] | None, title: str, **options: Any) -> tqdm:
+    """For work that takes hours: a bar on a terminal, and without one a line a minute."""
+    if _terminal().isatty():
+        return progress(items, title, **options)
+    return tqdm(
+        items,
+        title,
+        file=_LogLines(),
+        bar_format="{desc}: {n_fmt} of {total_fmt}, {remaining} left{postfix}",
+        position=0,
+        miniters=1,
+        mininterval=LOG_SECONDS,
+        delay=LOG_SECONDS,
         **options,
     )

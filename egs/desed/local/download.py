@@ -7,14 +7,15 @@ import subprocess
 from pathlib import Path
 
 from sed.errors import UserError
-from sed.formats.download import fetch_archive, run_script
+from sed.formats.archives import fetch_archive
 from sed.formats.files import exclusive, write_text
+from sed.program import run_program
 
 log = logging.getLogger(__name__)
 ARCHIVES = {  # Address and MD5, where we know it. A zip file has checksums of its own.
     "https://zenodo.org/record/6026841/files/dcase_synth.zip": None,
     "https://zenodo.org/record/4560759/files/DESED_public_eval.tar.gz": (
-        "c1bf328257523f7e93244f3c1b160eb4"
+        "md5:c1bf328257523f7e93244f3c1b160eb4"
     ),
 }
 YOUTUBE_FOLDERS = (
@@ -68,4 +69,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    run_script(main)
+    run_program(main)

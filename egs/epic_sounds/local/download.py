@@ -5,7 +5,8 @@ from pathlib import Path
 
 from sed.errors import UserError
 from sed.formats.audio import find_audio
-from sed.formats.download import download, run_script
+from sed.formats.download import download
+from sed.program import run_program
 
 LABELS = "https://raw.githubusercontent.com/epic-kitchens/epic-sounds-annotations/HEAD"
 LISTS = ("train", "validation", "recognition_test_timestamps", "detection_test_videos")
@@ -31,4 +32,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    run_script(main)
+    run_program(main)

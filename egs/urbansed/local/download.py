@@ -3,10 +3,11 @@
 import argparse
 from pathlib import Path
 
-from sed.formats.download import fetch_archive, run_script
+from sed.formats.archives import fetch_archive
+from sed.program import run_program
 
 URL = "https://zenodo.org/record/1324404/files/URBAN-SED_v2.0.0.tar.gz"
-MD5 = "a2d24a2148ece7c021fcc079ee87c2dc"
+MD5 = "md5:a2d24a2148ece7c021fcc079ee87c2dc"
 
 
 def main() -> None:
@@ -16,4 +17,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    run_script(main)
+    run_program(main)
