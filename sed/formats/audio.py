@@ -11,6 +11,7 @@ import soxr
 
 from sed.errors import UserError
 from sed.formats.decoders import Decoder, Hdf5, open_file
+from sed.formats.samples import has_signal
 
 AUDIO_SUFFIXES = frozenset(
     {".wav", ".wave", ".w64", ".rf64", ".bwf", ".flac", ".ogg", ".oga", ".opus", ".mp3"}
@@ -21,11 +22,15 @@ AUDIO_SUFFIXES = frozenset(
 
 @dataclass(frozen=True)
 class AudioSource:
-    """An audio file, or with `key` an array in an HDF5 file, sampled at `hdf5_rate`."""
+    """An audio file, or with `key` an array in an HDF5 file, sampled at `hdf5_rate`.
+
+    `channel` picks one channel, counted from 1. Without it the channels are mixed.
+    """
 
     path: Path
     key: str | None = None
     hdf5_rate: int | None = None
+    channel: int | None = None
 
     def __str__(self) -> str:
         return str(self.path) if self.key is None else f"{self.path}:{self.key}"
@@ -73,6 +78,17 @@ def read_audio(
     return np.concatenate([np.zeros(0, np.float32), *blocks])
 
 
+def holds_sound(source: AudioSource | Path) -> bool:
+    """False for silence, a constant or a ramp. It reads only as far as the first sound."""
+    rate = probe_audio(source).sample_rate
+    return any(has_signal(block, rate) for block in stream_audio(source, rate))
+
+
+def printable(name: str | Path) -> str:
+    r"""A file's name as valid text: a byte that is not UTF-8 is spelt out, as in `caf\xe9.wav`."""
+    return str(name).encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+
+
 def find_audio(folder: Path) -> list[Path]:
     return find_files(folder, AUDIO_SUFFIXES)
 
@@ -115,6 +131,10 @@ def _mono_blocks(
     with closing(decoder.blocks(position)) as blocks:
         for block in blocks:
             block = block[: end - position]
+            if source.channel is not None:
+                if not 1 <= source.channel <= block.shape[1]:
+                    raise UserError(f"{source} has no channel {source.channel}")
+                block = block[:, [source.channel - 1]]
             channels = block.shape[1]
             # Adding columns is several times quicker than a mean over so short an axis.
             mono = np.sum([block[:, channel] for channel in range(channels)], axis=0) / channels
