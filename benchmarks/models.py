@@ -23,9 +23,9 @@ from sed.cli.hardware import keep_freed_memory
 from sed.cli.main import run_command
 from sed.cli.options import Parser
 from sed.experiment.phase import build, open_stores
+from sed.experiment.sets import predictor_of
 from sed.models import fast_path
 from sed.reporting.tables import markdown_table
-from sed.runtime.predictor import Predictor
 from sed.runtime.windows import Window
 from sed.training.distributed import DistributedContext
 from sed.training.update import Updater
@@ -84,7 +84,7 @@ def work_of(task: str, root: Path, preset: str, clips: int) -> Callable[[], obje
     network, store = method.network.eval(), stores["train"]
     if task == "detection":
         windows = [Window(0, 10, store.read(name)) for name in list(store.places)[:clips]]
-        return lambda: list(Predictor(network, job.decoding).predict(windows))
+        return lambda: list(predictor_of(network, job.decoding).predict(windows))
     waveforms = batch.waveforms.to(DEVICE)
     if task == "hear21passt":
         return peer_passt(waveforms)

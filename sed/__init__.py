@@ -16,6 +16,6 @@ def load(model_dir: str | PathLike[str], device: str | None = None, **sampling: 
 
     A DiffSED model also takes `decode_queries`, `sampling_steps` and `noise_draws`.
     """
-    from sed.runtime.detector import Detector  # Imported late: scoring needs no torch.
+    from sed.loading import load_detector  # Imported late, to keep `import sed` quick.
 
-    return Detector.load(model_dir, device, **sampling)
+    return load_detector(model_dir, device, **sampling)

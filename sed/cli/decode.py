@@ -4,6 +4,7 @@ import argparse
 import logging
 from pathlib import Path
 
+import sed
 from sed.cli.configs import add_folders, add_job_options
 from sed.cli.hardware import add_gpu_option, count_gpus, keep_freed_memory
 from sed.cli.options import Parser
@@ -27,11 +28,10 @@ def run(options: argparse.Namespace) -> None:
     from sed.preparation.corpus import is_training
     from sed.progress import progress
     from sed.runtime.card import model_fingerprint
-    from sed.runtime.detector import Detector
 
     keep_freed_memory()
     gpus, model = count_gpus(options.ngpu), options.exp / "model"
-    detector = Detector.load(model, f"cuda:{(options.job - 1) % gpus}" if gpus else "cpu")
+    detector = sed.load(model, f"cuda:{(options.job - 1) % gpus}" if gpus else "cpu")
     fingerprint, decoders = model_fingerprint(model), []
     for name in options.sets:
         folder = read_data_folder(options.datadir / name)

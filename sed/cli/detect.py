@@ -11,6 +11,7 @@ from collections import Counter
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import sed
 from sed.cli.hardware import keep_freed_memory
 from sed.cli.options import Parser, positive_int
 from sed.config.decoding import SAMPLING_KEYS
@@ -36,7 +37,6 @@ def add_options(parser: Parser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from sed.runtime.card import model_fingerprint
-    from sed.runtime.detector import Detector
     from sed.runtime.files import FileDetector, name_recordings
     from sed.runtime.postprocessing import per_class
 
@@ -44,7 +44,7 @@ def run(options: argparse.Namespace) -> None:
     options.format = options.format or _format_named_by(options.out or "")
     recordings, form = name_recordings(options.inputs), FORMATS[options.format]
     sampling = {key: getattr(options, key) for key in SAMPLING_KEYS if getattr(options, key)}
-    detector = Detector.load(options.model, options.device, **sampling)
+    detector = sed.load(options.model, options.device, **sampling)
     thresholds = per_class(options.threshold, detector.classes, "--threshold")
     detector.rules_for(thresholds)  # A mistake here is no fault of the files.
     table, separate = _outputs(options, list(recordings))

@@ -115,6 +115,7 @@ class Run(Settings):
     log_steps: int = setting(50, "steps between lines of the log", within=POSITIVE)
     accumulate: int = setting(1, "pieces in which a process takes its share", within=POSITIVE)
     workers: int = setting(-1, "loader processes; -1 is 4 per GPU, none on a CPU", within=(-1, 64))
+    valid_pattern: str = setting("", "validate only on the recordings whose ids match this regex")
     fast: bool = setting(True, "the fast path; false computes everything plainly")
 
 

@@ -42,9 +42,10 @@ class FeatureCache:
                         self.places[name] = path, key
 
     def get(self, recording: str) -> np.ndarray | None:
+        return self[recording] if recording in self.places else None
+
+    def __getitem__(self, recording: str) -> np.ndarray:
         """(rows, hops), in float16."""
-        if recording not in self.places:
-            return None
         path, key = self.places[recording]
         with h5py.File(path, locking=False) as file:
             return file[key][()]

@@ -12,7 +12,7 @@ import pandas as pd
 from sed.data.feature_cache import FeatureCache
 from sed.data.store import AudioStore, Shard
 from sed.errors import UserError
-from sed.experiment.sets import predict_set, recognise_segments
+from sed.experiment.sets import cache_for, predict_set, recognise_segments
 from sed.formats.files import atomic_folder, atomic_path, digest, lock_for, read_json, write_json
 from sed.formats.scores import score_table_name, write_score_table
 from sed.runtime.detector import Detector
@@ -46,7 +46,7 @@ class SetDecoder:
 
     @cached_property
     def cache(self) -> FeatureCache:
-        return FeatureCache(self.store, self.detector.predictor.network.front_end)
+        return cache_for(self.detector.predictor, self.store)
 
     def decode(self, shard: Shard) -> None:
         part, tasks = self._part(shard), self.detector.predictor.system.tasks

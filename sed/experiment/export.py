@@ -9,17 +9,15 @@ import numpy as np
 
 import sed
 from sed.config import Decoding, System
-from sed.data.feature_cache import FeatureCache
 from sed.data.store import AudioStore
 from sed.experiment.leakage import marks_of, read_heard, refuse_moved, write_heard
 from sed.experiment.record import WEIGHTS, PhaseRecord
-from sed.experiment.sets import predict_set, reference_of
+from sed.experiment.sets import cache_for, load_predictor, predict_set, reference_of
 from sed.experiment.tuning import tune
 from sed.formats.datadir import read_data_folder
 from sed.formats.files import atomic_folder, atomic_path, digest, file_digest, move_aside
 from sed.progress import progress
 from sed.runtime.card import MODEL_CARD, MODEL_WEIGHTS, ModelCard
-from sed.runtime.detector import load_network
 from sed.runtime.outputs import Outputs
 from sed.runtime.postprocessing import PostProcessing
 from sed.runtime.predictor import Predictor
@@ -57,7 +55,7 @@ def export_model(
             log.info("%s is exported and its inputs are unchanged: skipped", target)
             return
     rules = PostProcessing.fixed(decoding, record.classes)
-    predictor = Predictor(load_network(system, record.classes, phase / WEIGHTS, device), decoding)
+    predictor = load_predictor(record.settings, record.classes, phase / WEIGHTS, decoding, device)
     if store is not None:
         before = {k: v for k, v in decoding.as_json().items() if k not in AFTER_THE_NETWORK}
         kept = phase.parent / "tune" / f"{digest([weights, before, data])}.npz"
@@ -77,9 +75,7 @@ def _outputs(kept: Path, predictor: Predictor, store: AudioStore) -> dict[str, O
     if kept.exists():
         log.info("Tuning on the stored outputs in %s", kept)
     else:
-        found = predict_set(
-            predictor, store, FeatureCache(store, predictor.network.front_end), together=True
-        )
+        found = predict_set(predictor, store, cache_for(predictor, store), together=True)
         arrays: dict[str, Any] = {
             f"{n}.{field}": array
             for n, (_, outputs) in enumerate(progress(found, "dev", total=len(store.places)))

@@ -1,16 +1,21 @@
 """Running a network over a dumped set."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count, groupby
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from sed.config import Decoding, System
 from sed.data.feature_cache import FeatureCache
 from sed.data.store import AudioStore
 from sed.events import event_table
 from sed.formats.datadir import DataFolder
+from sed.models.backend import TorchBackend, load_network
+from sed.models.network import Network
 from sed.runtime.outputs import Outputs, concatenated
 from sed.runtime.predictor import Predictor
 from sed.runtime.stitching import stitch
@@ -19,6 +24,26 @@ from sed.scoring import Reference
 
 BLOCK_SAMPLES = 2**20
 RECOGNITION_VIEWS = 5
+
+
+def predictor_of(network: Network, decoding: Decoding) -> Predictor:
+    return Predictor(TorchBackend(network, decoding), network.system, decoding)
+
+
+def load_predictor(
+    settings: Mapping[str, Any],
+    classes: Sequence[str],
+    weights: Path,
+    decoding: Decoding,
+    device: str | None,
+) -> Predictor:
+    """Of a trained phase, from its record's `settings`."""
+    return predictor_of(load_network(System.of(settings), classes, weights, device), decoding)
+
+
+def cache_for(predictor: Predictor, store: AudioStore) -> FeatureCache:
+    assert isinstance(predictor.backend, TorchBackend)
+    return FeatureCache(store, predictor.backend.network.front_end)
 
 
 def predict_set(
@@ -31,24 +56,34 @@ def predict_set(
     """`together` lets recordings share batches: quicker, but not the same to the last bit."""
     names = list(store.places if recordings is None else recordings)
     for group in [names] if together else zip(names):
-        yield from _predict_together(predictor, store, cache, group)
+        cached = _from_cache(predictor, store, cache, [n for n in group if n in cache.places])
+        fresh = _from_audio(predictor, store, [n for n in group if n not in cache.places])
+        for name in group:
+            yield name, next(cached if name in cache.places else fresh)
 
 
-def _predict_together(
-    predictor: Predictor, store: AudioStore, cache: FeatureCache, names: Iterable[str]
-) -> Iterator[tuple[str, Outputs]]:
+def _from_cache(
+    predictor: Predictor, store: AudioStore, cache: FeatureCache, names: list[str]
+) -> Iterator[Outputs]:
+    backend = predictor.backend
+    assert isinstance(backend, TorchBackend)
+    for batch in predictor.batches(names):
+        seconds = [store.folder.durations[name] for name in batch]
+        found = backend.from_cache([cache[name] for name in batch], predictor.valid_frames(seconds))
+        yield from predictor.interpret(found, seconds)
+
+
+def _from_audio(predictor: Predictor, store: AudioStore, names: list[str]) -> Iterator[Outputs]:
     owners: deque[str] = deque()
 
     def windows() -> Iterator[Window]:
         for name in names:
-            features = cache.get(name)
-            whole = [] if features is None else [Window(0, store.folder.durations[name], features)]
-            for window in whole or predictor.windows(_blocks(store, name)):
+            for window in predictor.windows(_blocks(store, name)):
                 owners.append(name)
                 yield window
 
-    for name, heard in groupby(predictor.predict(windows()), lambda _: owners.popleft()):
-        yield name, concatenated(stitch(heard, predictor.system))
+    for _, outputs in groupby(predictor.predict(windows()), lambda _: owners.popleft()):
+        yield concatenated(stitch(outputs, predictor.system))
 
 
 def _blocks(store: AudioStore, recording: str) -> Iterator[np.ndarray]:

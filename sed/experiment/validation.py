@@ -6,7 +6,7 @@ from sed.config import Decoding
 from sed.data.feature_cache import FeatureCache
 from sed.data.store import AudioStore
 from sed.errors import UserError
-from sed.experiment.sets import predict_set, recognise_segments, reference_of
+from sed.experiment.sets import predict_set, predictor_of, recognise_segments, reference_of
 from sed.models.network import Network
 from sed.runtime.postprocessing import PostProcessing
 from sed.runtime.predictor import Predictor
@@ -25,7 +25,7 @@ class Validator:
     def check(self, network: Network) -> None:
         """Fail now, not at the first validation, if the set or the settings will not do."""
         folder, tasks = self.store.folder, network.system.tasks
-        Predictor(network, self.decoding)
+        predictor_of(network, self.decoding)
         PostProcessing.fixed(self.decoding, network.classes)
         if "recognition" in tasks and folder.segments is None:
             raise UserError(f"recognition needs segments, and {folder.path} has none")
@@ -39,7 +39,7 @@ class Validator:
                 )
 
     def __call__(self, network: Network) -> Validation:
-        predictor = Predictor(network, self.decoding)
+        predictor = predictor_of(network, self.decoding)
         found = self._detection(predictor) if "detection" in network.system.tasks else {}
         if "recognition" in network.system.tasks:
             segments = self.store.folder.segments

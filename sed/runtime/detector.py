@@ -1,62 +1,27 @@
 """An exported model, ready to find events in any audio."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import pandas as pd
 import soxr
-import torch
 from numpy.typing import ArrayLike
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 
-from sed.config import Decoding, System
-from sed.config.decoding import SAMPLING_KEYS
 from sed.errors import UserError
 from sed.formats.audio import stream_audio
-from sed.models.network import Network
-from sed.models.weights import load_weights
-from sed.runtime.card import MODEL_WEIGHTS, ModelCard
 from sed.runtime.postprocessing import PostProcessing
 from sed.runtime.predictor import Predictor
 
 MOST_CHANNELS = 64
 
 
-def load_network(system: System, classes: Sequence[str], path: Path, device: str | None) -> Network:
-    with torch.random.fork_rng(
-        devices=[]
-    ):  # Building a network must not use up the caller's draws.
-        network = Network(system, classes)
-    try:
-        load_weights(network, load_file(path), path)
-    except SafetensorError as error:
-        raise UserError(f"{path} is damaged ({error}): copy it again") from error
-    try:
-        return network.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    except RuntimeError as error:
-        raise UserError(f"cannot use the device {device}: {str(error).splitlines()[0]}") from error
-
-
 class Detector:
     def __init__(self, predictor: Predictor, postprocessing: PostProcessing) -> None:
         self.predictor, self.postprocessing = predictor, postprocessing
-        self.classes = predictor.network.classes
+        self.classes = tuple(postprocessing.by_class)
         self.sample_rate = predictor.system.sample_rate
-
-    @classmethod
-    def load(
-        cls, model_dir: str | PathLike[str], device: str | None = None, **sampling: int
-    ) -> Self:
-        if unknown := sampling.keys() - set(SAMPLING_KEYS):
-            raise TypeError(f"unknown settings {sorted(unknown)}; there are {SAMPLING_KEYS}")
-        card = ModelCard.read(folder := Path(model_dir).expanduser())
-        network = load_network(card.system, card.classes, folder / MODEL_WEIGHTS, device)
-        decoding = Decoding.of(card.decoding.as_json() | sampling)
-        return cls(Predictor(network, decoding), card.postprocessing)
 
     def detect(
         self,

@@ -14,8 +14,7 @@ class Window:
     first_frame: int
     seconds: float
     """The audio in it. The last window may hold less than its length, or up to a frame more."""
-    content: np.ndarray
-    """Samples, or cached features of two dimensions."""
+    samples: np.ndarray
 
 
 def cut_windows(blocks: Iterable[np.ndarray], system: System, overlap: float) -> Iterator[Window]:

@@ -13,11 +13,11 @@ from sed.cli.options import PHASES, Parser, for_phase
 from sed.config import Decoding
 from sed.data.sources import parse_batch
 from sed.errors import UserError
+from sed.experiment.sets import predictor_of
 from sed.methods.detection import Detection
 from sed.methods.reconstruction import Reconstruction
 from sed.models.network import Network
 from sed.runtime.postprocessing import PostProcessing
-from sed.runtime.predictor import Predictor
 
 EGS = ROOT / "egs"
 PRESETS = sorted(EGS.glob("*/*/conf/*"))
@@ -69,7 +69,7 @@ def build(preset, train_args=(), decode_args=()):
         shapes[name] = {key: value.shape for key, value in network.state_dict().items()}
         if start.init and start.init_parts == "all":
             assert shapes[start.init] == shapes[name]
-        Predictor(network, decoding)
+        predictor_of(network, decoding)
     parser = Parser("tune", None)
     add_settings(parser, [Decoding])
     decoding = Decoding.of(
@@ -77,7 +77,7 @@ def build(preset, train_args=(), decode_args=()):
             parser.parse_args(["--config", str(preset / "decode.yaml"), *decode_args]), [Decoding]
         )
     )
-    Predictor(network, decoding)
+    predictor_of(network, decoding)
     PostProcessing.fixed(decoding, [entry.partition("=")[0] for entry in decoding.median_seconds])
 
 

@@ -211,7 +211,7 @@ def test_diffsed_is_repeatable_encodes_once_and_takes_any_queries_and_steps(tone
     model = export(tone_corpus, tmp_path, output="events", max_overlap=1)
     detector, calls = sed.load(model, decode_queries=11, sampling_steps=4), []
     for name in "encoder", "decoder":
-        getattr(detector.predictor.network, name).register_forward_hook(
+        getattr(detector.predictor.backend.network, name).register_forward_hook(
             lambda *_, name=name: calls.append(name)
         )
     samples = tones(EVENTS, 2.56)

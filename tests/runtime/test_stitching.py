@@ -19,7 +19,7 @@ def windows_of(seconds, overlap=0.25, block=7001):
 @pytest.mark.parametrize("seconds", [0.2, 4, 4.05, 4.11, 7, 7.3, 35, 35.01])
 def test_stitched_frames_cover_the_recording_once(seconds, overlap):
     windows = windows_of(seconds, overlap)
-    heard = [(w, Outputs(w.content[:16000:400, None], None, np.zeros(1))) for w in windows]
+    heard = [(w, Outputs(w.samples[:16000:400, None], None, np.zeros(1))) for w in windows]
     frames = concatenated(stitch(heard, SYSTEM)).frames[:, 0]
     np.testing.assert_allclose(frames, 0.1 * np.arange(len(frames)), atol=1e-4)
     assert seconds - 0.1001 <= 0.1 * len(frames) < seconds + 0.1
