@@ -24,6 +24,14 @@ def count_gpus(asked: int) -> int:
     return present if asked < 0 else asked
 
 
+def choose_device(asked: int, job: int = 1) -> str:
+    """The device of the `job`-th of several jobs, which take the GPUs in turn. It is tried out."""
+    from sed.training.devices import usable_gpu
+
+    gpus = count_gpus(asked)
+    return str(usable_gpu((job - 1) % gpus)) if gpus else "cpu"
+
+
 def keep_freed_memory() -> None:
     """Else glibc hands each large tensor back to the kernel, and pays for new pages."""
     if platform.libc_ver()[0] == "glibc":
@@ -43,5 +51,7 @@ def become_torchrun(processes: int, nodes: int) -> None:
                 "several nodes need Slurm in cmd.sh, or SED_RENDEZVOUS=HOST:PORT on each"
             )
         meeting = [f"--nnodes={nodes}", "--rdzv-backend=c10d", f"--rdzv-endpoint={rendezvous}"]
+    # After a signal, torchrun would else kill a process that takes 30 s to save.
+    os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "240")
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
     os.execv(sys.executable, [*launcher, *meeting, "-m", "sed", "--", *sys.argv[1:]])

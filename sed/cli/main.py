@@ -1,14 +1,13 @@
 """Dispatch to a command's module, which has `add_options(parser)` and `run(options)`."""
 
 import importlib
-import logging
-import os
 import sys
 from collections.abc import Sequence
 
 from sed import __version__
 from sed.cli.options import Parser, for_phase, with_underscores
 from sed.errors import UserError
+from sed.program import run_program
 
 COMMANDS = {
     "new": "write a recipe for your own recordings",
@@ -47,15 +46,4 @@ def run_command(arguments: Sequence[str]) -> None:
 
 
 def main() -> None:
-    log = logging.getLogger("sed")
-    log.addHandler(logging.StreamHandler())
-    log.setLevel(logging.INFO)
-    try:
-        run_command(sys.argv[1:])
-    except BrokenPipeError:  # As under `| head`; the last flush would fail again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
-    except (UserError, OSError) as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    run_program(lambda: run_command(sys.argv[1:]))

@@ -20,7 +20,7 @@ from sed.data.store import AudioStore
 from sed.errors import UserError
 from sed.experiment.leakage import marks_of, write_heard
 from sed.experiment.record import WEIGHTS, PhaseRecord, open_phase
-from sed.experiment.validation import Validator
+from sed.experiment.validation import DetectorValidator, PretextValidator, selected
 from sed.formats.datadir import read_data_folder
 from sed.formats.files import (
     atomic_path,
@@ -31,16 +31,16 @@ from sed.formats.files import (
     move_aside,
     remove_partials,
 )
+from sed.methods.base import NetworkMethod
 from sed.methods.detection import Detection
 from sed.methods.reconstruction import Reconstruction
-from sed.models.attention import compile_blocks
 from sed.models.network import Network
 from sed.models.pretrained import load_pretrained
 from sed.models.weights import ENCODER_PARTS, load_weights, onto_new_classes
 from sed.runtime.card import MODEL_WEIGHTS, ModelCard
 from sed.training.distributed import DistributedContext
 from sed.training.loop import Loop
-from sed.training.method import Method
+from sed.training.method import Validator
 
 log = logging.getLogger(__name__)
 
@@ -76,13 +76,13 @@ def run_phase(job: Job, world: DistributedContext) -> None:
             log.info("%s is trained and its inputs are unchanged: skipped", job.folder)
             return
         method, batches = build(job, stores, world)
+        validator = build_validator(job, stores, method)
         world.on_main(lambda: record.write(job.folder))
         if world.is_main:
             write_heard(job.folder, {name: marks_of(one) for name, one in stores.items()})
             locks.enter_context(_logging_to(job.folder / "train.log"))
-        loop = Loop(
-            method, job.folder, job.phase.optimisation, job.run, record.planned_steps, world
-        )
+        settings = job.phase.optimisation
+        loop = Loop(method, validator, job.folder, settings, job.run, record.planned_steps, world)
         loop.train(batches)
         world.on_main(lambda: _finish(loop, record))
 
@@ -105,37 +105,40 @@ def open_stores(job: Job) -> dict[str, AudioStore]:
 
 def build(
     job: Job, stores: dict[str, AudioStore], world: DistributedContext
-) -> tuple[Method, Batches]:
+) -> tuple[NetworkMethod, Batches]:
     phase, settings = job.phase, job.phase.optimisation
     valid = stores[settings.valid_set]
     torch.manual_seed(settings.seed)
     network = Network(phase.system, valid.folder.classes)
     _initialise(network, job)
     network.to(world.device)
-    caches = {name: FeatureCache(store, network.front_end) for name, store in stores.items()}
-
-    def batches_of(specs: list[SourceSpec], augmentation: Augmentation) -> Batches:
-        sources = [Source(s, stores[s.set_name], caches[s.set_name], phase.system) for s in specs]
-        return Batches(sources, phase.system, augmentation, network.front_end.bands, settings.seed)
-
-    batches = batches_of(parse_batch(settings.batch), phase.augmentation)
+    sources = [
+        Source(spec, store, FeatureCache(store, network.front_end), phase.system)
+        for spec in parse_batch(settings.batch)
+        for store in [stores[spec.set_name]]
+    ]
+    bands = network.front_end.bands
+    batches = Batches(sources, phase.system, phase.augmentation, bands, settings.seed)
     if job.initial_weights is None:
         steps = range(math.ceil(STATISTICS_CLIPS / batches.size))
         network.front_end.fit(batches[step, 0, 1].waveforms.to(world.device) for step in steps)
-    method: Method
     if phase.pretext.pretext != "none":
-        spec = SourceSpec(settings.valid_set, trimmed=False, clips=min(8, len(valid.places)))
-        method = Reconstruction(network, phase, batches_of([spec], Augmentation()))
-    else:
-        kinds = {source.kind for source in batches.sources}
-        if "strong" not in kinds and ("weak" not in kinds or phase.system.decoder != "none"):
-            raise UserError("batch lacks labels: a decoder needs strong ones, a frame head any")
-        validator = Validator(valid, caches[settings.valid_set], job.decoding, settings.select_by)
-        validator.check(network)
-        method = Detection(network, phase, validator)
-    if world.device.type == "cuda" and job.run.fast:
-        compile_blocks(method)
-    return method, batches
+        return Reconstruction(network, phase), batches
+    kinds = {source.kind for source in sources}
+    if "strong" not in kinds and ("weak" not in kinds or phase.system.decoder != "none"):
+        raise UserError("batch lacks labels: a decoder needs strong ones, a frame head any")
+    return Detection(network, phase), batches
+
+
+def build_validator(job: Job, stores: dict[str, AudioStore], method: NetworkMethod) -> Validator:
+    system, settings, network = job.phase.system, job.phase.optimisation, method.network
+    cache = FeatureCache(stores[settings.valid_set], network.front_end)
+    store = selected(stores[settings.valid_set], job.run.valid_pattern)
+    if job.phase.pretext.pretext == "none":
+        return DetectorValidator(network, store, cache, job.decoding, settings.select_by)
+    spec = SourceSpec(settings.valid_set, trimmed=False, clips=min(8, len(store.folder.audio)))
+    source, bands = Source(spec, store, cache, system), network.front_end.bands
+    return PretextValidator(method, Batches([source], system, Augmentation(), bands, settings.seed))
 
 
 def _initialise(network: Network, job: Job) -> None:
@@ -172,8 +175,9 @@ def _claim(job: Job, stores: dict[str, AudioStore], locks: ExitStack) -> PhaseRe
     )
     record = open_phase(job.folder, wanted, job.force)
     if job.share and not job.folder.exists():
-        # Decoding counts, since it decides which checkpoint wins.
+        # Decoding and valid_pattern count, since they decide which checkpoint wins.
         same = [wanted.settings, wanted.data, wanted.initial_weights, job.decoding.as_json()]
+        same += filter(None, [job.run.valid_pattern])
         home = job.share.resolve() / f"{job.folder.name}-{digest(same)}"
         home.mkdir(parents=True, exist_ok=True)
         job.folder.parent.mkdir(parents=True, exist_ok=True)

@@ -1,28 +1,104 @@
-"""Scoring a detector on the validation set, through the path that decoding takes."""
+"""Validation: a detector's, through the path that decoding takes, and a pretext's."""
+
+import math
+import re
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from sed.config import Decoding
+from sed.data.batches import Batches
 from sed.data.feature_cache import FeatureCache
 from sed.data.store import AudioStore
 from sed.errors import UserError
 from sed.experiment.sets import predict_set, predictor_of, recognise_segments, reference_of
 from sed.models.network import Network
+from sed.runtime.outputs import Outputs
 from sed.runtime.postprocessing import PostProcessing
-from sed.runtime.predictor import Predictor
 from sed.scoring import detection_map, evaluate, recognition_metrics
-from sed.training.method import Validation
+from sed.training.method import Method, Validation
 
 SHOWN = ("psds1", "event_f1", "segment_f1", "tagging_f1", "top1")
+# Processes take whole groups of about this many windows. The batches, and so the outputs' last
+# bits, are then the same however many processes there are.
+GROUP_WINDOWS = 32
 
 
-class Validator:
+def selected(store: AudioStore, pattern: str) -> AudioStore:
+    """The store, its folder cut down to the recordings in whose ids `pattern` is found."""
+    folder = store.folder
+    try:
+        kept = {name: n for name, n in folder.durations.items() if re.search(pattern, name)}
+    except re.error as error:
+        raise UserError(f"valid_pattern {pattern} is no regular expression: {error}") from error
+    if not kept:
+        raise UserError(
+            f"valid_pattern {pattern} matches no recording of {folder.path}: "
+            "add --train_args \"--valid_pattern ''\" to validate on all"
+        )
+
+    def rows(table: pd.DataFrame | None) -> pd.DataFrame | None:
+        return None if table is None else table[table["filename"].isin(kept)]
+
+    part = copy(store)
+    part.folder = replace(
+        folder,
+        audio={name: folder.audio[name] for name in kept},
+        durations=kept,
+        events=rows(folder.events),
+        tags=folder.tags and {name: folder.tags[name] for name in kept},
+        segments=rows(folder.segments),
+    )
+    return part
+
+
+class PretextValidator:
+    """The method's own loss, on about one pass over the set."""
+
+    def __init__(self, method: Method, batches: Batches) -> None:
+        self.method, self.batches = method, batches
+        self.steps = math.ceil(len(batches.sources[0].visits) / batches.size)
+
+    def predict(self, network: Network, rank: int, size: int) -> dict[int, list[float]]:
+        return {
+            step: [
+                float(term)
+                for term in self.method(self.batches[step, 0, 1].to(network.device), 1).values()
+            ]
+            for step in range(rank, self.steps, size)
+        }
+
+    def score(self, shares: list[dict[int, list[float]]]) -> Validation:
+        terms = (shares[step % len(shares)][step] for step in range(self.steps))
+        loss = sum(term for found in terms for term in found) / self.steps
+        return Validation(-loss, {"loss": loss})
+
+
+class Share(NamedTuple):
+    outputs: dict[str, Outputs]
+    """By recording."""
+    probs: dict[int, np.ndarray]
+    """(classes,), by the number of a labelled segment."""
+
+
+class DetectorValidator:
     def __init__(
-        self, store: AudioStore, cache: FeatureCache, decoding: Decoding, select_by: tuple[str, ...]
+        self,
+        network: Network,
+        store: AudioStore,
+        cache: FeatureCache,
+        decoding: Decoding,
+        select_by: tuple[str, ...],
     ) -> None:
         self.store, self.cache, self.decoding, self.select_by = store, cache, decoding, select_by
+        self.system = network.system
+        self._check(network)
 
-    def check(self, network: Network) -> None:
+    def _check(self, network: Network) -> None:
         """Fail now, not at the first validation, if the set or the settings will not do."""
         folder, tasks = self.store.folder, network.system.tasks
         predictor_of(network, self.decoding)
@@ -38,25 +114,52 @@ class Validator:
                     "with tags alone, select by tagging_f1"
                 )
 
-    def __call__(self, network: Network) -> Validation:
-        predictor = predictor_of(network, self.decoding)
-        found = self._detection(predictor) if "detection" in network.system.tasks else {}
-        if "recognition" in network.system.tasks:
-            segments = self.store.folder.segments
-            assert segments is not None
-            segments = segments[segments["event_label"] != ""]
-            labels = np.array([network.classes.index(label) for label in segments["event_label"]])
-            found |= recognition_metrics(
-                labels, recognise_segments(predictor, self.store, segments)
-            )
+    def _groups(self) -> Iterator[list[str]]:
+        group, windows = [], 0
+        for name, seconds in self.store.folder.durations.items():
+            if windows >= GROUP_WINDOWS:
+                yield group
+                group, windows = [], 0
+            group.append(name)
+            windows += max(1, round(seconds / self.system.window_seconds))
+        yield group
+
+    def _segments(self) -> pd.DataFrame:
+        segments = self.store.folder.segments
+        assert segments is not None
+        return segments[segments["event_label"] != ""]
+
+    def predict(self, network: Network, rank: int, size: int) -> Share:
+        predictor, share = predictor_of(network, self.decoding), Share({}, {})
+        if "detection" in self.system.tasks:
+            for group in list(self._groups())[rank::size]:
+                found = predict_set(predictor, self.store, self.cache, group, together=True)
+                share.outputs.update(found)
+        if "recognition" in self.system.tasks:
+            segments = self._segments()
+            for first in range(0, len(segments), GROUP_WINDOWS)[rank::size]:
+                ours = segments.iloc[first : first + GROUP_WINDOWS]
+                share.probs.update(
+                    enumerate(recognise_segments(predictor, self.store, ours), first)
+                )
+        return share
+
+    def score(self, shares: list[Share]) -> Validation:
+        folder, found = self.store.folder, {}
+        if "detection" in self.system.tasks:
+            outputs = {name: one for share in shares for name, one in share.outputs.items()}
+            found |= self._detection({name: outputs[name] for name in folder.durations})
+        if "recognition" in self.system.tasks:
+            probs = {n: row for share in shares for n, row in share.probs.items()}
+            labels = np.array(list(map(folder.classes.index, self._segments()["event_label"])))
+            found |= recognition_metrics(labels, np.stack([probs[n] for n in range(len(labels))]))
         metrics = {name: float(found[name]) for name in (*SHOWN, *self.select_by) if name in found}
         return Validation(sum(metrics[name] for name in self.select_by), metrics)
 
-    def _detection(self, predictor: Predictor) -> dict[str, float]:
+    def _detection(self, outputs: dict[str, Outputs]) -> dict[str, float]:
         folder = self.store.folder
         rules = PostProcessing.fixed(self.decoding, folder.classes)
-        outputs = dict(predict_set(predictor, self.store, self.cache, together=True))
-        detections = rules.apply(outputs, predictor.system.frame_seconds, folder.durations)
+        detections = rules.apply(outputs, self.system.frame_seconds, folder.durations)
         reference = reference_of(folder)
         if folder.kind == "weak":
             return {"tagging_f1": evaluate(reference, events=detections.events)["tagging_f1"]}

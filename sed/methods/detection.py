@@ -1,6 +1,5 @@
 """Training a detector: frame losses, the set loss and a mean teacher, as far as it has them."""
 
-from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
@@ -20,18 +19,15 @@ from sed.models.queries import LearnedQueries
 from sed.models.spans import Truth
 from sed.objectives.set_loss import set_loss
 from sed.training.ema import update_teacher
-from sed.training.method import Validation
 from sed.training.schedules import ramp
 
 STUDENT, TEACHER = 0, 1
 
 
 class Detection(NetworkMethod):
-    def __init__(
-        self, network: Network, phase: Phase, validate: Callable[[Network], Validation]
-    ) -> None:
+    def __init__(self, network: Network, phase: Phase) -> None:
         super().__init__(network, phase, frozen=[])
-        self.validator, self.teacher = validate, None
+        self.teacher = None
         if phase.optimisation.ema:
             shared = {id(network.front_end): network.front_end}
             self.teacher = deepcopy(network, shared).requires_grad_(False)
@@ -108,12 +104,9 @@ class Detection(NetworkMethod):
         for network in filter(None, (self.network, self.teacher)):
             network.load_state_dict(weights)
 
-    def validate(self, network: Network) -> Validation:
-        return self.validator(network)
-
 
 def _mean(errors: Tensor, chosen: Tensor, total: int) -> Tensor:
-    """This piece's part of a mean over the global batch's `total` chosen clips, or its events."""
+    """This micro-batch's part of a mean over the global batch's `total` clips or events."""
     return (errors.reshape(len(errors), -1).mean(1) * chosen).sum() / max(total, 1)
 
 

@@ -1,6 +1,5 @@
 """Phase 1 of JiTTER and MAT-SED: the context network restores corrupted encoder frames."""
 
-import math
 from collections.abc import Callable
 
 import torch
@@ -8,18 +7,17 @@ from torch import Tensor, nn
 
 from sed.config import Phase
 from sed.data.augment import colour
-from sed.data.batches import Batch, Batches
+from sed.data.batches import Batch
 from sed.errors import UserError
 from sed.methods.base import NetworkMethod
 from sed.models.network import Network
 from sed.objectives.corruption import View, block_mask, block_shuffle, frame_shuffle
-from sed.training.method import Validation
 
 Corruption = Callable[[Tensor, torch.Generator], View]
 
 
 class Reconstruction(NetworkMethod):
-    def __init__(self, network: Network, phase: Phase, valid_batches: Batches) -> None:
+    def __init__(self, network: Network, phase: Phase) -> None:
         if phase.system.context != "relative" or not phase.optimisation.context_lr:
             raise UserError("pretraining needs context relative, and a context_lr above 0")
         # The tap is frozen with the encoder: else shrinking the frames would lower the loss.
@@ -30,7 +28,6 @@ class Reconstruction(NetworkMethod):
         self.head = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, width))
         if phase.pretext.pretext == "mask":
             self.mask_token = nn.Parameter(0.02 * torch.randn(width))
-        self.valid_batches = valid_batches
         self.corruptions = self._corruptions()
 
     def _corruptions(self) -> dict[str, Corruption]:
@@ -79,11 +76,3 @@ class Reconstruction(NetworkMethod):
             errors = (restored - clean).square().mean(-1)
             terms[name] = ((errors * scored).sum(1) / scored.sum(1)).sum() / batch.totals["clips"]
         return terms
-
-    @torch.no_grad()
-    def validate(self, network: Network) -> Validation:
-        batches = self.valid_batches
-        steps = math.ceil(len(batches.sources[0].visits) / batches.size)
-        terms = (self(batches[step, 0, 1].to(network.device), 1).values() for step in range(steps))
-        loss = sum(float(term) for found in terms for term in found) / steps
-        return Validation(-loss, {"loss": loss})

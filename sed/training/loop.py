@@ -1,30 +1,31 @@
 """The training loop."""
 
 import logging
+import signal
 import time
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader
+from torch import nn
 
 from sed.config import Optimisation, Run
 from sed.data.batches import Batch, Batches
 from sed.errors import UserError
 from sed.models.weights import snapshot
 from sed.training.checkpoints import load_checkpoint, newest_first, save_checkpoint
+from sed.training.compilation import eager
+from sed.training.devices import describe, is_out_of_memory
 from sed.training.distributed import DistributedContext
-from sed.training.interrupts import deferred_signals, ignore_signals
+from sed.training.interrupts import StopRequest, deferred_signals
+from sed.training.loader import micro_batches_of
 from sed.training.logger import TrainLogger
-from sed.training.method import Method
+from sed.training.method import Method, Validation, Validator
 from sed.training.schedules import evenly_spaced
 from sed.training.update import Updater
 
 log = logging.getLogger(__name__)
-
-WORKERS_PER_GPU = 4
 
 
 class Loop:
@@ -33,6 +34,7 @@ class Loop:
     def __init__(
         self,
         method: Method,
+        validator: Validator,
         folder: Path,
         settings: Optimisation,
         run: Run,
@@ -41,7 +43,7 @@ class Loop:
     ) -> None:
         self.method, self.folder, self.world = method.to(world.device), folder, world
         self.settings, self.run, self.planned_steps = settings, run, max(1, planned_steps)
-        self.updater = Updater(method, settings, world)
+        self.validator, self.updater = validator, Updater(method, settings, world, run.fast)
         self.step, self.seconds = 0, 0.0
         self.history: list[dict[str, Any]] = []
         self.best: dict[str, dict[str, Any]] = {}
@@ -55,62 +57,41 @@ class Loop:
 
     def train(self, batches: Batches) -> dict[str, dict[str, Any]]:
         """Return each candidate's best `score`, with its `step` and `weights`."""
-        last = self.settings.max_steps
-        logger = TrainLogger(self.folder, self.history, self.step, last, self.world.is_main)
-        pieces = self._pieces(batches)
-        with closing(logger), deferred_signals() as signals:
+        world, last = self.world, self.settings.max_steps
+        processes = f", {world.size} processes" * (world.size > 1)
+        log.info(
+            "Training on %s in %s%s", describe(world.device), self.updater.precision, processes
+        )
+        with (
+            closing(
+                TrainLogger(self.folder, self.history, self.step, last, world.is_main)
+            ) as logger,
+            deferred_signals() as stop,
+            micro_batches_of(batches, range(self.step, last), self.run, world) as steps,
+        ):
+            if self._validation_is_due():  # A signal cut it short, or the phase has no steps.
+                self._end_step(logger, stop, time.monotonic())
             while self.step < last:
                 started = time.monotonic()
-                ours = [next(pieces) for _ in range(self.run.accumulate)]
+                micro_batches = next(steps)
                 waited = time.monotonic() - started
-                logger.step(self._update(ours), waited)
-                self._after_step(logger)
-                self.seconds += time.monotonic() - started
-                stop = self.world.total(torch.tensor(len(signals), device=self.world.device)).item()
-                if stop or self.step % self.run.checkpoint_steps == 0 or self.step == last:
-                    self.world.on_main(lambda: self._save(logger))
-                if stop:
-                    log.info("Stopped and saved at step %d: the same command goes on", self.step)
-                    raise SystemExit(128 + (signals or [15])[0])
-            if not self.best:
-                self._validate(logger)
-            self.world.on_main(logger.save)
+                logger.step(self._update(micro_batches), waited)
+                if self.step == last or self.step % self.run.log_steps == 0:
+                    logger.training(self.step)
+                self._end_step(logger, stop, started)
+            world.on_main(logger.save)
         return self.best
 
-    def _pieces(self, batches: Batches) -> Iterator[Batch]:
-        each, world, workers = self.run.accumulate, self.world, self.run.workers
-        if batches.size < each * world.size:
-            raise UserError(
-                f"a batch of {batches.size} clips cannot be cut into {each * world.size} pieces: "
-                "use fewer processes, or a lower accumulate"
-            )
-        if workers < 0:
-            workers = WORKERS_PER_GPU if world.device.type == "cuda" else 0
-        loader = DataLoader(
-            batches,
-            batch_size=None,
-            sampler=(
-                (step, world.rank * each + piece, world.size * each)
-                for step in range(self.step, self.settings.max_steps)
-                for piece in range(each)
-            ),
-            num_workers=workers,
-            worker_init_fn=ignore_signals,
-            # A forked worker would hold the experiment's lock after this process is killed.
-            multiprocessing_context="spawn" if workers else None,
-            generator=torch.Generator(),
-        )
-        return iter(loader)
-
-    def _update(self, pieces: list[Batch]) -> dict[str, float]:
+    def _update(self, micro_batches: list[Batch]) -> dict[str, float]:
         self.method.train()
+        progress = min(1, self.step / self.planned_steps)
         try:
-            figures = self.updater.step(pieces, self.step, min(1, self.step / self.planned_steps))
+            figures = self.updater.step(micro_batches, self.step, progress)
         except FloatingPointError as error:
             mend = "lower lr, or set precision float32, under a new --tag"
             raise self._failure(f"not finite: {error}", mend) from error
         except (RuntimeError, MemoryError) as error:
-            if isinstance(error, RuntimeError) and "memory" not in str(error):
+            if not is_out_of_memory(error):
                 raise
             mend = (
                 f'add --train_args "--accumulate {2 * self.run.accumulate}", which keeps the batch'
@@ -124,35 +105,69 @@ class Loop:
         kept = f"The last good checkpoint is {saved[0]}" if saved else "No checkpoint was due yet"
         return UserError(f"step {self.step + 1}: {what}; {mend}. {kept}")
 
-    def _after_step(self, logger: TrainLogger) -> None:
-        settings, step = self.settings, self.step
-        final = step == settings.max_steps
-        restart = step < self.planned_steps and evenly_spaced(
-            step, settings.restarts + 1, self.planned_steps
-        )
-        if final or step % self.run.log_steps == 0:
-            logger.training(step)
-        if final or restart or evenly_spaced(step, settings.validations, self.planned_steps):
-            self._validate(logger)
-        if restart:
-            best = max(self.best.values(), key=lambda entry: entry["score"])
-            self.method.restart_from(best["weights"])
-            for optimiser in self.updater.optimisers:
-                optimiser.state.clear()
-            log.info("Restarting from the weights of step %d", best["step"])
+    def _end_step(self, logger: TrainLogger, stop: StopRequest, started: float) -> None:
+        """Validate and save where that is due, and answer a signal."""
+        if self._validation_is_due():
+            self._validate(logger, stop)
+        self.seconds += time.monotonic() - started
+        stopped, step = self._anyone_asks(stop), self.step
+        due = step % self.run.checkpoint_steps == 0 or step == self.settings.max_steps
+        if step and (stopped or due):
+            self.world.on_main(lambda: self._save(logger))
+        if stopped:
+            log.info("Stopped and saved at step %d: the same command goes on", step)
+            raise SystemExit(128 + (stop.signal_number or signal.SIGTERM))
 
-    def _validate(self, logger: TrainLogger) -> None:
-        self.method.eval()
-        networks = self.method.candidates()
-        results = self.world.on_main(
-            lambda: {k: self.method.validate(v) for k, v in networks.items()}
+    def _anyone_asks(self, stop: StopRequest) -> bool:
+        return bool(self.world.total(torch.tensor(stop.signal_number, device=self.world.device)))
+
+    def _restart_is_due(self) -> bool:
+        parts, planned = self.settings.restarts + 1, self.planned_steps
+        return 0 < self.step < planned and evenly_spaced(self.step, parts, planned)
+
+    def _validation_is_due(self) -> bool:
+        """Read from the history, so that a checkpoint saved in mid-validation still owes it."""
+        step, settings = self.step, self.settings
+        regular = step > 0 and evenly_spaced(step, settings.validations, self.planned_steps)
+        return (regular or step == settings.max_steps or self._restart_is_due()) and not any(
+            (row["step"], row["split"]) == (step, "dev") for row in self.history
         )
+
+    def _validate(self, logger: TrainLogger, stop: StopRequest) -> None:
+        self.method.eval()
+        # Each process's batch statistics have seen its own share of the last batch.
+        self.world.copy_from_main(self.method.buffers())
+        networks, results = self.method.candidates(), {}
+        for name, network in networks.items():
+            if (result := self._score(network, stop)) is None:
+                return
+            results[name] = result
         for name, result in results.items():
             if name not in self.best or result.score >= self.best[name]["score"]:
                 weights = snapshot(networks[name])
                 self.best[name] = {"score": result.score, "step": self.step, "weights": weights}
         winner = max(results, key=lambda name: results[name].score)
         logger.validation(self.step, results[winner].metrics, winner)
+        if self._restart_is_due():
+            self._restart()
+
+    def _score(self, network: nn.Module, stop: StopRequest) -> Validation | None:
+        """None if a signal came first."""
+        world, validator = self.world, self.validator
+        # Eager, since validation's shapes would each be compiled anew.
+        with torch.no_grad(), self.updater.autocast(), eager():
+            share = stop.unless_stopped(lambda: validator.predict(network, world.rank, world.size))
+        if self._anyone_asks(stop):
+            return None
+        shares = world.gather(share)
+        return world.on_main(lambda: stop.unless_stopped(lambda: validator.score(shares)))
+
+    def _restart(self) -> None:
+        best = max(self.best.values(), key=lambda entry: entry["score"])
+        self.method.restart_from(best["weights"])
+        for optimiser in self.updater.optimisers:
+            optimiser.state.clear()
+        log.info("Restarting from the weights of step %d", best["step"])
 
     def _save(self, logger: TrainLogger) -> None:
         state = {

@@ -1,6 +1,6 @@
 """What the loop needs of the thing that it trains."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor, nn
 
@@ -13,9 +13,19 @@ class Validation(NamedTuple):
     metrics: dict[str, float]
 
 
+class Validator(Protocol):
+    """Validation in two parts, so that processes can share the first."""
+
+    def predict(self, network: Any, rank: int, size: int) -> Any:
+        """Run the network on the share of process `rank` of `size`. A signal may cut it short."""
+
+    def score(self, shares: list[Any]) -> Validation:
+        """The result from every process's share, the same however many there are."""
+
+
 class Method(nn.Module):
     def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
-        """The loss's terms. Summed over the pieces of a global batch they give its loss."""
+        """The loss's terms. Summed over the micro-batches of a global batch they give its loss."""
         raise NotImplementedError
 
     def parameter_groups(self) -> list[dict[str, Any]]:
@@ -26,9 +36,6 @@ class Method(nn.Module):
 
     def candidates(self) -> dict[str, nn.Module]:
         """The networks that compete to be the phase's result."""
-        raise NotImplementedError
-
-    def validate(self, network: Any) -> Validation:
         raise NotImplementedError
 
     def restart_from(self, weights: dict[str, Tensor]) -> None:

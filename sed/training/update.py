@@ -14,50 +14,63 @@ from torch.optim import Optimizer
 
 from sed.config import Optimisation
 from sed.data.batches import Batch
-from sed.models import fast_path
 from sed.training import muon
+from sed.training.compilation import compile_blocks, eager
+from sed.training.devices import precision_on
 from sed.training.distributed import DistributedContext
 from sed.training.method import Method
 from sed.training.schedules import rate_factor
 
 
 class Updater:
-    def __init__(self, method: Method, settings: Optimisation, world: DistributedContext) -> None:
+    def __init__(
+        self, method: Method, settings: Optimisation, world: DistributedContext, fast: bool = True
+    ) -> None:
         self.method, self.settings, self.world = method, settings, world
         groups = method.parameter_groups()
         self.parameters = [weight for group in groups for weight in group["params"]]
-        self.optimisers = _optimisers(groups, settings)
+        self.optimisers = _optimisers(groups, settings, fused=fast)
         self.shared = None
         if world.size > 1:
             self.shared = DistributedDataParallel(method, find_unused_parameters=True)
-        has_bfloat16 = world.device.type == "cuda" and torch.cuda.is_bf16_supported(False)
-        self.bfloat16 = settings.precision == "bfloat16" or (
-            settings.precision == "auto" and has_bfloat16 and fast_path.enabled
-        )
+        self.precision = precision_on(world.device, settings.precision, fast)
+        # None until the first step has tried it.
+        self.compiled = None if fast and world.device.type == "cuda" else False
 
-    def gradient(self, pieces: Sequence[Batch], step: int, progress: float) -> dict[str, Tensor]:
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.world.device.type, torch.bfloat16, self.precision == "bfloat16")
+
+    def _terms(self, model: nn.Module, batch: Batch, progress: float) -> dict[str, Tensor]:
+        with self.autocast():
+            terms = model(batch.to(self.world.device), progress)
+        return terms | {"loss": sum(terms.values())}
+
+    def gradient(
+        self, micro_batches: Sequence[Batch], step: int, progress: float
+    ) -> dict[str, Tensor]:
         """Leave the global batch's gradient on the parameters; return this process's terms."""
+        if self.compiled is None:
+            self.compiled = compile_blocks(
+                self.method, lambda: self._terms(self.method, micro_batches[0], progress)["loss"]
+            )
         seeds = np.random.SeedSequence((self.settings.seed, step, self.world.rank))
         torch.manual_seed(int(seeds.generate_state(1)[0]))
         self.method.zero_grad()
         totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=self.world.device))
-        for piece in pieces:
-            alone = (
-                self.shared.no_sync() if self.shared and piece is not pieces[-1] else nullcontext()
-            )
-            with alone:
-                with torch.autocast(self.world.device.type, torch.bfloat16, self.bfloat16):
-                    terms = (self.shared or self.method)(piece.to(self.world.device), progress)
-                terms["loss"] = sum(terms.values())
-                # DistributedDataParallel averages over processes, and the pieces must add up.
+        for batch in micro_batches:
+            last = batch is micro_batches[-1]
+            alone = self.shared.no_sync() if self.shared and not last else nullcontext()
+            with alone, nullcontext() if self.compiled else eager():
+                terms = self._terms(self.shared or self.method, batch, progress)
+                # DistributedDataParallel averages over processes, and micro-batches must add up.
                 (terms["loss"] * self.world.size).backward()
             for name, value in terms.items():
                 totals[name] = totals[name] + value.detach()
         return totals
 
-    def step(self, pieces: Sequence[Batch], step: int, progress: float) -> dict[str, float]:
+    def step(self, micro_batches: Sequence[Batch], step: int, progress: float) -> dict[str, float]:
         """Update the weights; raise FloatingPointError first if that would spoil them."""
-        terms = self.gradient(pieces, step, progress)
+        terms = self.gradient(micro_batches, step, progress)
         norm = nn.utils.clip_grad_norm_(self.parameters, self.settings.clip_norm or math.inf)
         values = self.world.total(torch.stack([*terms.values(), norm / self.world.size]))
         figures = dict(zip([*terms, "gradient_norm"], values.tolist(), strict=True))
@@ -71,7 +84,9 @@ class Updater:
         return figures
 
 
-def _optimisers(groups: list[dict[str, Any]], settings: Optimisation) -> list[Optimizer]:
+def _optimisers(
+    groups: list[dict[str, Any]], settings: Optimisation, fused: bool
+) -> list[Optimizer]:
     def share(for_muon: bool) -> list[dict[str, Any]]:
         def belongs(weight: Tensor) -> bool:
             return for_muon == (settings.optimiser == "muon" and muon.suits(weight))
@@ -85,7 +100,5 @@ def _optimisers(groups: list[dict[str, Any]], settings: Optimisation) -> list[Op
             for group in groups
         ]
 
-    adamw = torch.optim.AdamW(
-        share(False), weight_decay=settings.weight_decay, fused=fast_path.enabled
-    )
+    adamw = torch.optim.AdamW(share(False), weight_decay=settings.weight_decay, fused=fused)
     return [adamw, muon.Muon(share(True), settings.weight_decay)]

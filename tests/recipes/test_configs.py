@@ -60,9 +60,9 @@ def build(preset, train_args=(), decode_args=()):
         network, start = skeleton(phase.system), phase.optimisation
         network.requires_grad_(True)
         method = (
-            Detection(network, phase, None)
+            Detection(network, phase)
             if phase.pretext.pretext == "none"
-            else Reconstruction(network, phase, None)
+            else Reconstruction(network, phase)
         )
         assert method.parameter_groups()
         assert parse_batch(start.batch)

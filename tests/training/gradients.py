@@ -15,10 +15,10 @@ def gradient(arguments, world, accumulate=1):
     updater = Updater(
         method.to(world.device).eval(), job.phase.optimisation, world
     )  # eval: batch norm aside.
-    pieces = [
+    micro_batches = [
         batches[2, world.rank * accumulate + n, world.size * accumulate] for n in range(accumulate)
     ]
-    updater.gradient(pieces, 2, 0.5)
+    updater.gradient(micro_batches, 2, 0.5)
     return {
         name: weight.grad for name, weight in method.named_parameters() if weight.grad is not None
     }

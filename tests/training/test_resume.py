@@ -21,8 +21,10 @@ from support import (
 )
 
 from sed.errors import UserError
+from sed.experiment.validation import DetectorValidator
 from sed.formats.files import exclusive
 from sed.methods.detection import Detection
+from sed.training.method import Validation
 
 NOISY = {
     "dropout": 0.1,
@@ -229,9 +231,7 @@ def test_a_restart_returns_to_the_best_weights_with_a_fresh_optimiser(
     tone_corpus, tmp_path, monkeypatch
 ):
     scores = iter([(0.9, {}), (0.1, {})])
-    from sed.training.method import Validation
-
-    monkeypatch.setattr(Detection, "validate", lambda *_: Validation(*next(scores)))
+    monkeypatch.setattr(DetectorValidator, "score", lambda *_: Validation(*next(scores)))
     failing_at(monkeypatch, 5, lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         train(tone_corpus, tmp_path, max_steps=8, validations=4, restarts=1, checkpoint_steps=2)

@@ -1,0 +1,56 @@
+"""The device that a process works on: whether it works, its name and its precision."""
+
+import torch
+
+from sed.errors import UserError
+
+GIB = 2**30
+
+
+def usable_gpu(index: int) -> torch.device:
+    """Select a GPU and run a kernel on it: torch also counts cards that its build cannot drive."""
+    device, name = torch.device("cuda", index), f"GPU {index}"
+    try:
+        torch.cuda.set_device(device)
+        name += f" ({torch.cuda.get_device_name(device)})"
+        ones = torch.ones(8, 8, device=device)
+        (ones @ ones).sum().item()
+    except RuntimeError as error:
+        mend = (
+            "free it, or choose others with CUDA_VISIBLE_DEVICES"
+            if is_out_of_memory(error)
+            else "install a torch that suits the card and its driver (docs/gpus.md)"
+        )
+        raise UserError(
+            f"{name} cannot run torch {torch.__version__} ({first_line(error)}): {mend}; "
+            "--ngpu 0 uses the CPU"
+        ) from error
+    return device
+
+
+def describe(device: torch.device) -> str:
+    if device.type != "cuda":
+        threads = torch.get_num_threads()
+        return f"the CPU ({threads} thread{'s' * (threads > 1)})"
+    card = torch.cuda.get_device_properties(device)
+    return f"{card.name} ({card.total_memory / GIB:.0f} GiB)"
+
+
+def precision_on(device: torch.device, precision: str, fast: bool) -> str:
+    """What the setting `precision` comes to: `float32` or `bfloat16`."""
+    if precision != "auto":
+        return precision
+    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return "bfloat16" if native and fast else "float32"
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA's caching allocator has a type for it; the CPU's and the libraries have words."""
+    signs = "can't allocate memory", "CUDA error: out of memory", "_STATUS_ALLOC_FAILED"
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(
+        sign in str(error) for sign in signs
+    )
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
