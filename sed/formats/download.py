@@ -47,14 +47,14 @@ def download(
 ) -> Path:
     """Fetch `url`, going on from an earlier attempt. `target` appears only when it is right.
 
-    `checksum` is written as `md5:HEX` or `sha256:HEX`. `check` raises ValueError for a file that
-    is not what was asked for. The disk must have room for `copies` times the file's size.
+    `checksum` is written as `md5:HEX` or `sha256:HEX`. `check` raises ValueError or UserError for
+    the wrong content. The disk must have room for `copies` times the file's size.
     """
     with exclusive(target):
         if target.exists():
             try:
                 _verify(target, checksum, check)
-            except ValueError as error:
+            except (ValueError, UserError) as error:
                 raise UserError(f"{target} is wrong ({error}): delete it, and run again") from error
             return target
         partial = target.with_name(f"{target.name}.part")
@@ -66,7 +66,7 @@ def download(
             raise DownloadError(url, target, _reason(error)) from error
         try:
             _verify(partial, checksum, check)
-        except ValueError as error:
+        except (ValueError, UserError) as error:
             partial.unlink()
             raise DownloadError(url, target, str(error)) from error
         return partial.replace(target)

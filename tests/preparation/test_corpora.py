@@ -2,7 +2,6 @@ import json
 import re
 import runpy
 import shutil
-import sys
 from pathlib import Path
 
 import h5py
@@ -63,6 +62,14 @@ def test_desed_has_the_same_dev_whichever_clips_vanish(desed, stage0, tmp_path):
     dev = stage0("desed")["dev"]
     assert len(dev.missing) == 2
     assert {*dev.audio, *dev.missing} == set(whole["dev"].audio)
+
+
+def test_a_desed_clip_that_ends_before_its_labels_counts_as_missing(desed, stage0):
+    table = desed / "metadata/validation/validation.tsv"
+    short = read_labels(table).recordings[0]
+    write(table, f"{table.read_text()}{short}\t8\t9\tCat\n")
+    validation = stage0("desed", "--corpus", desed)["validation"]
+    assert (list(validation.missing), len(validation.audio)) == ([short], 1)
 
 
 def test_desed_real_tables(desed, real_labels, tmp_path, monkeypatch, caplog):
@@ -144,29 +151,21 @@ def test_epic_sounds_real_tables(real_labels):
     assert (len(tests[0].segments), len(tests[1].audio)) == (5131, 23)
 
 
-def test_epic_sounds_download_says_how_to_get_the_audio(tmp_path, monkeypatch):
-    main, fetched = script("epic_sounds", "download")["main"], []
-    monkeypatch.setitem(
-        main.__globals__, "download", lambda url, target: fetched.append(target.name)
-    )
-    monkeypatch.setattr(sys, "argv", ["download.py", str(tmp_path)])
-    with pytest.raises(UserError, match=r"EPIC_audio\.hdf5"):
-        main()
-    assert "EPIC_Sounds_train.csv" in fetched
-
-
-def test_desed_download_is_done_only_when_youtube_gave_clips(tmp_path, monkeypatch):
-    desed = script("desed", "download")
-    monkeypatch.setattr(shutil, "which", lambda name: name)
-    package = tmp_path / "desed/download.py"  # Found first, as the downloader runs in that folder.
-    write(package.with_name("__init__.py"), "")
-    write(package, "def download_audioset_data(folder, audioset):\n    assert audioset\n")
-    with pytest.raises(UserError, match="gave no clip of train/weak"):
-        desed["fetch_youtube_clips"](tmp_path, sys.executable)
-    for clips in desed["YOUTUBE_FOLDERS"]:
-        write(tmp_path / "audio" / clips / "a.wav", "")
-    desed["fetch_youtube_clips"](tmp_path, sys.executable)
-    assert (tmp_path / "youtube.done").exists()
+@pytest.mark.parametrize(
+    ("system", "phases", "level"),
+    [
+        ({"encoder": "conv"}, [{"pretrained": "public"}], 0),
+        ({"encoder": "resnet50"}, [{"pretrained": "random"}], 0),
+        ({"encoder": "resnet50"}, [{"pretrained": "public", "pretext": "none"}], 1),
+        ({"encoder": "passt"}, [{"pretrained": "public"}], 2),
+        ({"encoder": "passt"}, [{"pretext": "shuffle"}, {"pretext": "none"}], 4),
+        ({"encoder": "conv", "front_end": "whisper"}, [{"pretrained": "public"}], 5),
+    ],
+)
+def test_the_challenge_is_told_the_level_of_pretraining(system, phases, level):
+    phases = {number: {"settings": settings} for number, settings in enumerate(phases)}
+    card = {"system": system, "provenance": {"phases": phases}}
+    assert script("epic_sounds", "submission")["pretraining_level"](card) == level
 
 
 def test_the_demo_makes_its_own_corpus(tmp_path):

@@ -1,10 +1,14 @@
 """DESED, laid out as the `desed` package and the DCASE baseline leave it."""
 
+import logging
 import re
+from dataclasses import replace
 from pathlib import Path
 
+from sed.preparation.audioset.clips import wav_seconds
 from sed.preparation.corpus import Corpus, Subset, locate
 
+log = logging.getLogger("sed.prepare")
 CLASSES = (
     *("Alarm_bell_ringing", "Blender", "Cat", "Dishes", "Dog", "Electric_shaver_toothbrush"),
     *("Frying", "Running_water", "Speech", "Vacuum_cleaner"),
@@ -27,6 +31,17 @@ def youtube_video(name: str) -> str | None:
     return found[1] if found else None
 
 
+def without_cut_clips(subset: Subset) -> Subset:
+    """Count as missing the clips of videos that were shortened after they were labelled."""
+    assert subset.events is not None
+    audio = dict(subset.audio)
+    for name, onset in subset.events.groupby("filename")["onset"].max().items():
+        if 0 < wav_seconds(path := audio[name]) < onset:
+            log.warning("%s ends before its last event begins, and counts as missing", path)
+            audio[name] = path.with_suffix(".missing")  # Still listed, so that dev stays the same.
+    return replace(subset, audio=audio)
+
+
 def read_corpus(folder: Path) -> Corpus:
     sets = {}
     for name, (table, audio) in SETS.items():
@@ -34,4 +49,6 @@ def read_corpus(folder: Path) -> Corpus:
         root = path.parents[table.count("/") + 1]
         hold_out = {"dev": 0.1} if name == "train_strong" else {}
         sets[name] = Subset.from_table(path, root / "audio" / (audio or table), hold_out)
+    for name in "train_strong", "validation":
+        sets[name] = without_cut_clips(sets[name])
     return Corpus(sets, CLASSES, origin=youtube_video)

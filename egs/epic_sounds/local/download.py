@@ -1,11 +1,13 @@
 """Download the EPIC-Sounds labels, and say how to get the audio, which has no open address."""
 
-import argparse
 from pathlib import Path
 
 from sed.errors import UserError
 from sed.formats.audio import find_audio
 from sed.formats.download import download
+from sed.formats.labels import require_column
+from sed.formats.tables import read_table
+from sed.preparation.downloading import download_parser, mirrored
 from sed.program import run_program
 
 LABELS = "https://raw.githubusercontent.com/epic-kitchens/epic-sounds-annotations/HEAD"
@@ -21,12 +23,16 @@ the labels are in {folder}, but the audio is not. Do one of these, and run again
   3. Put WAV files named after the videos (P01_01.wav) anywhere under that folder."""
 
 
+def check_list(path: Path) -> None:
+    require_column(path, read_table(path, ["video_id"]), ["video_id"])
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("downloads", type=Path)
-    folder = parser.parse_args().downloads.resolve()
+    options = download_parser(__doc__).parse_args()
+    folder = options.downloads
     for name in LISTS:
-        download(f"{LABELS}/EPIC_Sounds_{name}.csv", folder / f"EPIC_Sounds_{name}.csv")
+        file = f"EPIC_Sounds_{name}.csv"
+        download(mirrored(f"{LABELS}/{file}", options.mirror), folder / file, check=check_list)
     if not (any(folder.glob("*.hdf5")) or any(folder.glob("*.h5")) or find_audio(folder)):
         raise UserError(GETTING_THE_AUDIO.format(folder=folder))
 
