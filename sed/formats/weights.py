@@ -7,7 +7,7 @@ from urllib.parse import urlparse
 
 from sed import __version__
 from sed.errors import UserError
-from sed.formats.download import DownloadError, download
+from sed.formats.download import HEADERS, TIMEOUT, DownloadError, download
 from sed.formats.files import digest, lock_for
 
 
@@ -92,12 +92,14 @@ def _from_address(file: PublishedFile, mend: str) -> Path:
 
 
 def _from_hub(file: _HubFile, mend: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import constants, get_session, hf_hub_download, try_to_load_from_cache
 
     if isinstance(cached := try_to_load_from_cache(file.repo, file.filename), str):
         return Path(cached)
     _require_online(file, mend)
     try:
+        # Without a network this fails at once, where the download would retry for minutes.
+        get_session().head(constants.ENDPOINT, headers=HEADERS, timeout=TIMEOUT[0])
         return Path(
             hf_hub_download(
                 file.repo, file.filename, library_name="sed-recipes", library_version=__version__

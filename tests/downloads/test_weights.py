@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
+from huggingface_hub.errors import XetDownloadError
 
 from sed.errors import UserError
 from sed.formats.weights import PublishedFile, fetch, hub_file, resolve
@@ -11,13 +12,19 @@ from sed.formats.weights import PublishedFile, fetch, hub_file, resolve
 ON_HUB = hub_file("maker/tiny", "model.safetensors", "MIT")
 
 
+def failing_hub(*arguments, **options):
+    raise XetDownloadError("many\nlines")
+
+
 @pytest.fixture(autouse=True)
-def own(tmp_path, monkeypatch):
+def own(server, tmp_path, monkeypatch):
     """The user's folder of weights, on a machine with empty caches."""
     monkeypatch.delenv("SED_OFFLINE", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("SED_WEIGHTS", str(tmp_path / "own"))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", server.url)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", failing_hub)
     (tmp_path / "own").mkdir()
     return tmp_path / "own"
 
@@ -61,11 +68,14 @@ def test_a_wrong_download_is_not_cached(file, tmp_path, wrong):
     assert not list(tmp_path.rglob("net.pt*"))
 
 
-def test_an_unreachable_host_is_not_waited_for(server, file):
+def test_an_unreachable_host_is_not_waited_for(server, file, monkeypatch):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        with pytest.raises(UserError, match=r"ConnectionError.*save it as"):
-            fetch(replace(file, url=f"http://127.0.0.1:{deaf.getsockname()[1]}/net.pt"))
+        address = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", address)
+        for wanted in replace(file, url=f"{address}/net.pt"), ON_HUB:
+            with pytest.raises(UserError, match=r"\(Connect(ion)?Error\).*save it as"):
+                fetch(wanted)
     assert not server.pauses
 
 
@@ -79,13 +89,7 @@ def test_the_hubs_cache_serves_offline(tmp_path, monkeypatch):
     assert fetch(ON_HUB) == cached
 
 
-def test_the_hubs_failures_become_one_line(monkeypatch):
-    from huggingface_hub.errors import XetDownloadError
-
-    def fail(*arguments, **options):
-        raise XetDownloadError("many\nlines")
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", fail)
+def test_the_hubs_failures_become_one_line():
     with pytest.raises(UserError, match=r"^could not .*\(XetDownloadError\).*safetensors$"):
         fetch(ON_HUB)
 
