@@ -27,7 +27,7 @@ from sed.formats.labels import read_durations, read_labels
 from sed.formats.scores import read_score_folder, score_table_name, write_score_table
 from sed.reporting.tables import markdown_table
 from sed.scoring import PSDS1, PSDS2, FrameScores, Reference
-from sed.scoring.psds import exact_rocs, unit_weights
+from sed.scoring.psds import exact_rocs, frame_tracks, unit_weights
 
 ROOT = Path(__file__).resolve().parent.parent
 FRAME = 0.01
@@ -74,8 +74,8 @@ def repeated(reference: Reference, times: int) -> tuple[Reference, Scores]:
 
 def both_psds(reference: Reference, scores: Scores) -> list[float]:
     fresh = Reference(reference.events, reference.durations, reference.classes)
-    rocs = exact_rocs(fresh, scores, [PSDS1, PSDS2], unit_weights(fresh))
-    return [roc.scores()[0] for roc in rocs]
+    rocs = exact_rocs(fresh, frame_tracks(fresh, scores), [PSDS1, PSDS2], unit_weights(fresh))
+    return [roc.score() for roc in rocs]
 
 
 def timed(work: Callable[[], Any], runs: int) -> tuple[float, Any]:

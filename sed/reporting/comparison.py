@@ -6,9 +6,19 @@ from typing import Any
 import numpy as np
 
 from sed.reporting.experiment import Series
+from sed.reporting.resamples import CORRECTED
 from sed.reporting.systems import Run, Systems
-from sed.reporting.tables import HEADLINES, Rows, markdown_table, markdown_text, title
-from sed.scoring.scorecard import CONFIDENCE_LEVEL, interval
+from sed.reporting.tables import (
+    HEADLINES,
+    TOO_SMALL,
+    TOO_SMALL_KEY,
+    Rows,
+    markdown_table,
+    markdown_text,
+    marked,
+    title,
+)
+from sed.scoring.uncertainty import CONFIDENCE_LEVEL, corrected_total, paired_interval
 
 CONVERGED = 0.9  # Of the baseline's best dev score.
 
@@ -39,13 +49,15 @@ def how_tests_differ(runs: Sequence[Run], name: str) -> str | None:
     return None
 
 
-def resampled_mean(
-    runs: Sequence[Run], name: str, metric: str, count: int, seed: int
-) -> np.ndarray:
-    """A system's mean on each resample of the recordings, its runs being resampled too."""
-    values = np.array([run.resamples[name][metric][1 : count + 1] for run in runs])
-    drawn = np.random.default_rng(seed).integers(len(runs), size=values.shape)
-    return np.take_along_axis(values, drawn, axis=0).mean(axis=0)
+def stored_draws(runs: Sequence[Run], name: str, metric: str, count: int) -> np.ndarray:
+    """The runs as `paired_interval` takes them. All are corrected for bias in the same way."""
+    stored = [run.resamples[name] for run in runs]
+    rows = [own[metric][: count + 1] for own in stored]
+    if all(metric + CORRECTED in own for own in stored):
+        corrected = [own[metric + CORRECTED][: count + 1] for own in stored]
+    else:  # Release 0.2.0 stored the plain resamples only.
+        corrected = [np.append(own[0], corrected_total(own)) for own in rows]
+    return np.stack([rows, corrected], axis=1)
 
 
 def difference(runs: Sequence[Run], baseline: Sequence[Run], name: str, metric: str) -> str:
@@ -54,13 +66,12 @@ def difference(runs: Sequence[Run], baseline: Sequence[Run], name: str, metric: 
         return "–"
     cell, both = f"{np.mean(own) - np.mean(other):+.3f}", [*runs, *baseline]
     count = min(len(run.resamples.get(name, {}).get(metric, ())) for run in both) - 1
-    if count < 1 or how_tests_differ(both, name):
-        return cell
-    low, high = interval(
-        resampled_mean(runs, name, metric, count, seed=0)
-        - resampled_mean(baseline, name, metric, count, seed=1)
-    )
-    return f"{cell} [{low:+.3f}, {high:+.3f}]"
+    if count >= 1 and not how_tests_differ(both, name):
+        draws, figures = stored_draws(both, name, metric, count), runs[0].results[name]
+        recordings = figures["protocol"]["recordings"]
+        low, high = paired_interval(draws[: len(runs)], draws[len(runs) :], recordings)
+        cell += f" [{low:+.3f}, {high:+.3f}]"
+    return marked(cell, runs[0].results[name], metric)
 
 
 def cautions(systems: Systems, name: str) -> list[str]:
@@ -95,6 +106,8 @@ def set_blocks(everyone: Systems, name: str, columns: Sequence[str]) -> list[str
     if others and baseline:
         rows = [[s, *(difference(runs, baseline, name, m) for m in metrics)] for s, runs in others]
         blocks.append(markdown_table([[f"Difference from {first}", *titles], *rows]))
+    if any(TOO_SMALL in table for table in blocks[2:]):
+        blocks.append(TOO_SMALL_KEY)
     return blocks + [markdown_text(line) for line in cautions(scored, name)]
 
 

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,26 +26,26 @@ def read_model(exp: Path) -> dict[str, Any]:
     return model
 
 
+def model_settings(model: Mapping[str, Any]) -> dict[str, Any]:
+    return model["system"]
+
+
 def history_path(exp: Path, phase: str) -> Path:
     return exp / phase / "history.jsonl"
 
 
 def read_history(path: Path) -> History:
-    """A step that a resumed run logged twice has its later value."""
     history: History = {"train": {}, "dev": {}}
-    for line in path.read_bytes().splitlines() if path.exists() else ():
-        try:
-            entry = json.loads(line)
-        except ValueError:  # A line cut short by a kill.
-            continue
+    try:
+        entries = [*map(json.loads, path.read_bytes().splitlines())] if path.exists() else []
+    except ValueError as error:
+        raise UserError(f"{path} is damaged: delete it to do without its curves") from error
+    for entry in entries:
         step, split = entry.pop("step"), history.setdefault(entry.pop("split"), {})
         for metric, value in entry.items():
             if isinstance(value, int | float) and math.isfinite(value):
                 split.setdefault(metric, {})[step] = value
-    return {
-        split: {metric: dict(sorted(series.items())) for metric, series in metrics.items()}
-        for split, metrics in history.items()
-    }
+    return history
 
 
 def read_histories(exp: Path, phases: Iterable[str]) -> dict[str, History]:

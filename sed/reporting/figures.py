@@ -63,13 +63,13 @@ def roc_figure(rocs: Mapping[str, PsdRoc], classes: Sequence[str]) -> bytes:
         for panel, (name, roc) in zip(panels, rocs.items(), strict=True):
             rates = np.linspace(0, roc.settings.max_efpr, MOST_POINTS)
             for label in sorted(weakest[:MOST_CLASS_CURVES]):
-                own = heights_at(roc.classes[label].curve(0, roc.settings.max_efpr), rates)
+                own = heights_at(roc.classes[label].curve(roc.settings.max_efpr), rates)
                 panel.plot(rates, own, linewidth=1, label=legend_text(classes[label]))
             overall = heights_at(roc.curve(), rates)
             panel.plot(rates, overall, color="black", linewidth=2, label=" PSD-ROC")
             panel.fill_between(rates, overall, color="black", alpha=0.06)
             panel.set(
-                title=f"{title(name)} {roc.area(roc.curve()):.3f}",
+                title=f"{title(name)} {roc.score():.3f}",
                 xlabel="Effective false positives per hour",
                 ylabel="True-positive rate",
                 xlim=(0, rates[-1]),

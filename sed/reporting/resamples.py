@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from safetensors import SafetensorError
@@ -10,15 +11,20 @@ from safetensors.numpy import load_file, save
 from sed.errors import UserError
 from sed.formats.files import atomic_path
 
+if TYPE_CHECKING:  # The scorer is slow to import, and a report that is up to date needs none.
+    from sed.scoring.scorecard import Scorecard
+
 RESAMPLES = "resamples.safetensors"
+CORRECTED = ":corrected"  # Ends the key of a metric's resamples less their bias.
 Resamples = dict[str, dict[str, np.ndarray]]  # By set, then by metric; entry 0 is the set itself.
 
 
-def write_resamples(exp: Path, sets: Mapping[str, Mapping[str, np.ndarray]]) -> None:
+def write_resamples(exp: Path, cards: Mapping[str, "Scorecard"]) -> None:
     arrays = {
-        f"{name}/{metric}": np.ascontiguousarray(values)
-        for name, metrics in sets.items()
-        for metric, values in metrics.items()
+        f"{name}/{metric}{ending}": values
+        for name, card in cards.items()
+        for metric in card.values
+        for ending, values in zip(("", CORRECTED), card.draws(metric), strict=True)
     }
     with atomic_path(exp / RESAMPLES) as partial:
         partial.write_bytes(save(arrays))

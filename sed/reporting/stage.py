@@ -24,7 +24,7 @@ def write_reports(
 ) -> None:
     (name,) = short_names([exp.resolve()])
     results = {scored.name: scored.results for scored in sets}
-    write_resamples(exp, {scored.name: scored.card.values for scored in sets})
+    write_resamples(exp, {scored.name: scored.card for scored in sets})
     write_json(exp / "results.json", results)
     write_text(exp / "RESULTS.md", results_markdown(name, model, results, unlabelled))
     histories = read_histories(exp, model["provenance"]["phases"])

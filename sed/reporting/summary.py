@@ -3,11 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from sed.reporting.experiment import model_settings
 from sed.reporting.tables import (
+    TOO_SMALL_KEY,
     Rows,
     class_rows,
     markdown_table,
     markdown_text,
+    marked,
     official_rows,
     protocol_lines,
     score_rows,
@@ -30,9 +33,9 @@ def paper_rows(results: Mapping[str, Mapping[str, Any]], columns: Sequence[str])
     def cell(figures: Mapping[str, Any], metric: str) -> str:
         if metric not in figures:
             return "–"
-        return (
-            f"{figures[metric]:.3f}" if metric in AS_FRACTIONS else f"{100 * figures[metric]:.2f}"
-        )
+        value = figures[metric]
+        text = f"{value:.3f}" if metric in AS_FRACTIONS else f"{100 * value:.2f}"
+        return marked(text, figures, metric)
 
     shown = [metric for metric in columns if any(metric in own for own in results.values())]
     header = [title(metric) + ("" if metric in AS_FRACTIONS else " (%)") for metric in shown]
@@ -47,7 +50,7 @@ def paper_rows(results: Mapping[str, Mapping[str, Any]], columns: Sequence[str])
 def provenance_rows(model: Mapping[str, Any]) -> Rows:
     provenance = model["provenance"]
     rows = [
-        ["Method", model["system"]["method"]],
+        ["Method", model_settings(model)["method"]],
         ["Version", provenance["version"]],
         ["Commit", provenance["commit"] or "unknown"],
         ["Seed", provenance["seed"]],
@@ -71,6 +74,8 @@ def results_markdown(
 ) -> str:
     blocks = [f"# Results of {markdown_text(name)}"]
     blocks += [markdown_table(r) for columns in PAPER_TABLES if (r := paper_rows(results, columns))]
+    if any(figures["too_small"] for figures in results.values()):
+        blocks.append(TOO_SMALL_KEY)
     blocks += [f"{markdown_text(part)} has no labels, so it is not scored." for part in unlabelled]
     for part, figures in results.items():
         blocks.append(f"## {markdown_text(part)}")

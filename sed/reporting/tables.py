@@ -35,6 +35,8 @@ HEADLINES = (
     *("psds1", "psds2", "psds", "event_f1", "segment_f1", "tagging_f1", "detection_map"),
     *("top1", "top5", "mca", "map", "mauc"),
 )
+TOO_SMALL = "†"
+TOO_SMALL_KEY = f"{TOO_SMALL} The set is too small for this metric."
 CLASS_COUNTS = {"events": "Events", "detections": "Detections", "segments": "Segments"}
 CLASS_FIGURES = (
     *("psds1", "psds2", "psds", "event_f1", "event_precision", "event_recall", "segment_f1"),
@@ -55,16 +57,29 @@ def figure(results: Mapping[str, Any], metric: str) -> str:
     return f"{results[metric]:.4f}" + (f" [{bounds[0]:.3f}, {bounds[1]:.3f}]" if bounds else "")
 
 
+def caution(results: Mapping[str, Any], metric: str) -> str:
+    reasons = results.get("too_small", {}).get(metric)
+    return f"Set too small: {', '.join(reasons)}" if reasons else ""
+
+
+def marked(text: str, results: Mapping[str, Any], metric: str) -> str:
+    """A figure, with a mark if the set is too small for it."""
+    return f"{text} {TOO_SMALL}" if caution(results, metric) else text
+
+
 def score_rows(results: Mapping[str, Any]) -> Rows:
-    rows = [
-        [name, figure(results, metric), figure(results, f"{metric}_micro")]
-        for metric, name in TITLES.items()
-        if metric in results
-    ]
-    header = ["Metric", "Macro", "Micro"]
-    if not any(micro for *_, micro in rows):
-        return [["Metric", "Value"], *(row[:2] for row in rows)]
-    return [header, *rows]
+    shown, trivial = [metric for metric in TITLES if metric in results], results["trivial"]
+    micro = [figure(results, f"{metric}_micro") for metric in shown]
+    columns = {
+        "Metric": [TITLES[metric] for metric in shown],
+        "Macro" if any(micro) else "Value": [figure(results, metric) for metric in shown],
+        "Micro": micro,
+        "Trivial": [f"{trivial[metric]:.4f}" if metric in trivial else "" for metric in shown],
+        "Caution": [caution(results, metric) for metric in shown],
+    }
+    return list(
+        zip(*([head, *cells] for head, cells in columns.items() if any(cells)), strict=True)
+    )
 
 
 def class_rows(results: Mapping[str, Any]) -> Rows:
@@ -105,6 +120,8 @@ def protocol_lines(results: Mapping[str, Any]) -> list[str]:
             f"Intervals: {resampling['level']:.0%}, from {resampling['resamples']} resamples "
             "of the recordings."
         )
+    if results["trivial"]:
+        facts.append("Trivial: the best score without listening, by being always on or never.")
     return [" ".join(facts), *results["notes"]]
 
 

@@ -6,16 +6,25 @@ from sed.scoring.counts import tagging_tally
 from sed.scoring.ranking import ranking_areas
 from sed.scoring.scorecard import Scorecard
 from sed.scoring.settings import DEFAULT_THRESHOLD
+from sed.scoring.trivial import macro_f1, mean_share, trivial_recognition
+from sed.scoring.uncertainty import Support
+
+
+def add_tagging(card: Scorecard, family: str, present: np.ndarray, tagged: np.ndarray) -> None:
+    """Both are boolean, (recordings, C)."""
+    card.add_tally(family, tagging_tally(present, tagged), Support.of(present, "tags"))
+    card.trivial[f"{family}_f1"] = macro_f1(present, len(present), present)
 
 
 def add_tagging_map(card: Scorecard, present: np.ndarray, scores: np.ndarray) -> None:
     """Both are (recordings, C)."""
     precision, _ = ranking_areas(present, scores, np.arange(len(present)), card.weights)
-    card.add_class_mean("tagging_map", precision)
+    card.add_class_mean("tagging_map", precision, Support.of(present, "tags"))
+    card.trivial["tagging_map"] = mean_share(present)
 
 
 def add_tagging_head(card: Scorecard, present: np.ndarray, probabilities: np.ndarray) -> None:
-    card.add_tally("tagging_head", tagging_tally(present, probabilities > DEFAULT_THRESHOLD))
+    add_tagging(card, "tagging_head", present, probabilities > DEFAULT_THRESHOLD)
     add_tagging_map(card, present, probabilities)
 
 
@@ -27,19 +36,20 @@ def add_recognition(
     # Of tied classes the first wins, as with argmax.
     ranks = (np.argsort(-probabilities, axis=1, kind="stable") == labels[:, None]).argmax(axis=1)
 
-    def per_class(chosen: np.ndarray) -> np.ndarray:
-        counts = np.zeros((card.weights.shape[1], len(card.classes)))
-        np.add.at(counts, (recording, labels), chosen)
-        return card.weights @ counts
+    def counted(chosen: np.ndarray) -> np.ndarray:
+        counts = np.zeros((card.weights.shape[1], len(card.classes)), np.int64)
+        np.add.at(counts, (recording[chosen], labels[chosen]), 1)
+        return counts
 
-    segments = per_class(np.ones(len(labels)))
-    for top in 1, 5:
-        correct = per_class(ranks < top).sum(axis=1)
-        card.values[f"top{top}"] = correct / np.maximum(segments.sum(axis=1), 1)
-    card.add_class_mean("mca", per_class(ranks == 0) / np.where(segments > 0, segments, np.nan))
+    support, weights = Support.of(counted(ranks >= 0), "segments"), card.weights.astype(float)
+    segments, first, top5 = (weights @ counted(ranks < top) for top in (np.inf, 1, 5))
+    for name, correct in ("top1", first), ("top5", top5):
+        card.add(name, correct.sum(axis=1) / np.maximum(segments.sum(axis=1), 1), support.pooled())
+    card.add_class_mean("mca", first / np.where(segments > 0, segments, np.nan), support)
     precision, area = ranking_areas(present, probabilities, recording, card.weights)
-    card.add_class_mean("map", precision)
-    card.add_class_mean("mauc", area)
+    card.add_class_mean("map", precision, support)
+    card.add_class_mean("mauc", area, support)
+    card.trivial |= trivial_recognition(present)
     card.per_class["segments"] = present.sum(axis=0)
     card.protocol["segments"] = len(labels)
 

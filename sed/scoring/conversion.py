@@ -12,12 +12,9 @@ from sed.scoring.reference import positions
 
 
 def scores_from_events(
-    events: pd.DataFrame,
-    durations: Mapping[str, float],
-    classes: Sequence[str],
-    floor: float = 0.0,
+    events: pd.DataFrame, durations: Mapping[str, float], classes: Sequence[str]
 ) -> dict[str, FrameScores]:
-    """Piecewise-constant scores: the best confidence of the events there, elsewhere `floor`."""
+    """Piecewise-constant scores: the best confidence of the events there, elsewhere 0."""
     events = events.sort_values(CONFIDENCE, kind="stable")
     # To the microsecond, as score tables are written; else two edges could become one on disk.
     spans = events[["onset", "offset"]].to_numpy(float).round(6)
@@ -28,7 +25,7 @@ def scores_from_events(
     for recording, duration in durations.items():
         rows = rows_of.get(recording, np.zeros(0, int))
         times = np.unique(np.append(spans[rows], [0.0, round(duration, 6)]))
-        values = np.full((len(times) - 1, len(classes)), floor)
+        values = np.zeros((len(times) - 1, len(classes)))
         for row, (first, stop) in zip(rows, np.searchsorted(times, spans[rows]), strict=True):
             values[first:stop, labels[row]] = confidences[row]
         scores[recording] = FrameScores(times, values)

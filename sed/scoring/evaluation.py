@@ -11,13 +11,22 @@ from sed.events import CONFIDENCE
 from sed.formats.scores import FrameScores
 from sed.formats.text import a_few
 from sed.scoring import counts
-from sed.scoring.clips import add_tagging_map
-from sed.scoring.conversion import events_from_scores, scores_from_events
-from sed.scoring.psds import exact_rocs, operating_point_roc, ordered_scores, unit_weights
+from sed.scoring.clips import add_tagging, add_tagging_map
+from sed.scoring.conversion import events_from_scores
+from sed.scoring.psds import (
+    Tracks,
+    event_tracks,
+    exact_rocs,
+    frame_tracks,
+    operating_point_roc,
+    ordered_scores,
+    unit_weights,
+)
 from sed.scoring.ranking import IOU_THRESHOLDS, class_mean, detection_precisions
 from sed.scoring.reference import Reference
 from sed.scoring.scorecard import Scorecard
 from sed.scoring.settings import DEFAULT_THRESHOLD, Settings
+from sed.scoring.trivial import trivial_detection, trivial_detection_map
 
 
 def note_merging(card: Scorecard, whose: str, lost: int) -> None:
@@ -34,9 +43,12 @@ def add_events(
     truth, found = reference.spans, reference.encode(events)
     merged = found.merged()
     criteria = {"dtc": settings.intersection_dtc, "gtc": settings.intersection_gtc}
-    card.add_tally("event", counts.event_tally(truth, found, settings.collar))
-    card.add_tally("segment", counts.segment_tally(truth, found, settings.segment_length))
-    card.add_tally("intersection", counts.intersection_tally(reference.merged, merged, **criteria))
+    for family, tally in (
+        ("event", counts.event_tally(truth, found, settings.collar)),
+        ("segment", counts.segment_tally(truth, found, settings.segment_length)),
+        ("intersection", counts.intersection_tally(reference.merged, merged, **criteria)),
+    ):
+        card.add_tally(family, tally, reference.support)
     card.per_class["detections"] = found.total().sum(axis=0)
     card.protocol |= {
         "collar": asdict(settings.collar),
@@ -46,12 +58,10 @@ def add_events(
     note_merging(card, "detections", len(found) - len(merged))
 
 
-def add_scores(
-    card: Scorecard, reference: Reference, scores: Mapping[str, FrameScores], settings: Settings
-) -> None:
-    rocs = exact_rocs(reference, scores, list(settings.psds.values()), card.weights)
+def add_tracks(card: Scorecard, reference: Reference, tracks: Tracks, settings: Settings) -> None:
+    rocs = exact_rocs(reference, tracks, list(settings.psds.values()), card.weights)
     for name, roc in zip(settings.psds, rocs, strict=True):
-        card.add_roc(name, roc)
+        card.add_roc(name, roc, reference.support, reference.seconds.sum())
 
 
 def add_operating_points(
@@ -59,7 +69,8 @@ def add_operating_points(
 ) -> None:
     merged = [reference.encode(events).merged() for events in points]
     for name, scenario in settings.psds.items():
-        card.add_roc(name, operating_point_roc(reference, merged, scenario, card.weights))
+        roc = operating_point_roc(reference, merged, scenario, card.weights)
+        card.add_roc(name, roc, reference.support, reference.seconds.sum())
     note_merging(card, "detections", sum(map(len, points)) - sum(map(len, merged)))
 
 
@@ -67,9 +78,13 @@ def add_candidates(
     card: Scorecard, reference: Reference, candidates: pd.DataFrame, unscored: Collection[str]
 ) -> None:
     precisions = detection_precisions(reference, candidates, card.weights, unscored)
-    card.add_class_mean("detection_map", precisions.mean(axis=0))
+    card.add_class_mean("detection_map", precisions.mean(axis=0), reference.support)
     for least, at_threshold in zip(IOU_THRESHOLDS, precisions, strict=True):
-        card.values[f"detection_map_iou{least}"] = class_mean(at_threshold)
+        card.add_class_mean(
+            f"detection_map_iou{least}", at_threshold, reference.support, by_class=False
+        )
+    if reference.seconds.all():
+        card.trivial["detection_map"] = trivial_detection_map(reference, unscored)
     card.protocol["detection_map"] = {"iou": list(IOU_THRESHOLDS), "left_out": sorted(unscored)}
 
 
@@ -129,7 +144,7 @@ def fill_tagging(
     decided = decisions(card, reference, settings.threshold, events, scores)
     if decided is not None:
         tagged = reference.encode(decided).total() > 0
-        card.add_tally("tagging", counts.tagging_tally(present, tagged))
+        add_tagging(card, "tagging", present, tagged)
     if (peaks := peak_scores(reference, events, scores)) is not None:
         add_tagging_map(card, present, peaks)
     if absent := [card.classes[label] for label in np.flatnonzero(~present.any(axis=0))]:
@@ -153,17 +168,17 @@ def fill_scorecard(
         add_operating_points(card, reference, operating_points, settings)
         card.protocol["psds_kind"] = f"{len(operating_points)} operating points"
     elif settings.psds and scores is not None:
-        add_scores(card, reference, scores, settings)
+        add_tracks(card, reference, frame_tracks(reference, scores), settings)
         card.protocol["psds_kind"] = "exact"
     elif settings.psds and events is not None and CONFIDENCE in events:
-        # No threshold detects anything where the system gave no event.
-        steps = scores_from_events(events, reference.durations, reference.classes, floor=-np.inf)
-        add_scores(card, reference, steps, settings)
+        add_tracks(card, reference, event_tracks(reference, events), settings)
         card.protocol["psds_kind"] = "exact, from event confidences"
     if card.rocs:
         card.protocol |= {name: asdict(scenario) for name, scenario in settings.psds.items()}
     if (decided := fill_tagging(card, reference, settings, events, scores)) is not None:
         add_events(card, reference, decided, settings)
+    if reference.seconds.all():  # Else the durations are unknown.
+        card.trivial |= trivial_detection(reference, settings)
     card.per_class["events"] = reference.spans.total().sum(axis=0)
     note_merging(card, "reference events", len(reference.spans) - len(reference.merged))
 

@@ -1,19 +1,22 @@
 """The polyphonic sound detection score (Bilen et al. 2020; exact form, Ebbers et al. 2022)."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 
 from sed.errors import UserError
+from sed.events import CONFIDENCE
 from sed.formats.scores import FrameScores
+from sed.intervals import keyed
 from sed.scoring.counts import add_shares, intersection_verdicts
 from sed.scoring.reference import Reference
-from sed.scoring.roc import ClassRoc, PsdRoc, class_roc
+from sed.scoring.roc import ClassRoc, PsdRoc, RocMaker
 from sed.scoring.settings import PSDS1, PsdsSettings
-from sed.scoring.spans import Spans, overlaps
-from sed.scoring.sweep import Changes, sweep_class
+from sed.scoring.spans import Spans, overlaps, pairs_in_ranges
+from sed.scoring.sweep import Changes, Track, sweep_class
 
 
 def trigger_costs(truth: Spans, seconds: float, alpha_ct: float) -> np.ndarray:
@@ -40,40 +43,70 @@ def ordered_scores(reference: Reference, scores: Mapping[str, FrameScores]) -> l
     return [scores[name] for name in reference.recordings]
 
 
-def exact_rocs(
-    reference: Reference,
-    scores: Mapping[str, FrameScores],
-    scenarios: Sequence[PsdsSettings],
-    weights: np.ndarray,
-) -> list[PsdRoc]:
-    """Each scenario's ROC over every threshold. `weights` is (rows, recordings)."""
+Tracks = Callable[[int], Track]  # From a class's number.
+
+
+def frame_tracks(reference: Reference, scores: Mapping[str, FrameScores]) -> Tracks:
     tables = ordered_scores(reference, scores)
     times = np.concatenate([table.times for table in tables], dtype=float)
     frame_starts = np.cumsum([0, *(len(table.values) for table in tables)])
+    columns = np.concatenate([table.values.T for table in tables], axis=1)
+
+    def track(label: int) -> Track:
+        values = np.ascontiguousarray(columns[label], float)
+        return Track(np.arange(len(tables)), frame_starts, times, values)
+
+    return track
+
+
+def event_tracks(reference: Reference, events: pd.DataFrame) -> Tracks:
+    """The best confidence of a class's events at each time. No threshold detects between them."""
+    found, confidences = reference.encode(events), events[CONFIDENCE].to_numpy(float)
+    rows_of = found.rows_by_class()
+
+    def track(label: int) -> Track:
+        own = found[rows_of[label]]
+        # To the microsecond, as score tables are written.
+        edges = keyed(own.recording[:, None], own.edges.round(6))
+        moments = np.unique(edges)
+        recording = moments.real.astype(np.int64)
+        recordings, firsts = np.unique(recording, return_index=True)
+        event, step = pairs_in_ranges(*np.searchsorted(moments, edges).T)
+        values = np.full(len(moments), -np.inf)
+        np.maximum.at(values, step, confidences[rows_of[label]][event])
+        frame_starts = np.append(firsts, len(moments)) - np.arange(len(firsts) + 1)
+        within = values[:-1][np.diff(recording) == 0]
+        return Track(recordings, frame_starts, moments.imag.copy(), within)
+
+    return track
+
+
+def exact_rocs(
+    reference: Reference, tracks: Tracks, scenarios: Sequence[PsdsSettings], weights: np.ndarray
+) -> list[PsdRoc]:
+    """Each scenario's ROC over every threshold. `weights` is (rows, recordings)."""
     truth = reference.merged
     truth = truth[np.lexsort((truth.onset, truth.recording))]
-    events_per_recording = truth.total()
+    table, rows_of = (
+        np.column_stack([truth.onset, truth.offset, truth.label]),
+        truth.rows_by_class(),
+    )
+    boundaries = np.arange(len(reference.recordings) + 1)
+    everyone = table, np.searchsorted(truth.recording, boundaries)
     costs = [trigger_costs(truth, reference.seconds.sum(), s.alpha_ct) for s in scenarios]
+    make_roc = RocMaker(reference.seconds, weights)
 
     def rocs_of(label: int) -> list[ClassRoc]:
-        values = np.concatenate([table.values[:, label] for table in tables], dtype=float)
-        if np.isnan(values).any():
+        track = tracks(label)
+        if np.isnan(track.values).any():
             raise UserError(f"the scores of class {reference.classes[label]!r} hold NaN")
+        starts = np.searchsorted(truth.recording[rows_of[label]], boundaries)
         rocs = []
         for settings, cost in zip(scenarios, costs, strict=True):
-            seen = truth if settings.alpha_ct else truth[truth.label == label]
-            changes = sweep_class(
-                times,
-                values,
-                frame_starts,
-                np.column_stack([seen.onset, seen.offset, seen.label]),
-                np.searchsorted(seen.recording, np.arange(len(tables) + 1)),
-                label,
-                (float(settings.dtc), float(settings.gtc), float(settings.cttc)),
-                cost,
-            )
-            events = events_per_recording[:, label]
-            rocs.append(class_roc(changes, events, reference.seconds, weights, settings.max_efpr))
+            events = everyone if settings.alpha_ct else (table[rows_of[label]], starts)
+            criteria = float(settings.dtc), float(settings.gtc), float(settings.cttc)
+            changes = sweep_class(track, *events, label, criteria, cost)
+            rocs.append(make_roc(changes, np.diff(starts), settings.max_efpr))
         return rocs
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
@@ -86,7 +119,8 @@ def class_psds(
     reference: Reference, scores: Mapping[str, FrameScores], settings: PsdsSettings = PSDS1
 ) -> np.ndarray:
     """Each class's own normalised area under its ROC, 0 for a class without events: (C,)."""
-    return exact_rocs(reference, scores, [settings], unit_weights(reference))[0].class_scores()
+    tracks = frame_tracks(reference, scores)
+    return exact_rocs(reference, tracks, [settings], unit_weights(reference))[0].class_scores()
 
 
 def operating_point(reference: Reference, found: Spans, settings: PsdsSettings) -> np.ndarray:
@@ -120,14 +154,9 @@ def operating_point_roc(
         changes.append((label, level, recording.astype(np.int32), hits.astype(np.int32), cost))
         previous = current
     label, *columns = (np.concatenate(column) for column in zip(*changes, strict=True))
+    make_roc = RocMaker(reference.seconds, weights)
     rocs = [
-        class_roc(
-            Changes(*(column[label == own] for column in columns)),
-            events,
-            reference.seconds,
-            weights,
-            settings.max_efpr,
-        )
+        make_roc(Changes(*(column[label == own] for column in columns)), events, settings.max_efpr)
         for own, events in enumerate(reference.merged.total().T)
     ]
     return PsdRoc(rocs, settings)

@@ -19,27 +19,35 @@ def class_mean(values: np.ndarray) -> np.ndarray:
     return np.nansum(values, axis=-1) / np.maximum(np.isfinite(values).sum(axis=-1), 1)
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, error_model="numpy")
 def _sorted_areas(
-    scores: np.ndarray, positive: np.ndarray, recording: np.ndarray, weights: np.ndarray
+    scores: np.ndarray, positive: np.ndarray, recording: np.ndarray, draws: np.ndarray
 ) -> np.ndarray:
-    areas = np.full((2, len(weights)), np.nan)
-    for row, weight in enumerate(weights):
-        true = false = true_before = false_before = 0
-        precision_sum = pairs = 0.0
-        for i in range(len(scores)):
-            true += weight[recording[i]] * positive[i]
-            false += weight[recording[i]] * (not positive[i])
-            if i + 1 == len(scores) or scores[i + 1] != scores[i]:
-                if true > true_before:
-                    precision_sum += (true - true_before) * true / (true + false)
-                pairs += (false - false_before) * (true + true_before) / 2
-                true_before, false_before = true, false
-        if true:
-            areas[0, row] = precision_sum / true
-        if true and false:
-            areas[1, row] = pairs / (true * false)
-    return areas
+    """`draws` is (recordings, rows). The loops over rows are innermost, where they vectorise."""
+    rows = draws.shape[1]
+    tied = np.zeros((2, rows), np.int32)  # Negatives and positives at the present score.
+    true, false, precision_sum, pairs = (
+        np.zeros(rows),
+        np.zeros(rows),
+        np.zeros(rows),
+        np.zeros(rows),
+    )
+    any_positive = False
+    for i in range(len(scores)):
+        counts, weight = tied[int(positive[i])], draws[recording[i]]
+        for row in range(rows):
+            counts[row] += weight[row]
+        any_positive |= positive[i]
+        last = i + 1 == len(scores)
+        # A run of negatives counts as one tie, up to the first score that a positive has.
+        if last or (scores[i + 1] != scores[i] and (any_positive or positive[i + 1])):
+            for row in range(rows):
+                pairs[row] += tied[0, row] * (true[row] + tied[1, row] / 2)
+                false[row] += tied[0, row]
+                true[row] += tied[1, row]
+                precision_sum[row] += tied[1, row] * true[row] / max(true[row] + false[row], 1.0)
+            tied[:], any_positive = 0, False
+    return np.stack((precision_sum / true, pairs / (true * false)))
 
 
 def ranking_areas(
@@ -49,10 +57,10 @@ def ranking_areas(
 
     `present` and `scores` are (N, C); item n weighs `weights[row, recording[n]]`.
     """
-    areas = []
+    areas, draws = [], np.ascontiguousarray(weights.T)
     for positive, column in zip(present.T, scores.T.astype(float), strict=True):
-        order = np.argsort(-column)
-        areas.append(_sorted_areas(column[order], positive[order], recording[order], weights))
+        order = np.lexsort((~positive, -column))
+        areas.append(_sorted_areas(column[order], positive[order], recording[order], draws))
     return np.stack(areas, axis=-1)
 
 
@@ -66,22 +74,26 @@ def _claim(detected: np.ndarray, true: np.ndarray, detections: int, events: int)
     return hit
 
 
-@njit(cache=True, nogil=True)
-def _envelope_sums(hit: np.ndarray, recording: np.ndarray, weights: np.ndarray) -> np.ndarray:
+@njit(cache=True, nogil=True, error_model="numpy")
+def _envelope_sums(hit: np.ndarray, recording: np.ndarray, draws: np.ndarray) -> np.ndarray:
     """The sum over hits of the best precision at that rank or a later one: (rows,)."""
-    sums = np.zeros(len(weights))
-    for row, weight in enumerate(weights):
-        hits = ranked = 0
-        for i in range(len(hit)):
-            ranked += weight[recording[i]]
-            hits += weight[recording[i]] * hit[i]
-        best = 0.0
-        for i in range(len(hit) - 1, -1, -1):
-            if hit[i] and weight[recording[i]]:
-                best = max(best, hits / ranked)
-                sums[row] += best * weight[recording[i]]
-                hits -= weight[recording[i]]
-            ranked -= weight[recording[i]]
+    rows = draws.shape[1]
+    hits, ranked = np.zeros(rows, np.int32), np.zeros(rows, np.int32)
+    for i in range(len(hit)):
+        weight = draws[recording[i]]
+        for row in range(rows):
+            ranked[row] += weight[row]
+            hits[row] += weight[row] * hit[i]
+    best, sums = np.zeros(rows), np.zeros(rows)
+    for i in range(len(hit) - 1, -1, -1):
+        weight = draws[recording[i]]
+        if hit[i]:
+            for row in range(rows):
+                best[row] = max(best[row], hits[row] / max(ranked[row], 1))
+                sums[row] += best[row] * weight[row]
+                hits[row] -= weight[row]
+        for row in range(rows):
+            ranked[row] -= weight[row]
     return sums
 
 
@@ -101,8 +113,8 @@ def detection_precisions(
         _claim(detected[ious >= least], true[ious >= least], len(found), len(truth))
         for least in IOU_THRESHOLDS
     ]
-    for label, name in enumerate(reference.classes):
-        if name not in unscored:
-            own = np.flatnonzero(found.label == label)
-            sums[..., label] = [_envelope_sums(h[own], found.recording[own], weights) for h in hits]
+    draws = np.ascontiguousarray(weights.T)
+    for label, own in enumerate(found.rows_by_class()):
+        if reference.classes[label] not in unscored:
+            sums[..., label] = [_envelope_sums(h[own], found.recording[own], draws) for h in hits]
     return sums / np.where(events > 0, events, np.nan)

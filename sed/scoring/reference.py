@@ -8,6 +8,7 @@ import pandas as pd
 
 from sed.errors import UserError
 from sed.scoring.spans import Spans
+from sed.scoring.uncertainty import Support
 
 MAX_CELLS = 50_000_000
 
@@ -58,3 +59,7 @@ class Reference:
     def merged(self) -> Spans:
         """Without same-class overlaps, as the intersection criteria need."""
         return self.spans.merged()
+
+    @cached_property
+    def support(self) -> Support:
+        return Support.of(self.spans.total())

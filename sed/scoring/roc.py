@@ -9,6 +9,7 @@ from numba import njit
 from sed.scoring.settings import PsdsSettings
 from sed.scoring.sweep import Changes
 
+BANDS = 1 << 14
 Curve = tuple[np.ndarray, np.ndarray]  # A staircase: the rate per hour and height of each step.
 
 
@@ -19,9 +20,9 @@ class ClassRoc:
     rates: np.ndarray
     events: np.ndarray  # (rows,): how many hits there could be.
 
-    def curve(self, row: int, max_efpr: float) -> Curve:
-        rates = self.rates[row, : np.searchsorted(self.rates[row], max_efpr)]
-        return rates, np.arange(1, len(rates) + 1) / self.events[row]
+    def curve(self, max_efpr: float) -> Curve:
+        rates = self.rates[0, : np.searchsorted(self.rates[0], max_efpr)]
+        return rates, np.arange(1, len(rates) + 1) / self.events[0]
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,9 @@ class PsdRoc:
     classes: Sequence[ClassRoc]
     settings: PsdsSettings
 
-    def curve(self, row: int = 0) -> Curve:
+    def curve(self) -> Curve:
         """The mean true-positive rate, less alpha_st deviations, of the classes with events."""
-        curves = [c.curve(row, self.settings.max_efpr) for c in self.classes if c.events[row]]
+        curves = [c.curve(self.settings.max_efpr) for c in self.classes if c.events[0]]
         if not curves:
             return np.zeros(0), np.zeros(0)
         rates = np.concatenate([rate for rate, _ in curves])
@@ -52,11 +53,11 @@ class PsdRoc:
         widths = np.diff(rates, append=self.settings.max_efpr)
         return round(float(widths @ heights) / self.settings.max_efpr, 12)
 
-    def scores(self) -> np.ndarray:
-        return np.array([self.area(self.curve(row)) for row in range(len(self.classes[0].events))])
+    def score(self) -> float:
+        return self.area(self.curve())
 
     def class_scores(self) -> np.ndarray:
-        return np.array([self.area(c.curve(0, self.settings.max_efpr)) for c in self.classes])
+        return np.array([self.area(c.curve(self.settings.max_efpr)) for c in self.classes])
 
 
 @njit(cache=True, nogil=True)
@@ -79,10 +80,9 @@ def within_budget(changes: Changes, budget: float) -> Changes:
 
     Most thresholds give far too many false positives to matter; this saves sorting them.
     """
-    bands = 1 << 14
-    band = level_bands(changes.level, bands)
-    cost, savings, level = np.zeros((3, bands))
-    hits = np.zeros(bands, np.int32)
+    band = level_bands(changes.level, BANDS)
+    cost, savings, level = np.zeros((3, BANDS))
+    hits = np.zeros(BANDS, np.int32)
     for i, b in enumerate(band):
         cost[b] += changes.cost[i]
         savings[b] += min(changes.cost[i], 0.0)
@@ -100,31 +100,64 @@ def within_budget(changes: Changes, budget: float) -> Changes:
 
 
 @njit(cache=True, nogil=True)
-def cheapest_costs(changes: Changes, weights: np.ndarray, most_hits: int) -> np.ndarray:
-    """The least cost of a threshold with at least k hits: (rows, k). Levels must be falling."""
+def cheapest_costs(
+    changes: Changes, draws: np.ndarray, most_draws: np.ndarray, budgets: np.ndarray, most_hits: int
+) -> np.ndarray:
+    """The least cost of a threshold with at least k hits: (rows, k). Levels must be falling.
+
+    `draws` is (recordings, rows), and `most_draws` its row maxima. Costs over a row's budget may be
+    missed: changes wait, summed by recording, until some row could be within its budget.
+    """
     level, recording, hits, cost = changes
-    cheapest = np.full((len(weights), most_hits + 1), np.inf)
-    for row in range(len(weights)):
-        weight, best = weights[row], cheapest[row]
-        total_hits, total_cost = 0, 0.0
-        for i in range(len(level)):
-            total_hits += weight[recording[i]] * hits[i]
-            total_cost += weight[recording[i]] * cost[i]
-            if i + 1 == len(level) or level[i + 1] != level[i]:
-                best[total_hits] = min(best[total_hits], total_cost)
+    recordings, rows = draws.shape
+    cheapest = np.full((rows, most_hits + 1), np.inf)
+    total_hits, total_cost = np.zeros(rows, np.int32), np.zeros(rows)
+    due_hits, due_cost = np.zeros(recordings, np.int32), np.zeros(recordings)
+    waiting, is_waiting = np.empty(recordings, np.int32), np.zeros(recordings, np.bool_)
+    count, improved = 0, False
+    excess = 0.0  # Every row is over its budget by at least this much.
+    for i, r in enumerate(recording):
+        if not is_waiting[r]:
+            waiting[count], is_waiting[r] = r, True
+            count += 1
+        excess += most_draws[r] * (min(due_cost[r] + cost[i], 0.0) - min(due_cost[r], 0.0))
+        due_hits[r] += hits[i]
+        due_cost[r] += cost[i]
+        improved |= hits[i] > 0 or cost[i] < 0
+        if not improved or excess > 0 or (i + 1 < len(level) and level[i + 1] == level[i]):
+            continue
+        for own in waiting[:count]:
+            weight, more_hits, more_cost = draws[own], due_hits[own], due_cost[own]
+            for row in range(rows):
+                total_hits[row] += weight[row] * more_hits
+                total_cost[row] += weight[row] * more_cost
+            due_hits[own], due_cost[own], is_waiting[own] = 0, 0.0, False
+        count, improved, excess = 0, False, np.inf
+        for row in range(rows):
+            excess = min(excess, total_cost[row] - budgets[row])
+            cheapest[row, total_hits[row]] = min(cheapest[row, total_hits[row]], total_cost[row])
+    for best in cheapest:
         for k in range(most_hits - 1, -1, -1):
             best[k] = min(best[k], best[k + 1])
     return cheapest
 
 
-def class_roc(
-    changes: Changes, events: np.ndarray, seconds: np.ndarray, weights: np.ndarray, max_efpr: float
-) -> ClassRoc:
-    """`events` and `seconds` are per recording; `weights` is (rows, recordings)."""
-    hours, totals = weights @ seconds / 3600, weights @ events
-    if len(changes.level) and (weights == 1).all():
-        changes = within_budget(changes, max_efpr * hours[0])
-    order = np.argsort(changes.level)[::-1]
-    falling = Changes(*(column[order] for column in changes))
-    rates = np.maximum(cheapest_costs(falling, weights, totals.max())[:, 1:], 0) / hours[:, None]
-    return ClassRoc(rates[:, (rates < max_efpr).any(axis=0)], totals)
+class RocMaker:
+    """Makes each class's ROC under (rows, recordings) `weights`. `seconds` is per recording."""
+
+    def __init__(self, seconds: np.ndarray, weights: np.ndarray) -> None:
+        self.draws = np.ascontiguousarray(weights.T)
+        self.most_draws = self.draws.max(axis=1)
+        self.hours = seconds @ self.draws / 3600
+
+    def __call__(self, changes: Changes, events: np.ndarray, max_efpr: float) -> ClassRoc:
+        """`events` is the class's count in each recording."""
+        holders, budgets = np.flatnonzero(events), max_efpr * self.hours
+        totals = events[holders] @ self.draws[holders]
+        if len(budgets) == 1 and len(changes.level) > BANDS // 4:
+            changes = within_budget(changes, budgets[0])
+        order = np.argsort(changes.level)[::-1]
+        falling = Changes(*(column[order] for column in changes))
+        costs = cheapest_costs(falling, self.draws, self.most_draws, budgets, totals.max())
+        rates = np.maximum(costs[:, 1:], 0) / self.hours[:, None]
+        return ClassRoc(np.ascontiguousarray(rates[:, (rates < max_efpr).any(axis=0)]), totals)

@@ -1,36 +1,24 @@
-"""Collects metrics and their bootstrap intervals into one set's results object."""
+"""Collects metrics, their intervals and their cautions into one set's results object."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from sed.errors import UserError
+from sed.scoring.cautions import Caution, duration_cautions, support_cautions
 from sed.scoring.counts import Tally
 from sed.scoring.ranking import class_mean
+from sed.scoring.resampled_roc import resampled_scores
 from sed.scoring.roc import PsdRoc
-
-CONFIDENCE_LEVEL = 0.95
-MAX_RESAMPLES = 10_000
-
-
-def resampling_weights(recordings: int, resamples: int) -> np.ndarray:
-    """How often each resample draws each recording, after a row of ones: (1 + resamples, N).
-
-    The seed is fixed, so two systems scored on one set meet the same resamples and can be paired.
-    """
-    if resamples > MAX_RESAMPLES:
-        raise UserError(f"{resamples} resamples is over the limit of {MAX_RESAMPLES}: use fewer")
-    weights = np.ones((1 + resamples, recordings), np.int32)
-    generator = np.random.RandomState(0)  # Unlike Generator's, its stream never changes.
-    for row in weights[1:]:
-        row[:] = np.bincount(generator.randint(recordings, size=recordings), minlength=recordings)
-    return weights
-
-
-def interval(resampled: np.ndarray) -> list[float]:
-    tail = (1 - CONFIDENCE_LEVEL) / 2
-    return np.quantile(resampled, [tail, 1 - tail]).tolist()
+from sed.scoring.uncertainty import (
+    BIAS_MARGIN,
+    CONFIDENCE_LEVEL,
+    Support,
+    corrected_total,
+    interval,
+    less_bias,
+    resampling_weights,
+)
 
 
 def f_scores(counts: np.ndarray) -> dict[str, np.ndarray]:
@@ -44,40 +32,78 @@ def f_scores(counts: np.ndarray) -> dict[str, np.ndarray]:
 
 
 class Scorecard:
-    """Each metric has a value for every row of `weights`: the set itself, then each resample."""
+    """Each metric has a value for every row of `weights`: the set itself, then each resample.
+
+    `corrected` has the resamples less the metric's bias, and `trivial` what a system scores
+    without listening.
+    """
 
     def __init__(self, recordings: int, classes: Sequence[str], resamples: int = 0) -> None:
         self.classes = list(classes)
+        self.resamples = resamples
         self.weights = resampling_weights(recordings, resamples)
         self.values: dict[str, np.ndarray] = {}
+        self.corrected: dict[str, np.ndarray] = {}
+        self.intervals: dict[str, list[float]] = {}
+        self.cautions: dict[str, list[Caution]] = {}
+        self.trivial: dict[str, float] = {}
         self.per_class: dict[str, np.ndarray] = {}
         self.rocs: dict[str, PsdRoc] = {}
         self.protocol: dict[str, Any] = {"recordings": recordings}
         self.notes: list[str] = []
 
-    def add_class_mean(self, name: str, values: np.ndarray) -> None:
-        """`values` is (rows, C), with NaN for the classes to leave out."""
-        self.values[name] = class_mean(values)
-        self.per_class[name] = values[0]
+    def add(
+        self, name: str, rows: np.ndarray, support: Support, corrected: np.ndarray | None = None
+    ) -> None:
+        self.values[name] = rows
+        self.cautions[name] = support_cautions(support)
+        if self.resamples:
+            self.corrected[name] = corrected_total(rows) if corrected is None else corrected
+            ceiling = np.inf if "error_rate" in name else 1.0
+            self.intervals[name] = interval(rows, self.corrected[name], support.recordings, ceiling)
 
-    def add_tally(self, family: str, tally: Tally) -> None:
+    def add_class_mean(
+        self, name: str, values: np.ndarray, support: Support, by_class: bool = True
+    ) -> None:
+        """`values` is (rows, C), with NaN for the classes to leave out."""
+        rows, corrected = class_mean(values), None
+        if self.resamples:
+            # Class by class, since resamples that lack a rare class would hide its bias.
+            shift = class_mean(class_mean((values[1:] - values[0]).T)[np.isfinite(values[0])])
+            scale = support.bias_scale
+            corrected = less_bias(rows, BIAS_MARGIN * scale * shift, scale)
+        self.add(name, rows, support, corrected)
+        if by_class:
+            self.per_class[name] = values[0]
+
+    def add_tally(self, family: str, tally: Tally, support: Support) -> None:
         counts = np.tensordot(self.weights.astype(float), tally.counts.astype(float), 1)
         true = counts[..., 0] + counts[..., 2]
         micro = f_scores(counts.sum(axis=1))
         for name, values in f_scores(counts).items():
-            self.add_class_mean(f"{family}_{name}", np.where(true > 0, values, np.nan))
-            self.values[f"{family}_{name}_micro"] = micro[name]
+            self.add_class_mean(f"{family}_{name}", np.where(true > 0, values, np.nan), support)
+            self.add(f"{family}_{name}_micro", micro[name], support.pooled())
         if tally.substitutions is not None:
-            errors = counts[..., 1] + counts[..., 2]
-            self.add_class_mean(f"{family}_error_rate", errors / np.where(true > 0, true, np.nan))
+            name, errors = f"{family}_error_rate", counts[..., 1] + counts[..., 2]
+            self.add_class_mean(name, errors / np.where(true > 0, true, np.nan), support)
             overall = errors.sum(axis=1) - self.weights @ tally.substitutions
-            self.values[f"{family}_error_rate_micro"] = overall / np.maximum(true.sum(axis=1), 1)
+            self.add(f"{name}_micro", overall / np.maximum(true.sum(axis=1), 1), support.pooled())
 
-    def add_roc(self, name: str, roc: PsdRoc) -> None:
+    def add_roc(self, name: str, roc: PsdRoc, support: Support, seconds: float) -> None:
         self.rocs[name] = roc
-        self.values[name] = roc.scores()
+        rows, corrected = np.array([roc.score()]), None
+        if self.resamples:
+            resampled, corrected = resampled_scores(roc, support.bias_scale)
+            rows = np.append(rows, resampled)
+        self.add(name, rows, support, corrected)
+        self.cautions[name] += duration_cautions(seconds, roc.settings.max_efpr)
         has_events = [own.events[0] > 0 for own in roc.classes]
         self.per_class[name] = np.where(has_events, roc.class_scores(), np.nan)
+
+    def draws(self, name: str) -> np.ndarray:
+        """A metric as `paired_interval` takes it."""
+        rows = self.values[name]
+        return np.stack([rows, np.append(rows[0], self.corrected[name])])
 
     def results(self) -> dict[str, Any]:
         """The set's object in results.json. A class has only the figures defined for it."""
@@ -91,7 +117,14 @@ class Scorecard:
             for column, label in enumerate(self.classes)
         }
         protocol = dict(self.protocol)
-        if len(self.weights) > 1:
-            results["intervals"] = {name: interval(rows[1:]) for name, rows in self.values.items()}
-            protocol["bootstrap"] = {"resamples": len(self.weights) - 1, "level": CONFIDENCE_LEVEL}
-        return results | {"protocol": protocol, "notes": self.notes}
+        if self.resamples:
+            results["intervals"] = self.intervals
+            protocol["bootstrap"] = {"resamples": self.resamples, "level": CONFIDENCE_LEVEL}
+        cautions = {name: own for name, own in self.cautions.items() if own}
+        notes = dict.fromkeys(caution.note for own in cautions.values() for caution in own)
+        return results | {
+            "trivial": {name: self.trivial[name] for name in self.values if name in self.trivial},
+            "too_small": {name: [c.reason for c in own] for name, own in cautions.items()},
+            "protocol": protocol,
+            "notes": [*self.notes, *notes],
+        }

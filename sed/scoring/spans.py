@@ -57,6 +57,10 @@ class Spans:
         """The count of events, or the sum of their amounts: (recordings, classes)."""
         return np.bincount(self.cell, amounts, self.shape[0] * self.shape[1]).reshape(self.shape)
 
+    def rows_by_class(self) -> list[np.ndarray]:
+        order = np.argsort(self.label, kind="stable")
+        return np.split(order, np.searchsorted(self.label[order], np.arange(1, self.shape[1])))
+
     def classless(self) -> "Spans":
         return replace(self, label=np.zeros_like(self.label), shape=(self.shape[0], 1))
 

@@ -15,6 +15,15 @@ from numba import njit
 from sed.scoring.settings import TIME_TOLERANCE
 
 
+class Track(NamedTuple):
+    """One class's scores in some recordings, laid end to end. Each has one more time than value."""
+
+    recordings: np.ndarray
+    frame_starts: np.ndarray  # (recordings + 1,)
+    times: np.ndarray
+    values: np.ndarray
+
+
 class Tree(NamedTuple):
     """Node n covers frames `begin[n]:end[n]` from threshold `level[n]` down to its parent's."""
 
@@ -153,25 +162,24 @@ def hit_changes(level: np.ndarray, gain: np.ndarray, needed: float) -> list[tupl
 
 @njit(cache=True, nogil=True)
 def sweep_class(
-    times: np.ndarray,
-    values: np.ndarray,
-    frame_starts: np.ndarray,
+    track: Track,
     all_events: np.ndarray,
     event_starts: np.ndarray,
     own: int,
     criteria: tuple[float, float, float],
     trigger_costs: np.ndarray,
 ) -> Changes:
-    """One class's changes, in no order, from recordings laid end to end."""
+    """One class's changes, in no order. Recording r's events begin at `event_starts[r]`."""
+    recordings, frame_starts, times, values = track
     dtc, gtc, cttc = criteria
     level, cost = np.empty((2, len(values)))
     recording = np.empty(len(values), np.int32)
     count = 0
     flips = []
-    for r in range(len(frame_starts) - 1):
-        edges = times[frame_starts[r] + r : frame_starts[r + 1] + r + 1]
+    for n, r in enumerate(recordings):
+        edges = times[frame_starts[n] + n : frame_starts[n + 1] + n + 1]
         events = all_events[event_starts[r] : event_starts[r + 1]]
-        tree = detection_tree(values[frame_starts[r] : frame_starts[r + 1]])
+        tree = detection_tree(values[frame_starts[n] : frame_starts[n + 1]])
         costs = detection_costs(tree, edges, events, own, dtc, cttc, trigger_costs)
         change = costs.copy()
         for node, parent in enumerate(tree.parent):

@@ -1,10 +1,12 @@
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 from matplotlib.image import imread
 from reporting.experiments import CLASSES, report, write_experiment, write_model
+from safetensors.numpy import load_file, save_file
 
 from sed.cli.main import run_command
 from sed.errors import UserError
@@ -50,13 +52,26 @@ def test_seeds_are_averaged_and_differences_have_intervals(root, compare):
     gain, low, high = map(
         float, re.search(r"diffsed/small \| (\S+) \[(\S+), (\S+)\]", text).groups()
     )
-    assert 0 < low < gain < high and gain == pytest.approx(better - (one + two) / 2, abs=1e-3)
+    assert low < gain < high and gain == pytest.approx(better - (one + two) / 2, abs=1e-3)
     assert "Warning" not in text and "sedt/small" in (root / "table.md").read_text()
 
 
 def test_intervals_are_paired(compare):
     text = compare("diffsed/exp/small", "diffsed/exp/twin", "--columns", "event_f1")
-    assert "| diffsed/twin | +0.000 [+0.000, +0.000] |" in text
+    assert "| diffsed/twin | +0.000 [+0.000, +0.000] † |" in text
+
+
+def test_results_without_corrected_resamples_are_compared(root, compare, tmp_path):
+    """As release 0.2.0 stored them."""
+    old = shutil.copytree(root / "diffsed/exp/small", tmp_path / "old")
+    arrays = load_file(old / "resamples.safetensors")
+    save_file({k: v for k, v in arrays.items() if ":" not in k}, old / "resamples.safetensors")
+    results = json.loads((old / "results.json").read_text())
+    del results["test"]["trivial"], results["test"]["too_small"]
+    (old / "results.json").write_text(json.dumps(results))
+    text = compare("diffsed/exp/twin", str(old), "sedt/exp/small_seed1", "--columns", "segment_f1")
+    assert "old | +0.000 [+0.000, +0.000] |" in text
+    assert re.search(r"sedt/small \| -\S+ \[-\S+, \S+\] †", text)
 
 
 def test_steps_to_converge(root, compare):

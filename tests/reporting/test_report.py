@@ -1,4 +1,5 @@
 import logging
+import re
 import shutil
 
 import numpy as np
@@ -66,6 +67,18 @@ def test_every_result_carries_its_caveats(exp, data, capsys):
     for text in *texts, capsys.readouterr().out:
         assert "Covers 8 of 10" in text and "was selected on test" in text
     assert "No audio" in texts[2]
+
+
+def test_a_small_set_says_so_beside_its_figures_and_the_trivial_ones(exp, data, capsys):
+    write_experiment(exp, data)
+    results = report(exp, data)
+    assert results["too_small"]["psds1"] == ["few recordings", "few events", "little audio"]
+    markdown, page = ((exp / name).read_text() for name in ("RESULTS.md", "report.html"))
+    assert f"| {results['psds1']:.3f} † " in markdown
+    for text in markdown, capsys.readouterr().out:
+        row = rf"Segment F1 .*{results['trivial']['segment_f1']:.4f}.*Set too small: few rec"
+        assert re.search(row, text)
+    assert f"Trivial: {results['trivial']['segment_f1']:.3f}" in page and "little audio" in page
 
 
 def test_a_set_with_tags_gets_tagging_metrics_only(exp, data):

@@ -60,7 +60,7 @@ def test_the_matching_is_the_largest_and_not_the_first_found():
     found = event_table([("a", 0.9, 2, "dog"), ("a", 1.1, 2, "dog")])
     reference = Reference(truth, {"a": 5}, ["dog"])
     assert event_counts(reference, found).tolist() == [[[2, 0, 0]]]
-    assert "1 fewer reference events" in evaluate(reference, found)["notes"][-1]
+    assert "1 fewer reference events" in " ".join(evaluate(reference, found)["notes"])
 
 
 def test_events_outside_the_reference_are_refused():
@@ -153,6 +153,8 @@ def test_a_resample_scores_like_the_set_that_it_draws():
         copy = Reference(truth, dict.fromkeys(drawn, 300.0), reference.classes)
         expected = figures(evaluate(copy, events, {n: scores[name] for n, name in drawn.items()}))
         del expected["psds2"]  # Resamples keep the whole set's price of a cross-trigger.
+        # And their curves are read at 100 rates.
+        assert card.values["psds1"][row] == pytest.approx(expected.pop("psds1"), abs=0.005)
         assert {name: card.values[name][row] for name in expected} == pytest.approx(expected)
         assert card.values["detection_map"][row] == pytest.approx(
             detection_map(copy, events), abs=0.02

@@ -1,6 +1,7 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from scoring.cases import random_case
 
@@ -96,6 +97,20 @@ def test_confidences_rank_events_and_silence_is_never_a_detection():
     found = event_table([("a", 0, 9, "dog", 0.4), ("quiet", 0, 1, "dog", 0.8)], confidence=True)
     # Half the events are hit, after one false positive in 72 s: 50 an hour.
     assert evaluate(reference, found)["psds1"] == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_events_score_as_their_frame_scores_do(seed):
+    reference, scores = random_case(seed)
+    found = pd.concat([events_from_scores(scores, reference.classes, t) for t in (0.45, 0.55, 0.7)])
+    found["confidence"] = np.random.default_rng(seed).integers(1, 9, len(found)) / 10
+    steps = scores_from_events(found, reference.durations, reference.classes)
+    for table in steps.values():
+        table.values[table.values == 0] = -np.inf
+    sparse, dense = evaluate(reference, found), evaluate(reference, scores=steps)
+    for metric in "psds1", "psds2":
+        ours, expected = ([r["per_class"][c][metric] for c in "abc"] for r in (sparse, dense))
+        assert ours == pytest.approx(expected) and max(ours) > 0
 
 
 def test_overlapping_events_give_their_best_confidence():

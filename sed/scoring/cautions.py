@@ -1,0 +1,50 @@
+"""Says when a test set is too small for a metric."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sed.scoring.uncertainty import Support
+
+LEAST_RECORDINGS = 20
+LEAST_ITEMS = 20
+LEAST_FALSE_POSITIVES = 10  # That a class may have within PSDS's range of rates.
+
+
+class Caution(NamedTuple):
+    reason: str  # Stands beside the figure.
+    note: str
+
+
+def support_cautions(support: Support) -> list[Caution]:
+    cautions, noun = [], support.noun
+    if support.recordings < LEAST_RECORDINGS:
+        note = (
+            f"The set is too small to stand for other audio: {support.recordings} of its "
+            f"recordings have labels, and it takes {LEAST_RECORDINGS}."
+        )
+        cautions.append(Caution("few recordings", note))
+    items = support.class_items
+    # The bias of an average over classes follows the mean of 1 / n, which rare classes rule.
+    if items.any() and np.mean(1 / items) > 1.000001 / LEAST_ITEMS:
+        note = f"The set is too small: it has {items.sum()} {noun}, and it takes {LEAST_ITEMS}."
+        if len(items) > 1:
+            note = (
+                f"The set is too small for averages over classes: {(items < LEAST_ITEMS).sum()} of "
+                f"{len(items)} classes have fewer than {LEAST_ITEMS} {noun}. Such averages are "
+                "biased, so a larger set of the same kind would score differently."
+            )
+        cautions.append(Caution(f"few {noun}", note))
+    return cautions
+
+
+def duration_cautions(seconds: float, max_efpr: float) -> list[Caution]:
+    needed = 3600 * LEAST_FALSE_POSITIVES / max_efpr
+    if seconds >= needed:
+        return []
+    note = (
+        f"The set is too small for PSDS: in {seconds:.3g} s of audio one false positive counts as "
+        f"{3600 / seconds:.0f} an hour, and the curve ends at {max_efpr:g}. "
+        f"It takes {needed / 60:.3g} minutes."
+    )
+    return [Caution("little audio", note)]

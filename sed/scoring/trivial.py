@@ -1,0 +1,83 @@
+"""What a detector scores without listening: every class on, through every whole recording.
+
+A detector that is never on scores 0 on each of these metrics, so this is the better of the two.
+Its events are never listed, since there is one for each pair of recording and class.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from sed.scoring import counts
+from sed.scoring.psds import trigger_costs
+from sed.scoring.ranking import IOU_THRESHOLDS, class_mean
+from sed.scoring.reference import Reference
+from sed.scoring.roc import ClassRoc, PsdRoc
+from sed.scoring.settings import TIME_TOLERANCE, PsdsSettings, Settings
+from sed.scoring.spans import Spans, overlaps
+
+
+def macro_f1(hits: np.ndarray, detected: float, true: np.ndarray) -> float:
+    """`hits` and `true` are (recordings, C); each class has `detected` detections."""
+    total = true.sum(axis=0)
+    return float(class_mean(2 * hits.sum(axis=0)[total > 0] / (detected + total[total > 0])))
+
+
+def always_on(reference: Reference) -> Spans:
+    """Its events that could be right: those of a class that the recording has."""
+    recording, label = np.nonzero(reference.spans.total())
+    offset = reference.seconds[recording]
+    return Spans(recording, label, np.zeros_like(offset), offset, reference.spans.shape)
+
+
+def mean_share(present: np.ndarray) -> float:
+    """The mean average precision of scores that all tie. `present` is (items, C)."""
+    return float(class_mean(present.sum(axis=0)[present.any(axis=0)] / len(present)))
+
+
+def trivial_recognition(present: np.ndarray) -> dict[str, float]:
+    """Of a system that ranks the classes by how common they are. `present` is (segments, C)."""
+    shares = np.sort(present.sum(axis=0))[::-1] / max(len(present), 1)
+    top = {f"top{count}": float(shares[:count].sum()) for count in (1, 5)}
+    return top | {"mca": mean_share(present), "map": mean_share(present), "mauc": 0.5}
+
+
+def trivial_psds(reference: Reference, settings: PsdsSettings) -> float:
+    truth, seconds = reference.merged, reference.seconds[:, None]
+    covered = truth.total(np.minimum(truth.offset, seconds[truth.recording, 0]) - truth.onset)
+    false = covered < settings.dtc * seconds - TIME_TOLERANCE
+    triggers = covered >= settings.cttc * seconds - TIME_TOLERANCE
+    prices = triggers * trigger_costs(truth, seconds.sum(), settings.alpha_ct)
+    costs = (false * (1 + prices.sum(axis=1, keepdims=True) - prices)).sum(axis=0)
+    events = truth.total()
+    columns = costs * 3600 / seconds.sum(), (events * ~false).sum(axis=0), events.sum(axis=0)
+    rocs = [
+        ClassRoc(np.full((1, hits), rate), np.array([total]))
+        for rate, hits, total in zip(*columns, strict=True)
+    ]
+    return PsdRoc(rocs, settings).score()
+
+
+def trivial_detection(reference: Reference, settings: Settings) -> dict[str, float]:
+    truth, found, length = reference.spans, always_on(reference), settings.segment_length
+    matched = truth.total(counts.match_events(truth, found, settings.collar) >= 0)
+    segments = counts.in_segments(truth, length)
+    true, _, shared = overlaps(segments, counts.in_segments(found, length))
+    return {
+        "event_f1": macro_f1(matched, len(reference.seconds), truth.total()),
+        "segment_f1": macro_f1(
+            segments[true].total(shared),
+            np.ceil(reference.seconds / length).sum(),
+            segments.total(segments.length),
+        ),
+        **{name: trivial_psds(reference, scenario) for name, scenario in settings.psds.items()},
+    }
+
+
+def trivial_detection_map(reference: Reference, unscored: Collection[str]) -> float:
+    """Its confidences all tie, so a class's average precision is its precision times its recall."""
+    truth = reference.spans
+    ious, events = truth.length / reference.seconds[truth.recording], truth.total().sum(axis=0)
+    hits = np.array([(truth.total(ious >= least) > 0).sum(axis=0) for least in IOU_THRESHOLDS])
+    scored = (events > 0) & [name not in unscored for name in reference.classes]
+    return float(class_mean(hits[:, scored] ** 2 / events[scored]).mean() / len(reference.seconds))
