@@ -138,24 +138,31 @@ def coverage(outcomes: np.ndarray) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=100, help="test sets for each row")
+    parser.add_argument("--trials", type=int, default=100, help="sets a row; half at 400 classes")
     parser.add_argument("--resamples", type=int, default=200)
     options = parser.parse_args()
     tables = defaultdict(list)
     for world, sizes in CASES:
         large = large_set(world, min(round(5000 * world.events), 50_000))
         for classes in sizes:
-            outcomes = trials(world, large, classes, options.trials, options.resamples)
-            case = [classes, "varied" if world.varied else "alike", world.events, world.clips]
+            count = options.trials // 2 if classes > 100 else options.trials
+            outcomes = trials(world, large, classes, count, options.resamples)
+            case = [
+                classes,
+                "varied" if world.varied else "alike",
+                world.events,
+                world.clips,
+                count,
+            ]
             for heading in SUBJECTS:
                 shares = [f"{coverage(outcomes[heading, metric]):.0%}" for metric in METRICS]
                 tables[heading].append([*map(str, case), *shares])
             for low, _, estimate, high in (own.T for own in outcomes.values()):
                 if ((estimate < low) | (estimate > high)).any():
                     raise SystemExit(f"error: an interval lacks its estimate in {world}")
-    header = ["Classes", "Kind", "Events a class", "Clips", *map(title, METRICS)]
+    header = ["Classes", "Kind", "Events a class", "Clips", "Sets", *map(title, METRICS)]
     for heading, rows in tables.items():
-        print(f"{heading}, {options.trials} sets a row\n\n{markdown_table([header, *rows])}\n")
+        print(f"{heading}\n\n{markdown_table([header, *rows])}\n")
 
 
 if __name__ == "__main__":

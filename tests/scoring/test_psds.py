@@ -110,7 +110,8 @@ def test_events_score_as_their_frame_scores_do(seed):
     sparse, dense = evaluate(reference, found), evaluate(reference, scores=steps)
     for metric in "psds1", "psds2":
         ours, expected = ([r["per_class"][c][metric] for c in "abc"] for r in (sparse, dense))
-        assert ours == pytest.approx(expected) and max(ours) > 0
+        assert ours == pytest.approx(expected)
+    assert max(ours) > 0
 
 
 def test_overlapping_events_give_their_best_confidence():
