@@ -1,23 +1,27 @@
 """Audio of any format, rate and length, as float32 mono at the rate asked for."""
 
 import os
+import sys
 from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import soxr
 
 from sed.errors import UserError
 from sed.formats.decoders import Decoder, Hdf5, open_file
-from sed.formats.samples import has_signal
+from sed.formats.samples import ToMono, has_signal
 
 AUDIO_SUFFIXES = frozenset(
     {".wav", ".wave", ".w64", ".rf64", ".bwf", ".flac", ".ogg", ".oga", ".opus", ".mp3"}
     | {".aif", ".aiff", ".aifc", ".au", ".caf", ".sph", ".m4a", ".aac", ".wma", ".wv", ".amr"}
-    | {".mp4", ".mov", ".mkv", ".mka", ".webm", ".avi", ".3gp"}
+    | {".mp2", ".mpa", ".mpga", ".m4b", ".m4r", ".mka", ".weba", ".spx", ".snd", ".awb", ".3ga"}
+    | {".ac3", ".eac3", ".dts", ".ape", ".tta", ".voc", ".adts"}
+    | {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".3gp", ".3g2", ".wmv", ".asf", ".flv"}
+    | {".mts", ".m2ts", ".m2t", ".ts", ".mpg", ".mpeg", ".vob", ".ogv", ".mxf", ".dv", ".f4v"}
 )
+LOWEST_RATE, HIGHEST_RATE = 100, 10_000_000
 
 
 @dataclass(frozen=True)
@@ -46,28 +50,78 @@ def as_source(source: AudioSource | Path | str) -> AudioSource:
     return source if isinstance(source, AudioSource) else AudioSource(Path(source))
 
 
+class Recording:
+    """An audio source that has been opened, at its own rate."""
+
+    def __init__(self, source: AudioSource | Path) -> None:
+        self.source = source = as_source(source)
+        path, key = source.path, source.key
+        self.decoder: Decoder = (
+            open_file(path) if key is None else Hdf5(path, key, source.hdf5_rate)
+        )
+        self.sample_rate = self.decoder.rate
+        if not LOWEST_RATE <= self.sample_rate <= HIGHEST_RATE:
+            raise UserError(
+                f"{source} says that it is sampled at {self.sample_rate} Hz, outside the limits "
+                f"of {LOWEST_RATE} and {HIGHEST_RATE}: mend its header, or remove it"
+            )
+        self.columns = channel_columns(source.channel, self.decoder.channels, source)
+
+    @property
+    def duration(self) -> float:
+        if not self.decoder.frames:
+            raise self._empty()
+        return self.decoder.frames / self.sample_rate
+
+    def blocks(self, start: float = 0.0, stop: float | None = None) -> Iterator[np.ndarray]:
+        """Float32 [frames, channels], of a few seconds each. A fault may come after the first."""
+        position = max(0, round(start * self.sample_rate))
+        end = sys.maxsize if stop is None else round(stop * self.sample_rate)
+        if position >= end:
+            return
+        with closing(self.decoder.blocks(position)) as blocks:
+            for block in blocks:
+                block = block[: end - position, self.columns]
+                check_finite(block, position / self.sample_rate, self.sample_rate, self.source)
+                yield block
+                if (position := position + len(block)) == end:
+                    return
+        if not position:
+            raise self._empty()
+
+    def _empty(self) -> UserError:
+        return UserError(f"{self.source} is empty: it has no samples; copy it again, or remove it")
+
+
+def channel_columns(channel: int | None, channels: int, name: object) -> slice:
+    """Where a block [frames, channels] has `channel`, counted from 1; or all of them."""
+    if channel is None:
+        return slice(None)
+    if not 1 <= channel <= channels:
+        raise UserError(f"{name} has no channel {channel}: it has {channels}, counted from 1")
+    return slice(channel - 1, channel)
+
+
+def check_finite(block: np.ndarray, start: float, sample_rate: float, name: object) -> None:
+    if not np.isfinite(block).all():
+        second = start + np.isfinite(block).all(axis=1).argmin() / sample_rate
+        raise UserError(f"{name} has NaN or infinite samples at {second:.2f} s: export it again")
+
+
 def probe_audio(source: AudioSource | Path) -> AudioInfo:
-    """Read the header. Damage that shows only in the samples is found when they are read."""
-    decoder = _open(as_source(source))
-    return AudioInfo(decoder.frames / decoder.rate, decoder.rate)
+    """The length of what is there. Damage that shows only in the samples is found on reading."""
+    recording = Recording(source)
+    return AudioInfo(recording.duration, recording.sample_rate)
 
 
 def stream_audio(
     source: AudioSource | Path, sample_rate: int, start: float = 0.0, stop: float | None = None
 ) -> Iterator[np.ndarray]:
     """Yield blocks [samples] of a few seconds each. A fault may come after the first blocks."""
-    source = as_source(source)
-    decoder = _open(source)
-    blocks = _mono_blocks(source, decoder, start, stop)
-    if decoder.rate == sample_rate:
-        yield from blocks
-        return
-    resampler = soxr.ResampleStream(decoder.rate, sample_rate, 1, dtype="float32")
-    for block in blocks:
-        if len(resampled := resampler.resample_chunk(block)):
-            yield resampled
-    if len(tail := resampler.resample_chunk(np.zeros(0, np.float32), last=True)):
-        yield tail
+    recording = Recording(source)
+    mono = ToMono(recording.sample_rate, sample_rate)
+    yield from filter(len, map(mono.push, recording.blocks(start, stop)))
+    yield from filter(len, [mono.flush()])
 
 
 def read_audio(
@@ -80,7 +134,7 @@ def read_audio(
 
 def holds_sound(source: AudioSource | Path) -> bool:
     """False for silence, a constant or a ramp. It reads only as far as the first sound."""
-    rate = probe_audio(source).sample_rate
+    rate = Recording(source).sample_rate
     return any(has_signal(block, rate) for block in stream_audio(source, rate))
 
 
@@ -111,44 +165,3 @@ def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
 
 def _reraise(error: OSError) -> None:
     raise error
-
-
-def _open(source: AudioSource) -> Decoder:
-    path, key = source.path, source.key
-    decoder = open_file(path) if key is None else Hdf5(path, key, source.hdf5_rate)
-    if decoder.frames == 0:
-        raise UserError(f"{source} is empty: it has no samples; copy it again, or remove it")
-    return decoder
-
-
-def _mono_blocks(
-    source: AudioSource, decoder: Decoder, start: float, stop: float | None
-) -> Iterator[np.ndarray]:
-    position = max(0, round(start * decoder.rate))
-    end = decoder.frames if stop is None else min(decoder.frames, round(stop * decoder.rate))
-    if position >= end:
-        return
-    with closing(decoder.blocks(position)) as blocks:
-        for block in blocks:
-            block = block[: end - position]
-            if source.channel is not None:
-                if not 1 <= source.channel <= block.shape[1]:
-                    raise UserError(f"{source} has no channel {source.channel}")
-                block = block[:, [source.channel - 1]]
-            channels = block.shape[1]
-            # Adding columns is several times quicker than a mean over so short an axis.
-            mono = np.sum([block[:, channel] for channel in range(channels)], axis=0) / channels
-            if not np.isfinite(mono).all():
-                second = (position + np.isfinite(mono).argmin()) / decoder.rate
-                raise UserError(
-                    f"{source} has NaN or infinite samples at {second:.2f} s: export it again"
-                )
-            yield mono
-            position += len(mono)
-            if position == end:
-                return
-    if end - position > decoder.slack * decoder.rate:
-        raise UserError(
-            f"{source} is truncated: it ends at {position / decoder.rate:.2f} s of "
-            f"{decoder.frames / decoder.rate:.2f} s; copy it again, or remove it"
-        )

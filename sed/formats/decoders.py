@@ -1,90 +1,96 @@
-"""Three ways into a recording: libsndfile, ffmpeg and HDF5. Each yields it at its own rate."""
+"""The ways into a recording, and the choice among them. Each yields it at its own rate."""
 
-import json
-import re
-import shutil
-import subprocess
-import tempfile
+import os
 from collections.abc import Generator
+from functools import lru_cache
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-import h5py
 import numpy as np
 import soundfile
 
 from sed.errors import UserError
+from sed.formats.pcm import Span, encoding_of, find_samples
+from sed.formats.samples import BLOCK_FRAMES, MEND, as_float
 
-BLOCK_FRAMES = 1 << 17
+if TYPE_CHECKING:
+    import h5py
+
+    from sed.formats.libav import Libav
+
 Blocks = Generator[np.ndarray, None, None]
-
-# libsndfile shortens a cut-off file without complaint, and says so only in its log.
-SHORT_CHUNK = re.compile(r"^\s*(?:data|SSND|riff|Data Size)\s*: (\d+) \(should be (\d+)\)", re.M)
-SHORT_STREAM = re.compile(r"lacks an end-of-stream bit|does not match value from 'ds64'")
+LONGEST_OGG_PAGE = 1 << 16
+CODEC_PADDING = 4096  # Samples by which an MP3's or an Ogg's packets may outlast its audio.
 
 
 class Decoder(Protocol):
     rate: int
-    frames: int
-    slack: float  # Seconds by which the audio may honestly fall short of `frames`.
+    channels: int
+
+    @property
+    def frames(self) -> int: ...
 
     def blocks(self, first: int) -> Blocks:
         """Float32 blocks [frames, channels], from frame `first` to the end."""
 
 
 def open_file(path: Path) -> Decoder:
-    if path.is_dir():
-        raise UserError(f"{path} is a folder: name one audio file")
+    """libsndfile, where the header tells the truth. Its samples are those that models know."""
     if not path.is_file():
-        raise UserError(f"{path}: no such audio file")
-    if path.stat().st_size == 0:
+        what = " is a folder: name one audio file" if path.is_dir() else ": no such audio file"
+        raise UserError(f"{path}{what}")
+    status = path.stat()
+    if status.st_size == 0:
         raise UserError(f"{path} is empty: copy it again, or remove it")
-    truncated = UserError(f"{path} is truncated: copy it again, or remove it")
-    if path.suffix.lower() == ".caf" and _is_cut_off_caf(path):
-        raise truncated
     try:
-        info = soundfile.info(path)
-    except (soundfile.SoundFileError, TypeError):  # TypeError: a headerless .raw file.
-        return Ffmpeg(path)
-    if _is_cut_off(info.extra_info):
-        raise truncated
-    # libsndfile stops at the length in the header, which a streamed file may lack.
-    known_length = 0 < info.frames < 1 << 48 and (info.format != "MP3" or _states_length(path))
-    if not known_length and shutil.which("ffmpeg"):
-        return Ffmpeg(path)
-    return Libsndfile(path, info.samplerate, info.frames, 0.25 if info.format == "MP3" else 0.0)
+        with path.open("rb") as file:
+            spans = find_samples(file, status.st_size)
+    except EOFError:
+        raise UserError(f"{path} is truncated: {MEND}") from None
+    if not spans:
+        return _open_compressed(path, (status.st_ino, status.st_ctime_ns, status.st_size))
+    as_stated = len(spans) == 1 and spans[0].size == spans[0].header.size
+    if as_stated and (plain := Libsndfile.open(path)) and plain.frames:
+        return plain
+    return Pcm(path, spans) if len(spans) > 1 or encoding_of(spans[0].header) else _libav(path)
 
 
-def _is_cut_off(log: str) -> bool:
-    for promised, present in SHORT_CHUNK.findall(log):
-        # Writers to a pipe put a number at or just under 2**31 or 2**32 for "unknown".
-        unknown = any(0 <= limit - int(promised) <= 1 << 16 for limit in (1 << 31, 1 << 32))
-        if int(promised) > int(present) + 1 and not unknown:
-            return True
-    return bool(SHORT_STREAM.search(log))
+@lru_cache(4096)
+def _open_compressed(path: Path, _state: object) -> Decoder:
+    """Checking a header takes a pass over the packets, so the choice is kept while the file is."""
+    plain = Libsndfile.open(path)
+    if plain is None:
+        return _libav(path)
+    if plain.format == "OGG" and not _ogg_is_closed(path):
+        raise UserError(f"{path} is truncated: {MEND}")
+    try:
+        other = _libav(path, plain.frames / plain.rate if plain.format == "MP3" else None)
+    except UserError:  # One of libsndfile's rarer formats.
+        return plain
+    if plain.format == "MP3" and not other.promised:
+        return other
+    timeline, stated = other.timeline, plain.frames / plain.rate
+    slack = (CODEC_PADDING if plain.format in ("MP3", "OGG") else 0.5) / other.rate
+    agrees = abs(timeline.sound - stated) <= slack and timeline.first_break >= stated
+    plain.fallback = other
+    return plain if agrees and not other.ends_early(timeline) else other
 
 
-def _is_cut_off_caf(path: Path) -> bool:
-    """libsndfile turns such a file down with no reason, and ffmpeg then reads what is left."""
+def _ogg_is_closed(path: Path) -> bool:
+    """An Ogg states no length: its last page is whole and marked as the last (RFC 3533)."""
     with path.open("rb") as file:
-        if not file.read(8).startswith(b"caff"):
-            return False
-        while len(chunk := file.read(12)) == 12:
-            size = int.from_bytes(chunk[4:], "big", signed=True)  # -1 in a streamed file.
-            if file.tell() + size > path.stat().st_size:
-                return True
-            if size < 0 or chunk.startswith(b"data"):
-                break
-            file.seek(size, 1)
-    return False
+        file.seek(max(0, path.stat().st_size - LONGEST_OGG_PAGE))
+        _, found, page = file.read().rpartition(b"OggS\0")
+    if not found or len(page) < 22:
+        return not found
+    segments = page[22 : 22 + page[21]]
+    return bool(page[0] & 4) and len(page) >= 22 + page[21] + sum(segments)
 
 
-def _states_length(mp3: Path) -> bool:
-    with mp3.open("rb") as file:
-        head = file.read(10)
-        if head.startswith(b"ID3"):  # The tag's size is in four bytes of seven bits.
-            file.seek(sum(byte << 7 * (3 - place) for place, byte in enumerate(head[6:])), 1)
-        return bool(re.search(b"Xing|Info", file.read(64)))
+def _libav(path: Path, promised: float | None = None) -> "Libav":
+    from sed.formats.libav import Libav  # WAV files are spared its import.
+
+    return Libav(path, promised)
 
 
 class _ForwardOnly(soundfile.SoundFile):
@@ -94,69 +100,69 @@ class _ForwardOnly(soundfile.SoundFile):
 
 
 class Libsndfile:
-    def __init__(self, path: Path, rate: int, frames: int, slack: float) -> None:
-        self.path, self.rate, self.frames, self.slack = path, rate, frames, slack
+    fallback: Decoder | None = None  # It takes over where damage stops libsndfile.
+
+    def __init__(self, path: Path, file: soundfile.SoundFile) -> None:
+        self.path, self.format = path, file.format
+        self.rate, self.channels, self.frames = file.samplerate, file.channels, file.frames
+
+    @classmethod
+    def open(cls, path: Path) -> "Libsndfile | None":
+        try:
+            with soundfile.SoundFile(os.fsencode(path)) as file:
+                return cls(path, file)
+        except (soundfile.SoundFileError, TypeError):  # TypeError: a headerless .raw file.
+            return None
 
     def blocks(self, first: int) -> Blocks:
+        position, fault = first, "it ends early"
         try:
-            with _ForwardOnly(self.path) as file:
-                if first:
+            with _ForwardOnly(os.fsencode(self.path)) as file:
+                if 0 < first < self.frames:
                     file.seek(first)
-                while len(block := file.read(BLOCK_FRAMES, "float32", always_2d=True)):
+                while (wanted := min(BLOCK_FRAMES, self.frames - position)) > 0:
+                    if not len(block := file.read(wanted, "float32", always_2d=True)):
+                        break
+                    position += len(block)
                     yield block
         except soundfile.SoundFileError as error:
-            raise UserError(
-                f"{self.path} is truncated or damaged ({error}): copy it again, or remove it"
-            ) from error
+            fault = str(error)
+        if position < self.frames:
+            if not (self.fallback and self.fallback.rate == self.rate):
+                raise UserError(f"{self.path} is truncated or damaged ({fault}): {MEND}")
+            yield from self.fallback.blocks(position)
 
 
-class Ffmpeg:
-    slack = 0.5
+class Pcm:
+    """Uncompressed samples that lie elsewhere than the header says."""
 
-    def __init__(self, path: Path) -> None:
-        if not (shutil.which("ffmpeg") and shutil.which("ffprobe")):
-            raise UserError(f"{path} is not WAV, FLAC, OGG or MP3: install ffmpeg to read it")
-        self.path = path
-        self.input = ["-v", "error", "-protocol_whitelist", "file", "-i", f"file:{path.resolve()}"]
-        entries = "stream=sample_rate,channels,duration:format=format_name"
-        query = ["-select_streams", "a:0", "-show_entries", entries, "-of", "json"]
-        answer = subprocess.run(["ffprobe", *self.input, *query], capture_output=True)
-        found = json.loads(answer.stdout or "{}")
-        stream = (found.get("streams") or [{}])[0]
-        self.rate, self.channels = int(stream.get("sample_rate", 0)), stream.get("channels", 0)
-        if not (self.rate and self.channels):
-            raise UserError(f"{path} is not audio, or is damaged: copy it again, or remove it")
-        guessed = found["format"]["format_name"] in ("mp3", "aac", "wav")  # From the bit rate.
-        if "duration" in stream and not guessed:
-            self.frames = round(float(stream["duration"]) * self.rate)
-        else:
-            self.frames = sum(len(block) for block in self.blocks(0))
+    def __init__(self, path: Path, spans: list[Span]) -> None:
+        encoding, *others = {encoding_of(span.header) for span in spans}
+        if others or not encoding:
+            raise UserError(f"{path} joins files that are compressed, or differ: split it")
+        self.path, self.spans, self.encoding = path, spans, encoding
+        self.rate, self.channels = encoding.rate, encoding.channels
+        self.frames = sum(span.size // encoding.frame_bytes for span in spans)
 
     def blocks(self, first: int) -> Blocks:
-        seek = ["-ss", f"{first / self.rate:.6f}"] if first else []
-        shape = ["-map", "0:a:0", "-ar", str(self.rate), "-ac", str(self.channels), "-f", "f32le"]
-        command = ["ffmpeg", "-nostdin", *seek, *self.input, *shape, "-"]
-        with (
-            tempfile.TemporaryFile() as log,
-            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as process,
-        ):
-            assert process.stdout is not None
-            while data := process.stdout.read(4 * self.channels * BLOCK_FRAMES):
-                yield np.frombuffer(bytearray(data), "<f4").reshape(-1, self.channels)
-            failed = process.wait()
-            log.seek(0)
-            if failed or b"ended prematurely" in log.read():
-                raise UserError(f"{self.path} is truncated or damaged: copy it again, or remove it")
+        width = self.encoding.frame_bytes
+        with self.path.open("rb") as file:
+            for span in self.spans:
+                count = span.size // width
+                file.seek(span.start + first * width)
+                sizes = (min(BLOCK_FRAMES, count - at) for at in range(first, count, BLOCK_FRAMES))
+                yield from self.encoding.decode(file.read(size * width) for size in sizes)
+                first = max(0, first - count)
 
 
 class Hdf5:
-    slack = 0.0
+    channels = 1
 
     def __init__(self, path: Path, key: str, rate: int | None) -> None:
         self.path, self.key = path, key
         with open_hdf5(path) as file:
             data = file.get(key)
-            if not isinstance(data, h5py.Dataset) or data.ndim != 1 or data.dtype.kind not in "fi":
+            if getattr(data, "ndim", 0) != 1 or data.dtype.kind not in "fi":
                 raise UserError(f"{path} has no one-dimensional array of samples named {key!r}")
             self.frames = len(data)
             self.rate = int(rate or data.attrs.get("sample_rate", file.attrs.get("sample_rate", 0)))
@@ -169,12 +175,13 @@ class Hdf5:
     def blocks(self, first: int) -> Blocks:
         with open_hdf5(self.path) as file:
             data = file[self.key]
-            full_scale = -float(np.iinfo(data.dtype).min) if data.dtype.kind == "i" else 1.0
             for start in range(first, self.frames, BLOCK_FRAMES):
-                yield data[start : start + BLOCK_FRAMES].astype(np.float32)[:, None] / full_scale
+                yield as_float(data[start : start + BLOCK_FRAMES])[:, None]
 
 
-def open_hdf5(path: Path) -> h5py.File:
+def open_hdf5(path: Path) -> "h5py.File":
+    import h5py  # Slow to import, and `detect` never needs it.
+
     try:
         return h5py.File(path, "r")
     except OSError as error:

@@ -1,33 +1,24 @@
-import shutil
-import subprocess
+import os
 import tracemalloc
 
 import h5py
 import numpy as np
 import pytest
 import soundfile
+import soxr
+from recordings import burst, saved
 
 from sed.errors import UserError
-from sed.formats.audio import AudioSource, find_audio, probe_audio, read_audio, stream_audio
-
-needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="ffmpeg is not installed")
-
-
-def burst(rate, seconds=5):
-    time = np.arange(seconds * rate) / rate
-    return 0.5 * np.sin(2 * np.pi * 440 * time) * np.sin(np.pi * np.clip(time - 2, 0, 1))
-
-
-def saved(path, samples=None, rate=44100, **options):
-    soundfile.write(path, burst(rate) if samples is None else samples, rate, **options)
-    return path
-
-
-def converted(source, name, *options):
-    subprocess.run(
-        ["ffmpeg", "-v", "error", "-i", source, *options, source.with_name(name)], check=True
-    )
-    return source.with_name(name)
+from sed.formats.audio import (
+    AudioSource,
+    find_audio,
+    holds_sound,
+    printable,
+    probe_audio,
+    read_audio,
+    stream_audio,
+)
+from sed.formats.samples import has_signal
 
 
 @pytest.mark.parametrize("rate", [8000, 16000, 44100, 192000])
@@ -40,47 +31,77 @@ def test_any_rate_and_channels_give_the_same_samples(tmp_path, rate, gains):
     assert (probe_audio(path).duration, probe_audio(path).sample_rate) == (5, rate)
 
 
-@pytest.mark.parametrize("suffix", ["wav", "flac", "ogg", "mp3", "aiff", "caf"])
-def test_formats_read_whole_and_in_part_but_not_truncated(tmp_path, suffix):
-    noise = 1e-3 * np.random.default_rng(0).standard_normal(5 * 44100)
-    path = saved(tmp_path / f"é a.{suffix}", burst(44100) + noise)
-    np.testing.assert_allclose(read_audio(path, 16000), burst(16000), atol=0.03)
-    np.testing.assert_allclose(read_audio(path, 44100, 2.5, 9), burst(44100)[110250:], atol=0.03)
-    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
-    with pytest.raises(UserError, match=rf"é a\.{suffix} is truncated"):
-        read_audio(path, 16000)
+@pytest.mark.parametrize("channels", [1, 2])
+@pytest.mark.parametrize("rate", [8000, 16000, 48000])
+@pytest.mark.parametrize("name", ["a.wav", "float.wav", "a.flac", "a.ogg", "a.mp3"])
+@pytest.mark.parametrize("seconds", [0.05, 3])
+def test_ordinary_files_give_the_bits_that_trained_phases_know(
+    tmp_path, name, rate, channels, seconds
+):
+    """They are libsndfile's samples, averaged and then resampled by soxr."""
+    noise = np.random.default_rng(0).normal(0, 0.1, (round(seconds * rate), channels))
+    clicks = noise * (np.arange(len(noise)) % 4000 < 2000)[:, None]
+    path = saved(tmp_path / name, clicks, rate, subtype="FLOAT" if "float" in name else None)
+    with soundfile.SoundFile(path) as file:
+        mono = file.read(dtype="float32", always_2d=True).sum(axis=1) / channels
+    expected = mono if rate == 16000 else soxr.resample(mono, rate, 16000)
+    assert read_audio(path, 16000).tobytes() == expected.tobytes()
 
 
-@pytest.mark.parametrize("size", [0xFFFFFFFF, 0x7FFFF000, pytest.param(0, marks=needs_ffmpeg)])
-def test_a_streamed_wav_is_not_truncated(tmp_path, size):
-    data = bytearray(saved(tmp_path / "a.wav").read_bytes())
-    data[4:8] = min(size + 36, 0xFFFFFFFF).to_bytes(4, "little")
-    data[40:44] = size.to_bytes(4, "little")
-    (tmp_path / "a.wav").write_bytes(data)
-    np.testing.assert_allclose(read_audio(tmp_path / "a.wav", 16000), burst(16000), atol=1e-3)
+@pytest.mark.parametrize("gains", [[1, -1], [-0.7, 1], [1, -1, 1, -1], [0, 1, -1]])
+def test_channels_that_cancel_keep_their_sound(tmp_path, gains):
+    hiss = np.random.default_rng(0).normal(0.01, 1e-4, (80000, len(gains)))
+    path = saved(tmp_path / "a.wav", np.outer(burst(16000), gains) + hiss, 16000)
+    expected = np.abs(gains).mean() * np.abs(burst(16000))
+    np.testing.assert_allclose(np.abs(read_audio(path, 16000)), expected, atol=0.011)
 
 
-@needs_ffmpeg
-def test_a_streamed_caf_is_not_truncated(tmp_path):
-    path = converted(saved(tmp_path / "a.wav"), "a.caf", "-seekable", "0")
-    assert b"data" + b"\xff" * 8 in path.read_bytes()
-    np.testing.assert_allclose(read_audio(path, 16000), burst(16000), atol=1e-3)
+def test_channels_that_begin_to_cancel_late_keep_their_sound(tmp_path):
+    both = np.concatenate([np.outer(burst(8000), gains) for gains in ([1, 1], [1, -1])])
+    samples = read_audio(saved(tmp_path / "a.wav", both, 8000), 8000)
+    np.testing.assert_allclose(samples, both[:, 0], atol=1e-3)
 
 
-@needs_ffmpeg
-def test_other_formats_go_through_ffmpeg(tmp_path):
-    path = converted(saved(tmp_path / "a.wav"), "-odd: name.mka", "-c:a", "flac")
-    np.testing.assert_allclose(read_audio(path, 16000), burst(16000), atol=1e-3)
-    assert len(read_audio(path, 16000, 1, 2)) == 16000
+def test_one_channel_can_be_picked(tmp_path):
+    path = saved(tmp_path / "a.wav", np.outer(burst(8000), [0.5, 1]), 8000)
+    np.testing.assert_allclose(
+        read_audio(AudioSource(path, channel=2), 8000), burst(8000), atol=1e-3
+    )
+    with pytest.raises(UserError, match="no channel 3: it has 2"):
+        probe_audio(AudioSource(path, channel=3))
 
 
-@needs_ffmpeg
-def test_an_mp3_that_states_no_length_is_read_to_its_end(tmp_path):
-    loud_then_silent = np.random.default_rng(0).uniform(-0.5, 0.5, 5 * 44100)
-    loud_then_silent[44100:] = 0
-    source = saved(tmp_path / "a.wav", loud_then_silent)
-    path = converted(source, "a.mp3", "-q:a", "2", "-write_xing", "0")
-    assert len(read_audio(path, 16000)) / 16000 == pytest.approx(5, abs=0.1)
+DITHER = np.random.default_rng(0).triangular(-1, 0, 1, 40000).round() / 32768
+
+
+@pytest.mark.parametrize(
+    ("samples", "expected"),
+    [
+        (np.zeros(40000), False),
+        (np.full(40000, 0.5), False),
+        (np.linspace(-1, 1, 40000), False),
+        (np.linspace(0, 1e-3, 40000), False),
+        (DITHER, False),
+        (DITHER + 0.1, False),
+        (DITHER + 3e-4 * burst(8000), True),
+        (np.eye(1, 40000, 5)[0] / 10, True),
+        (0.4 + burst(8000), True),
+        (np.random.default_rng(0).normal(0, 1e-4, 40000), True),
+    ],
+)
+def test_sound_is_told_from_a_flat_line_at_any_rate(tmp_path, samples, expected):
+    path = saved(tmp_path / "a.wav", samples, 8000)
+    assert holds_sound(path) is expected
+    for rate in 4000, 32000:
+        assert has_signal(read_audio(path, rate), rate) is expected
+
+
+@pytest.mark.parametrize("suffix", ["wav", "flac", "mp3"])
+def test_any_file_name_works(tmp_path, suffix):
+    for name in os.fsdecode(b"caf\xe9"), "-odd: %d [é]\n", "concat:a|b":
+        path = saved(tmp_path / f"a.{suffix}", rate=8000).rename(tmp_path / f"{name}.{suffix}")
+        np.testing.assert_allclose(read_audio(path, 8000), burst(8000), atol=0.06)
+    assert printable(os.fsdecode(b"caf\xe9 \xc3\xa9")) == r"caf\xe9 é"
 
 
 def test_bad_audio_is_named_and_silence_is_valid(tmp_path):
@@ -120,8 +141,8 @@ def test_streaming_holds_little_of_a_long_file(tmp_path):
 
 
 def test_find_audio_skips_hidden_names_and_survives_a_loop(tmp_path):
-    for name in "b.WAV", "a/c.flac", "a/._c.flac", ".cache/d.wav", "notes.txt":
+    for name in "b.WAV", "a/c.flac", "a/._c.flac", ".cache/d.wav", "notes.txt", "c.MTS", "d.m4b":
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "a/up").symlink_to(tmp_path)
-    assert find_audio(tmp_path) == [tmp_path / "a/c.flac", tmp_path / "b.WAV"]
+    assert find_audio(tmp_path) == [tmp_path / n for n in ("a/c.flac", "b.WAV", "c.MTS", "d.m4b")]

@@ -16,10 +16,11 @@ SHORTEST_WINDOW = 0.96
 MOST_FRAMES = 256
 MOST_QUERIES = 200
 EVENTS_HEARD = 200
-WIDE_RATE, NARROW_RATE = 32000, 16000
-NARROW_HERTZ = 7500  # What 16 kHz audio keeps.
+NARROW_RATE, WIDE_RATE = 16000, 32000
+HIGHER_RATES = (48000, 64000, 96000, 128000, 192000, 256000, 384000)  # 10 ms is whole samples.
+PASSBAND = 7500 / 16000  # The frequencies that resampling keeps, as a share of the rate.
 HIGH_SHARE = 0.1  # Of the sounds must reach higher, to be worth twice the samples.
-FFT = 512
+FFT_SECONDS = 0.016
 
 
 @dataclass(frozen=True)
@@ -95,31 +96,46 @@ def _sample_rate(train: DataFolder, events: pd.DataFrame | None) -> Choice:
     rates = {name: probe_audio(train.audio[name]).sample_rate for name in set(heard["filename"])}
     if max(rates.values()) <= NARROW_RATE:
         return Choice(NARROW_RATE, f"the audio is sampled at {max(rates.values())} Hz or less")
-    high = pd.Series(
+    hertz = pd.DataFrame(
         [
-            rates[name] > NARROW_RATE and _share_above_narrow(train.audio[name], start, end) > 0.1
+            _energy_quantiles(train.audio[name], rates[name], start, end)
             for name, start, end, _ in heard[COLUMNS].itertuples(index=False)
         ],
         index=heard["event_label"],
+        columns=["middle", "top"],
     )
-    reach = f"have over a tenth of their energy above {NARROW_HERTZ / 1000:g} kHz"
-    by_class = high.groupby(level=0).mean()
-    if high.mean() < HIGH_SHARE and by_class.max() > 0.5:
-        return Choice(WIDE_RATE, f"most {by_class.idxmax()} events {reach}")
-    rate = WIDE_RATE if high.mean() >= HIGH_SHARE else NARROW_RATE
-    return Choice(rate, f"{high.mean():.0%} of {len(high)} sounds {reach}")
+    # Any click reaches far up. Only sounds that lie mostly there are worth more than 32 kHz.
+    ultrasonic = hertz["middle"] > PASSBAND * WIDE_RATE
+    if which := _worth_keeping(ultrasonic):
+        top = hertz["top"][ultrasonic].groupby(level=0).quantile(0.9).max()
+        rate = next((r for r in HIGHER_RATES if PASSBAND * r >= top), HIGHER_RATES[-1])
+        beyond = ", past what any model keeps" if top > PASSBAND * rate else ""
+        where = f"lie mostly above {PASSBAND * WIDE_RATE / 1000:g} kHz"
+        return Choice(rate, f"{which} {where}, and reach {top / 1000:.0f} kHz{beyond}")
+    high = hertz["top"] > PASSBAND * NARROW_RATE
+    reach = f"have over a tenth of their energy above {PASSBAND * NARROW_RATE / 1000:g} kHz"
+    if which := _worth_keeping(high):
+        return Choice(WIDE_RATE, f"{which} {reach}")
+    return Choice(NARROW_RATE, f"{high.mean():.0%} of {len(high)} sounds {reach}")
 
 
-def _share_above_narrow(source: AudioSource, onset: float, offset: float) -> float:
-    """Of the energy by which a span exceeds the quiet moments around it."""
+def _worth_keeping(marked: pd.Series) -> str:
+    """Names the marked sounds, if they are many or make up most of one class."""
+    if marked.mean() >= HIGH_SHARE:
+        return f"{marked.mean():.0%} of {len(marked)} sounds"
+    by_class = marked.groupby(level=0).mean()
+    return f"most {by_class.idxmax()} events" if by_class.max() > 0.5 else ""
+
+
+def _energy_quantiles(source: AudioSource, rate: int, onset: float, offset: float) -> np.ndarray:
+    """The hertz below which half and nine tenths lie of what a span adds to its surroundings."""
     offset, start = min(offset, onset + LONGEST_WINDOW), max(0.0, onset - 1)
-    samples = read_audio(source, WIDE_RATE, start, offset + 1)
-    frames = np.pad(samples, (0, FFT - len(samples) % FFT)).reshape(-1, FFT)
-    power = np.abs(np.fft.rfft(frames * np.hanning(FFT))) ** 2
-    first = min(int((onset - start) * WIDE_RATE / FFT), len(power) - 1)
-    during = power[first : int((offset - start) * WIDE_RATE / FFT) + 1].mean(axis=0)
+    samples, size = read_audio(source, rate, start, offset + 1), round(FFT_SECONDS * rate)
+    frames = np.pad(samples, (0, size - len(samples) % size)).reshape(-1, size)
+    power = np.abs(np.fft.rfft(frames * np.hanning(size))) ** 2
+    first = min(int((onset - start) * rate / size), len(power) - 1)
+    during = power[first : int((offset - start) * rate / size) + 1].mean(axis=0)
     # Steady noise seldom averages three times its median, so its ripple does not count.
     excess = np.maximum(during - 3 * np.median(power, axis=0), 0)
-    energy = excess if excess.any() else during
-    above = np.fft.rfftfreq(FFT, 1 / WIDE_RATE) > NARROW_HERTZ
-    return float(energy[above].sum() / max(energy.sum(), 1e-20))
+    energy = np.cumsum(excess if excess.any() else during)
+    return np.searchsorted(energy, energy[-1] * np.array([0.5, 0.9])) * rate / size
