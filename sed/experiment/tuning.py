@@ -15,6 +15,8 @@ from sed.progress import progress
 from sed.runtime.outputs import Outputs
 from sed.runtime.postprocessing import Detections, PostProcessing, Rule
 from sed.scoring import Reference, class_psds, event_counts
+from sed.scoring.scorecard import f_scores
+from sed.scoring.thresholds import threshold_counts
 
 THRESHOLDS = np.arange(0.1, 0.91, 0.05).round(2)
 LEAST_EVENTS = 10
@@ -49,24 +51,20 @@ def tune(
             PostProcessing(dict.fromkeys(classes, rule)) for rule in _filters(what, unit, fixed)
         ]
     options = options or [fixed]
+    tried = fixed.thresholds[None]
+    if "thresholds" in what:
+        tried = np.repeat(THRESHOLDS[:, None], len(classes), axis=1)
     merits, thresholds = [], []
     for option in progress(options, "Tuning"):
         detections = option.apply(outputs, frame_seconds, reference.durations)
-        if "thresholds" in what:
-            curves = np.stack(
-                [_f1(reference, detections, np.full(len(classes), t)) for t in THRESHOLDS]
-            )
-            curves = _shrunk(convolve1d(curves, [0.25, 0.5, 0.25], axis=0, mode="nearest"), events)
-            # Of equally good thresholds, the one nearest to a half.
-            best = (curves - 1e-9 * np.abs(THRESHOLDS[:, None] - 0.5)).argmax(0)
-            f1, chosen = curves.max(0), THRESHOLDS[best]
-        else:
-            f1, chosen = (
-                _shrunk(_f1(reference, detections, fixed.thresholds), events),
-                fixed.thresholds,
-            )
-        merits.append(f1 + _shrunk(class_psds(reference, detections.scores), events))
-        thresholds.append(chosen)
+        curves = _f1(reference, detections, tried)
+        curves = _shrunk(convolve1d(curves, [0.25, 0.5, 0.25], axis=0, mode="nearest"), events)
+        # Of equally good thresholds, the one nearest to a half.
+        best = (curves - 1e-9 * np.abs(tried - 0.5)).argmax(0)
+        thresholds.append(tried[best, np.arange(len(classes))])
+        merits.append(curves.max(0))
+        if len(options) > 1:
+            merits[-1] += _shrunk(class_psds(reference, detections.scores), events)
     winners = np.argmax(merits, axis=0)
     return PostProcessing(
         {
@@ -87,8 +85,12 @@ def _filters(what: tuple[str, ...], unit: float, fixed: PostProcessing) -> list[
 
 
 def _f1(reference: Reference, detections: Detections, thresholds: np.ndarray) -> np.ndarray:
-    hits, false_alarms, misses = event_counts(reference, detections.above(thresholds)).sum(0).T
-    return 2 * hits / np.maximum(2 * hits + false_alarms + misses, 1)
+    """Event F1 under each row of (rows, classes) thresholds."""
+    if detections.frames:
+        counts = threshold_counts(reference, detections.frames, thresholds)
+    else:
+        counts = np.array([event_counts(reference, detections.above(t)).sum(0) for t in thresholds])
+    return f_scores(counts)["f1"]
 
 
 def _shrunk(figures: np.ndarray, events: np.ndarray) -> np.ndarray:

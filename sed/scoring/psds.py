@@ -100,6 +100,8 @@ def exact_rocs(
         track = tracks(label)
         if np.isnan(track.values).any():
             raise UserError(f"the scores of class {reference.classes[label]!r} hold NaN")
+        if not len(rows_of[label]):
+            return [ClassRoc(np.zeros((len(weights), 0)), np.zeros(len(weights)))] * len(scenarios)
         starts = np.searchsorted(truth.recording[rows_of[label]], boundaries)
         rocs = []
         for settings, cost in zip(scenarios, costs, strict=True):

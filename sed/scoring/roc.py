@@ -9,7 +9,7 @@ from numba import njit
 from sed.scoring.settings import PsdsSettings
 from sed.scoring.sweep import Changes
 
-BANDS = 1 << 14
+MOST_BANDS = 1 << 14
 Curve = tuple[np.ndarray, np.ndarray]  # A staircase: the rate per hour and height of each step.
 
 
@@ -80,9 +80,10 @@ def within_budget(changes: Changes, budget: float) -> Changes:
 
     Most thresholds give far too many false positives to matter; this saves sorting them.
     """
-    band = level_bands(changes.level, BANDS)
-    cost, savings, level = np.zeros((3, BANDS))
-    hits = np.zeros(BANDS, np.int32)
+    bands = min(len(changes.level) // 4, MOST_BANDS)
+    band = level_bands(changes.level, bands)
+    cost, savings, level = np.zeros((3, bands))
+    hits = np.zeros(bands, np.int32)
     for i, b in enumerate(band):
         cost[b] += changes.cost[i]
         savings[b] += min(changes.cost[i], 0.0)
@@ -154,7 +155,7 @@ class RocMaker:
         """`events` is the class's count in each recording."""
         holders, budgets = np.flatnonzero(events), max_efpr * self.hours
         totals = events[holders] @ self.draws[holders]
-        if len(budgets) == 1 and len(changes.level) > BANDS // 4:
+        if len(budgets) == 1 and len(changes.level) > 100:
             changes = within_budget(changes, budgets[0])
         order = np.argsort(changes.level)[::-1]
         falling = Changes(*(column[order] for column in changes))

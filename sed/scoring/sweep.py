@@ -161,6 +161,23 @@ def hit_changes(level: np.ndarray, gain: np.ndarray, needed: float) -> list[tupl
 
 
 @njit(cache=True, nogil=True)
+def turning_points(values: np.ndarray, level: np.ndarray, cost: np.ndarray) -> int:
+    """Write the changes of a recording without events, and say how many there are.
+
+    Every detection there costs 1, so no tree is needed: one appears at each peak of the scores,
+    and two join at each trough.
+    """
+    count, rising = 0, True
+    for t, value in enumerate(values):
+        following = values[t + 1] if t + 1 < len(values) else -np.inf
+        turns = (following < value) if rising else (following > value)
+        level[count], cost[count] = value, 1.0 if rising else -1.0
+        count += turns & (value > -np.inf)
+        rising ^= turns
+    return count
+
+
+@njit(cache=True, nogil=True)
 def sweep_class(
     track: Track,
     all_events: np.ndarray,
@@ -177,9 +194,15 @@ def sweep_class(
     count = 0
     flips = []
     for n, r in enumerate(recordings):
+        scores = values[frame_starts[n] : frame_starts[n + 1]]
+        if event_starts[r] == event_starts[r + 1]:
+            added = turning_points(scores, level[count:], cost[count:])
+            recording[count : count + added] = r
+            count += added
+            continue
         edges = times[frame_starts[n] + n : frame_starts[n + 1] + n + 1]
         events = all_events[event_starts[r] : event_starts[r + 1]]
-        tree = detection_tree(values[frame_starts[n] : frame_starts[n + 1]])
+        tree = detection_tree(scores)
         costs = detection_costs(tree, edges, events, own, dtc, cttc, trigger_costs)
         change = costs.copy()
         for node, parent in enumerate(tree.parent):

@@ -17,6 +17,7 @@ from sed.scoring import (
 )
 from sed.scoring.evaluation import add_candidates, fill_scorecard
 from sed.scoring.scorecard import Scorecard
+from sed.scoring.thresholds import threshold_counts
 
 TRUTH = event_table([("a", 1, 3, "dog"), ("a", 5, 6, "cat")])
 REFERENCE = Reference(TRUTH, {"a": 10, "quiet": 10}, ["cat", "dog"])
@@ -171,3 +172,13 @@ def test_intervals_hold_the_score_and_narrow_with_more_recordings():
             assert low < results[metric] < high
         widths.append(high - low)
     assert 2.5 < widths[0] / widths[1] < 6
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_counts_at_many_thresholds_are_those_of_each(seed):
+    reference, scores = random_case(seed, classes="abcd")
+    thresholds = np.random.default_rng(seed).integers(-1, 9, (12, 4)) / 8
+    detections = (events_from_scores(scores, reference.classes, row) for row in thresholds)
+    expected = np.array([event_counts(reference, found).sum(axis=0) for found in detections])
+    assert expected[..., 0].any()
+    assert threshold_counts(reference, scores, thresholds).tolist() == expected.tolist()

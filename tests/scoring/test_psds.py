@@ -107,11 +107,9 @@ def test_events_score_as_their_frame_scores_do(seed):
     steps = scores_from_events(found, reference.durations, reference.classes)
     for table in steps.values():
         table.values[table.values == 0] = -np.inf
-    sparse, dense = evaluate(reference, found), evaluate(reference, scores=steps)
-    for metric in "psds1", "psds2":
-        ours, expected = ([r["per_class"][c][metric] for c in "abc"] for r in (sparse, dense))
-        assert ours == pytest.approx(expected)
-    assert max(ours) > 0
+    settings = Settings(psds={"psds": PsdsSettings(0.5, 0.5, 0.3, 0.5, 0.5, 2000.0)})
+    expected = evaluate(reference, scores=steps, settings=settings)["psds"]
+    assert 0 < evaluate(reference, found, settings=settings)["psds"] == pytest.approx(expected)
 
 
 def test_overlapping_events_give_their_best_confidence():
