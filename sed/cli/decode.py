@@ -6,7 +6,7 @@ from pathlib import Path
 
 import sed
 from sed.cli.configs import add_folders, add_job_options
-from sed.cli.hardware import add_gpu_option, count_gpus, keep_freed_memory
+from sed.cli.hardware import add_gpu_option, choose_device, keep_freed_memory
 from sed.cli.options import Parser
 
 log = logging.getLogger(__name__)
@@ -23,22 +23,21 @@ def add_options(parser: Parser) -> None:
 def run(options: argparse.Namespace) -> None:
     from sed.data.store import AudioStore
     from sed.experiment.decoding import SetDecoder
-    from sed.experiment.leakage import read_heard, refuse_moved
+    from sed.experiment.leakage import DataHistory
     from sed.formats.datadir import read_data_folder
     from sed.preparation.corpus import is_training
     from sed.progress import progress
-    from sed.runtime.card import model_fingerprint
 
     keep_freed_memory()
-    gpus, model = count_gpus(options.ngpu), options.exp / "model"
-    detector = sed.load(model, f"cuda:{(options.job - 1) % gpus}" if gpus else "cpu")
-    fingerprint, decoders = model_fingerprint(model), []
+    model = options.exp / "model"
+    detector = sed.load(model, choose_device(options.ngpu, options.job))
+    history, decoders = DataHistory.read([model]), []
     for name in options.sets:
         folder = read_data_folder(options.datadir / name)
         store = AudioStore(folder, options.dumpdir, detector.sample_rate)
         if not is_training(name):
-            refuse_moved(read_heard([model]), name, store)
-        decoders.append(SetDecoder(detector, fingerprint, store, options.exp / "decode" / name))
+            history.refuse_leakage(name, store)
+        decoders.append(SetDecoder(detector, model, store, options.exp / "decode" / name))
         if decoders[-1].done:
             log.info("%s is decoded and its inputs are unchanged: skipped", name)
     work = [(decoder, shard) for decoder in decoders for shard in decoder.store.shards]

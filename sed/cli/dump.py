@@ -20,19 +20,27 @@ def add_options(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from sed.data.store import plan_shards, remove_stale
+    from sed.data.store import claim, plan_shards, remove_unclaimed
     from sed.formats.datadir import read_data_folder
+    from sed.preparation.checking import silence_doubts
     from sed.progress import progress
 
     rate = read_phase(options)[0].system.sample_rate
     folders = sorted(path.parent for path in options.datadir.glob("[!.]*/wav.scp"))
     if not folders:
         raise UserError(f"{options.datadir} has no data folders: `./run.sh --stage 0` makes them")
-    plans = [plan_shards(read_data_folder(path), options.dumpdir, rate) for path in folders]
-    ours = [shard for plan in plans for shard in plan][options.job - 1 :: options.num_jobs]
-    written = sum(shard.write() for shard in progress(ours, "Dumping", options.job == 1))
-    for plan in plans:
-        remove_stale(plan)
+    sets = [read_data_folder(path) for path in folders]
+    plans = [plan_shards(folder, options.dumpdir, rate) for folder in sets]
+    for folder, plan in zip(sets, plans, strict=True):
+        claim(folder, plan)
+    remove_unclaimed(options.dumpdir / str(rate))  # First, to make room.
+    work = [(folder, shard) for folder, plan in zip(sets, plans, strict=True) for shard in plan]
+    ours, written = work[options.job - 1 :: options.num_jobs], 0
+    for folder, shard in progress(ours, "Dumping", options.job == 1):
+        written += shard.write()
+        silent = [name for name, found in shard.fingerprints().items() if not found]
+        for doubt in silence_doubts(folder, silent):
+            log.warning("warning: %s", doubt)
     if written:
         log.info("Wrote %d of %d shards at %d Hz to %s", written, len(ours), rate, options.dumpdir)
     else:

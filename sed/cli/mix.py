@@ -1,7 +1,7 @@
 """Make strongly labelled soundscapes from isolated sounds and backgrounds.
 
-Writes WAV clips and their events.tsv, ready for `new --train OUT`. Mix test clips from other
-sounds than the training clips, or the scores will flatter.
+Writes WAV clips and their events.tsv, ready for `new --train OUT`. A quarter of the clips are
+mixed from sounds of their own, and `new` makes dev and test of those.
 """
 
 from argparse import Namespace
@@ -29,13 +29,16 @@ def add_options(parser: Parser) -> None:
     add("--sounds", type=Path, required=True, help="a folder of isolated sounds for each class")
     add("--backgrounds", type=Path, help="recordings without those classes (default: pink noise)")
     add("--out", type=Path, required=True, help="a new folder")
-    for field in fields(MixSettings):
+    for field in (field for field in fields(MixSettings) if field.name in HELP):
         text = f"{HELP[field.name]} (default: %(default)s)"
         add(f"--{field.name}", type=type(field.default), default=field.default, help=text)
+    add("--hold_out", type=boolean, default=True, help="false: mix every clip from all the sounds")
     add("--force", type=boolean, default=False, help="true: move an existing --out aside")
 
 
 def run(options: Namespace) -> None:
-    settings = MixSettings(**{name: getattr(options, name) for name in HELP})
+    settings = MixSettings(
+        **{name: getattr(options, name) for name in HELP}, hold_out=options.hold_out
+    )
     mix_folder(options.sounds, options.backgrounds, options.out.resolve(), settings, options.force)
     print(f"{settings.clips} clips and their events.tsv are in {options.out}")

@@ -7,8 +7,11 @@ from typing import Any
 
 from sed import __version__
 from sed.cli.options import Parser, positive_int
+from sed.experiment.decoded import refuse_stale
 from sed.formats.datadir import read_data_folder
-from sed.formats.files import digest, exclusive, file_digest, read_json, write_text
+from sed.formats.files import exclusive, read_json
+from sed.formats.freshness import Stamp, file_identity
+from sed.preparation.mixtures import shared_sound_notes
 from sed.reporting.experiment import history_path, read_model
 from sed.reporting.resamples import RESAMPLES
 from sed.reporting.tables import official_rows, plain_summary, plain_table
@@ -30,38 +33,39 @@ def add_options(parser: Parser) -> None:
     )
 
 
-def state(options: argparse.Namespace, model: dict[str, Any]) -> str:
-    """A fingerprint of the stage's inputs and outputs. Score tables count by size and time."""
-    exp = options.exp
-    files = [exp / name for name in OUTPUTS]
-    files += [history_path(exp, phase) for phase in model["provenance"]["phases"]]
-    tables = []
+def input_files(options: argparse.Namespace, model: dict[str, Any]) -> list[tuple[str, str]]:
+    files = [history_path(options.exp, phase) for phase in model["provenance"]["phases"]]
     for name in options.sets:
-        decoded = exp / "decode" / name
-        files += sorted((options.datadir / name).glob("[!.]*")) + sorted(decoded.glob("[!.]*"))
-        tables += [table.stat() for table in sorted(decoded.glob("scores/*"))]
-    return digest(
-        [
-            [__version__, model, options.sets, options.bootstrap, bool(options.official_python)],
-            [(path.name, file_digest(path)) for path in files if path.is_file()],
-            [(table.st_size, table.st_mtime_ns) for table in tables],
-        ]
-    )
+        files += sorted((options.datadir / name).glob("[!.]*"))
+        files += sorted((options.exp / "decode" / name).rglob("[!.]*"))
+    return [(path.name, file_identity(path)) for path in files if path.is_file()]
 
 
 def run(options: argparse.Namespace) -> None:
     exp, python = options.exp, options.official_python
     model = read_model(exp)
-    mark = exp / ".reported"
+    folders = {name: read_data_folder(options.datadir / name) for name in options.sets}
     with exclusive(exp / "results.json"):
-        if mark.is_file() and mark.read_text() == state(options, model):
+        for name, folder in folders.items():
+            refuse_stale(exp / "decode" / name, exp / "model", folder)
+        if notes := {
+            name: found for name in folders if (found := shared_sound_notes(folders[name]))
+        }:
+            model["provenance"]["leakage"] = notes
+        settings = [__version__, model, options.sets, options.bootstrap, bool(python)]
+        stamp = Stamp(exp / ".reported", settings=settings, files=input_files(options, model))
+        outputs = [exp / name for name in OUTPUTS]
+        if stamp.is_current():
             log.info("The report of %s is up to date: skipped", exp)
         else:
             from sed.reporting.stage import report  # Slow to import, and not needed to skip.
 
-            folders = {name: read_data_folder(options.datadir / name) for name in options.sets}
-            report(exp, model, folders, options.bootstrap, python, options.nj)
-            write_text(mark, state(options, model))
+            stamp.keep_edits(outputs)
+            try:
+                report(exp, model, folders, options.bootstrap, python, options.nj)
+            finally:  # What a failed run wrote is ours too, though it is not up to date.
+                Stamp(stamp.path).save(filter(Path.exists, outputs))
+            stamp.save(outputs)
         results = read_json(exp / "results.json")
     for name in options.sets:
         if name not in results:

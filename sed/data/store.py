@@ -1,10 +1,15 @@
 """The dump: a set's audio at one rate, in HDF5 shards that are read by slices.
 
-A shard is named by what went into it, so one that exists is finished and current. Samples are
-float32, exactly what `detect` hears. HDF5 audio already at the rate is linked, not copied.
+A shard is named by the contents of its files, wherever they lie, and any set that has them uses it.
+Samples are float32, exactly what `detect` reads. HDF5 audio already at the rate is not copied.
 """
 
 import hashlib
+import logging
+import os
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,10 +19,16 @@ import numpy as np
 from sed.errors import UserError
 from sed.formats.audio import AudioSource, stream_audio
 from sed.formats.datadir import DataFolder
-from sed.formats.files import atomic_path, digest, lock_for, remove_partials
+from sed.formats.files import digest, lock_for, remove_partials
+from sed.formats.fingerprints import Fingerprint, fingerprint_of, source_identity
+from sed.formats.freshness import Stamp
+from sed.formats.hdf5 import atomic_hdf5
+from sed.progress import progress
 
-FORMAT_VERSION = 1
+log = logging.getLogger(__name__)
+FORMAT_VERSION = 2
 SHARD_SECONDS = 900
+SHARD_FILE = re.compile(r"\.?([0-9a-f]{16})\.(.+\.)?h5(\.json|\.lock)?")
 
 
 @dataclass(frozen=True)
@@ -27,35 +38,44 @@ class Shard:
     sources: dict[str, AudioSource]
     """The dataset of the n-th recording is named `n`."""
 
+    @property
+    def stamp(self) -> Stamp:
+        return Stamp.beside(self.path)
+
     def write(self) -> bool:
-        """Write the shard unless it exists, waiting for any other run that is at it."""
+        """Write the shard unless it is there and whole, waiting for any other run that is at it."""
         with lock_for(self.path):
-            if self.path.exists():
+            if self.stamp.is_current():
                 return False
+            if self.stamp.changed_files() and self.path.exists():
+                log.warning("%s is damaged, and is written again", self.path)
             remove_partials(self.path.parent, self.path.name)
-            with atomic_path(self.path) as partial, h5py.File(partial, "w", locking=False) as file:
-                added = [self._add(file, str(n), s) for n, s in enumerate(self.sources.values())]
-                file.attrs["content"] = digest([content for content, _ in added])
-                file["sounds"] = [
-                    digest(content) if sounding else "" for content, sounding in added
+            sources = self.sources.values()
+            with atomic_hdf5(self.path) as file:
+                hashes = [self._add(file, str(n), source) for n, source in enumerate(sources)]
+                file["fingerprints"] = [
+                    one.as_text() if one else "" for one in map(fingerprint_of, sources)
                 ]
+            self.stamp.save([self.path], samples=hashes)
         return True
 
-    def _add(self, file: h5py.File, name: str, source: AudioSource) -> tuple[str, bool]:
-        """Returns the samples' hash, and whether any of them is not zero."""
-        linked = self._readable_in_place(source)
-        if linked:
-            file[name] = h5py.ExternalLink(str(source.path.resolve()), source.key)
-        else:
-            samples = file.create_dataset(name, (0,), "f4", maxshape=(None,), chunks=(16384,))
-        content, sounding = hashlib.sha256(), False
-        for block in stream_audio(source, self.sample_rate):
-            content.update(np.ascontiguousarray(block, np.float32).data)
-            sounding = sounding or bool(block.any())
-            if not linked:
-                samples.resize((len(samples) + len(block),))
-                samples[-len(block) :] = block
-        return content.hexdigest(), sounding
+    def fingerprints(self) -> dict[str, Fingerprint | None]:
+        with h5py.File(self.path, locking=False) as file:
+            texts = zip(self.sources, file["fingerprints"][()], strict=True)
+        return {name: Fingerprint.from_text(text) if text else None for name, text in texts}
+
+    def _add(self, file: h5py.File, name: str, source: AudioSource) -> str:
+        blocks = stream_audio(source, self.sample_rate)
+        if self._readable_in_place(source):
+            return _hash_of(blocks)
+        samples = file.create_dataset(name, (0,), "f4", maxshape=(None,), chunks=(16384,))
+
+        def appended(block: np.ndarray) -> np.ndarray:
+            samples.resize((len(samples) + len(block),))
+            samples[-len(block) :] = block
+            return block
+
+        return _hash_of(map(appended, blocks))
 
     def _readable_in_place(self, source: AudioSource) -> bool:
         if source.key is None or source.hdf5_rate != self.sample_rate:
@@ -65,59 +85,78 @@ class Shard:
 
 
 def plan_shards(folder: DataFolder, dumpdir: Path, sample_rate: int) -> list[Shard]:
-    where = (
-        dumpdir / str(sample_rate) / f"{folder.path.name}-{digest(str(folder.path.resolve()))[:6]}"
-    )
+    def path(sources: Iterable[AudioSource]) -> Path:
+        name = digest([FORMAT_VERSION, *map(source_identity, sources)])
+        return dumpdir / str(sample_rate) / f"{name}.h5"
+
+    return [Shard(path(group.values()), sample_rate, group) for group in _groups(folder)]
+
+
+def _groups(folder: DataFolder) -> list[dict[str, AudioSource]]:
     groups: dict[int, dict[str, AudioSource]] = {}
     seconds = 0.0
     for name, source in folder.audio.items():
         groups.setdefault(int(seconds // SHARD_SECONDS), {})[name] = source
         seconds += folder.durations[name]
-    return [
-        Shard(
-            where / f"{digest([FORMAT_VERSION, *map(_identity, group.values())])}.h5",
-            sample_rate,
-            group,
+    return list(groups.values())
+
+
+def claim(folder: DataFolder, shards: Sequence[Shard]) -> None:
+    """Note which shards the set uses, so that `remove_unclaimed` spares them."""
+    if not shards:
+        return
+    home = shards[0].path.parent
+    place = os.path.relpath(folder.path.resolve(), home.resolve())
+    with lock_for(home / "claims"):
+        Stamp(home / ".claims" / f"{digest(place)}.json").save(
+            [], folder=place, shards=[shard.path.stem for shard in shards]
         )
-        for group in groups.values()
-    ]
+        old = _version1_home(folder, home)
+        _remove_shards(old, keep=set())
+        with suppress(OSError):  # It is absent, or holds someone's files.
+            old.rmdir()
 
 
-def _identity(source: AudioSource) -> list[object]:
-    try:
-        status = source.path.stat()
-    except FileNotFoundError:
-        raise UserError(f"{source.path} is gone: put it back, or `./run.sh --stage 0`") from None
-    return [
-        str(source.path.resolve()),
-        source.key,
-        source.hdf5_rate,
-        status.st_size,
-        status.st_mtime_ns,
-    ]
+def remove_unclaimed(home: Path) -> None:
+    """Delete the shards of one rate that no data folder uses, and their cached features."""
+    with lock_for(home / "claims"):
+        used: set[str] = set()
+        for path in home.glob(".claims/[!.]*.json"):
+            saved = Stamp(path).read()
+            if saved and (home / saved["folder"]).exists():
+                used.update(saved["shards"])
+            else:
+                path.unlink()
+        _remove_shards(home, keep=used)
 
 
-def remove_stale(shards: list[Shard]) -> None:
-    """Delete a set's files that belong to no current shard, cached features among them."""
-    current = [shard.path.stem for shard in shards]
-    for path in shards[0].path.parent.glob("*.h5") if shards else ():
-        if not any(name in path.name for name in current):
+def _remove_shards(home: Path, keep: set[str]) -> None:
+    for path in home.glob("*"):
+        if (ours := SHARD_FILE.fullmatch(path.name)) and ours[1] not in keep:
             path.unlink(missing_ok=True)
+
+
+def _version1_home(folder: DataFolder, home: Path) -> Path:
+    return home / f"{folder.path.name}-{digest(str(folder.path.resolve()))[:6]}"
 
 
 class AudioStore:
     """Holds no open file, so that it can be handed to loader workers."""
 
     def __init__(self, folder: DataFolder, dumpdir: Path, sample_rate: int) -> None:
-        self.folder, self.sample_rate = folder, sample_rate
+        self.folder, self.dumpdir, self.sample_rate = folder, dumpdir, sample_rate
         self.shards = plan_shards(folder, dumpdir, sample_rate)
         if not self.shards:
             raise UserError(f"{folder.path} has no recordings")
-        if not all(shard.path.exists() for shard in self.shards):
-            raise UserError(
-                f"{dumpdir} has no current {sample_rate} Hz audio of {folder.path.name}: "
-                "`./run.sh --stage 1` makes it"
-            )
+        if _version1_home(folder, self.shards[0].path.parent).exists():
+            for shard in progress(self.shards, f"Renewing the dump of {folder.path.name}"):
+                shard.write()
+            claim(folder, self.shards)
+        for shard in self.shards:
+            if not shard.stamp.is_current():
+                fault = f"{dumpdir} has no current {sample_rate} Hz audio of {folder.path.name}"
+                fault = f"{shard.path} is damaged" if shard.path.exists() else fault
+                raise UserError(f"{fault}: `./run.sh --stage 1` makes it")
         self.places = {
             name: (shard.path, str(n))
             for shard in self.shards
@@ -127,28 +166,48 @@ class AudioStore:
     def read(self, recording: str, start: int = 0, stop: int | None = None) -> np.ndarray:
         path, key = self.places[recording]
         with h5py.File(path, locking=False) as file:
-            return file[key][start:stop]
+            if key in file:
+                return file[key][start:stop]
+        source = self.folder.audio[recording]
+        with h5py.File(source.path, locking=False) as file:
+            return file[source.key][start:stop]
 
-    def sounds(self) -> dict[str, str]:
-        """A hash of the samples of each recording that is not silent. Dumps of 0.1.0 have none."""
-        hashes: dict[str, bytes] = {}
-        for shard in self.shards:
-            with h5py.File(shard.path, locking=False) as file:
-                if "sounds" in file:
-                    hashes.update(zip(shard.sources, file["sounds"][()], strict=True))
-        return {name: found.decode() for name, found in hashes.items() if found}
+    def sample_hashes(self) -> dict[str, str]:
+        return {
+            name: found
+            for shard in self.shards
+            for name, found in zip(shard.sources, shard.stamp.read()["samples"], strict=True)
+        }
 
     def fingerprint(self) -> str:
         """Of the samples and the labels; moving or touching the files leaves it as it is."""
-        contents = []
-        for shard in self.shards:
-            with h5py.File(shard.path, locking=False) as file:
-                contents.append(file.attrs["content"])
-        folder = self.folder
-        tables = [
-            None if t is None else t.to_numpy().tolist() for t in (folder.events, folder.segments)
-        ]
-        return digest([contents, list(folder.audio), folder.classes, folder.tags, tables])
+        return _set_fingerprint(self.folder, [one.stamp.read()["samples"] for one in self.shards])
+
+
+def fingerprint_without_dump(folder: DataFolder, sample_rate: int) -> str:
+    """`AudioStore.fingerprint`, from the audio itself."""
+    hashes = [
+        [_hash_of(stream_audio(source, sample_rate)) for source in group.values()]
+        for group in _groups(folder)
+    ]
+    return _set_fingerprint(folder, hashes)
+
+
+def _set_fingerprint(folder: DataFolder, hashes: list[list[str]]) -> str:
+    """Trained phases hold it, so it must stay the same for the same data."""
+    tables = [
+        None if t is None else t.to_numpy().tolist() for t in (folder.events, folder.segments)
+    ]
+    return digest(
+        [list(map(digest, hashes)), list(folder.audio), folder.classes, folder.tags, tables]
+    )
+
+
+def _hash_of(blocks: Iterable[np.ndarray]) -> str:
+    content = hashlib.sha256()
+    for block in blocks:
+        content.update(np.ascontiguousarray(block, np.float32).data)
+    return content.hexdigest()
 
 
 def padded(samples: np.ndarray, length: int) -> np.ndarray:

@@ -12,37 +12,46 @@ import pandas as pd
 from sed.data.feature_cache import FeatureCache
 from sed.data.store import AudioStore, Shard
 from sed.errors import UserError
+from sed.experiment.decoded import decode_stamp
 from sed.experiment.sets import cache_for, predict_set, recognise_segments
-from sed.formats.files import atomic_folder, atomic_path, digest, lock_for, read_json, write_json
+from sed.formats.files import atomic_folder, atomic_path, digest, lock_for
+from sed.formats.freshness import Stamp
 from sed.formats.scores import score_table_name, write_score_table
 from sed.runtime.detector import Detector
 
 log = logging.getLogger(__name__)
+TABLES = ("events.tsv", "candidates.tsv", "tags.tsv", "segments.tsv")
 
 
 class SetDecoder:
-    def __init__(self, detector: Detector, model: str, store: AudioStore, folder: Path) -> None:
-        """`model` is the model's fingerprint. Output of other inputs in `folder` is deleted."""
+    def __init__(self, detector: Detector, model: Path, store: AudioStore, folder: Path) -> None:
+        """`model` is the detector's folder. Stale output in `folder` is deleted."""
         if store.folder.classes != detector.classes:
             raise UserError(
                 f"{store.folder.path} has other classes than the model: `./run.sh --stage 2`"
             )
         self.detector, self.store, self.folder = detector, store, folder
-        self.stamp = {"inputs": digest([model, store.fingerprint()])}
+        self.stamp = decode_stamp(folder, model, store.folder)
+        self.outputs = [folder / name for name in TABLES]
+        self.outputs += [folder / "scores" / score_table_name(name) for name in store.folder.audio]
+        started = Stamp(folder / ".parts" / "started.json", **self.stamp.inputs)
         with lock_for(folder):
-            started = folder / "started.json"
-            if not started.exists() or read_json(started) != self.stamp or self._lost_files():
-                shutil.rmtree(folder, ignore_errors=True)
-                write_json(started, self.stamp)
+            if not self.stamp.is_current() and (self.done or not started.is_current()):
+                self._clear(unfinished=started.path.exists() and not self.done)
+                started.save([])
 
-    def _lost_files(self) -> bool:
-        return self.done and not all(
-            (self.folder / n).exists() for n in read_json(self.folder / "done.json")["files"]
-        )
+    def _clear(self, unfinished: bool) -> None:
+        """Any file but those that an earlier run left, and as it left them, is the user's."""
+        version1 = self.folder / "started.json"  # It kept no checksums.
+        if not (unfinished or version1.exists()):
+            self.stamp.keep_edits(self.outputs)
+        for path in *self.stamp.files(), *self.outputs, version1, self.stamp.path:
+            path.unlink(missing_ok=True)
+        shutil.rmtree(self.folder / ".parts", ignore_errors=True)
 
     @property
     def done(self) -> bool:
-        return (self.folder / "done.json").exists()
+        return self.stamp.path.exists()
 
     @cached_property
     def cache(self) -> FeatureCache:
@@ -58,8 +67,8 @@ class SetDecoder:
             if "recognition" in tasks and segments is not None:
                 ours = segments[segments["filename"].isin(shard.sources)]
                 if len(ours):
-                    chances = recognise_segments(self.detector.predictor, self.store, ours)
-                    tables["segments"] = self._by_class("segment", list(ours["segment"]), chances)
+                    probs = recognise_segments(self.detector.predictor, self.store, ours)
+                    tables["segments"] = self._by_class("segment", list(ours["segment"]), probs)
             with atomic_folder(part) as partial:
                 for name, table in tables.items():
                     table.to_csv(
@@ -77,13 +86,12 @@ class SetDecoder:
                     for table in filter(Path.exists, (part / name for part in parts)):
                         header, rows = table.read_bytes().split(b"\n", 1)
                         whole.write(rows if whole.tell() else header + b"\n" + rows)
-            files = sorted(path.name for path in self.folder.glob("[!.]*") if path.name != "parts")
-            write_json(self.folder / "done.json", self.stamp | {"files": files})
-            shutil.rmtree(self.folder / "parts")
+            self.stamp.save(filter(Path.exists, self.outputs))
+            shutil.rmtree(self.folder / ".parts")
             log.info("Decoded %s", self.folder)
 
     def _part(self, shard: Shard) -> Path:
-        return self.folder / "parts" / shard.path.stem
+        return self.folder / ".parts" / digest(list(shard.sources))
 
     def _detect(self, names: list[str]) -> dict[str, pd.DataFrame]:
         predictor = self.detector.predictor
@@ -98,7 +106,7 @@ class SetDecoder:
         tags = self._by_class("filename", names, np.stack([outputs[name].tags for name in names]))
         return {"events": found.events, "candidates": found.candidates, "tags": tags}
 
-    def _by_class(self, key: str, names: Sequence[str], chances: np.ndarray) -> pd.DataFrame:
-        table = pd.DataFrame(chances, columns=list(self.detector.classes))
+    def _by_class(self, key: str, names: Sequence[str], probs: np.ndarray) -> pd.DataFrame:
+        table = pd.DataFrame(probs, columns=list(self.detector.classes))
         table.insert(0, key, names, allow_duplicates=True)
         return table

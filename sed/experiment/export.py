@@ -10,12 +10,14 @@ import numpy as np
 import sed
 from sed.config import Decoding, System
 from sed.data.store import AudioStore
-from sed.experiment.leakage import marks_of, read_heard, refuse_moved, write_heard
+from sed.errors import UserError
+from sed.experiment.leakage import DataHistory
 from sed.experiment.record import WEIGHTS, PhaseRecord
 from sed.experiment.sets import cache_for, load_predictor, predict_set, reference_of
 from sed.experiment.tuning import tune
 from sed.formats.datadir import read_data_folder
-from sed.formats.files import atomic_folder, atomic_path, digest, file_digest, move_aside
+from sed.formats.files import atomic_folder, atomic_path, carry_over, digest, move_aside
+from sed.formats.freshness import Stamp, file_identity
 from sed.progress import progress
 from sed.runtime.card import MODEL_CARD, MODEL_WEIGHTS, ModelCard
 from sed.runtime.outputs import Outputs
@@ -24,6 +26,7 @@ from sed.runtime.predictor import Predictor
 
 log = logging.getLogger(__name__)
 
+STAMP = ".exported.json"
 AFTER_THE_NETWORK = ("threshold", "median_seconds", "tune")
 
 
@@ -32,7 +35,7 @@ def export_model(
 ) -> None:
     record = PhaseRecord.finished(phase, "`./run.sh --stage 2` trains it")
     system, target = System.of(record.settings), phase.parent / "model"
-    weights = file_digest(phase / WEIGHTS)
+    weights = file_identity(phase / WEIGHTS)
     store = None
     if set(decoding.tune) != {"none"} and "detection" in system.tasks:
         folder = read_data_folder(datadir / "dev")
@@ -43,17 +46,15 @@ def export_model(
     data = store and store.fingerprint()
     provenance = _provenance(phase, record)
     provenance["tuned_on"] = store and "dev"
-    heard = read_heard(phase.parent / name for name in provenance["phases"])
+    history = DataHistory.read(phase.parent / name for name in provenance["phases"])
+    provenance["ancestors"] = history.ancestors
+    inputs = {"weights": weights, "rest": [decoding.as_json(), data, provenance]}
+    if _is_exported(Stamp(target / STAMP, **inputs)):
+        log.info("%s is exported and its inputs are unchanged: skipped", target)
+        return
     if store is not None:
-        refuse_moved(heard, "dev", store)
-        heard["dev"] |= marks_of(store)
-    provenance["inputs"] = digest([weights, decoding.as_json(), data, provenance])
-    if (target / MODEL_CARD).exists() and (target / MODEL_WEIGHTS).exists():
-        if file_digest(target / MODEL_WEIGHTS) != weights:
-            log.info("Moved the model of other weights aside, to %s", move_aside(target))
-        elif ModelCard.read(target).provenance.get("inputs") == provenance["inputs"]:
-            log.info("%s is exported and its inputs are unchanged: skipped", target)
-            return
+        history.refuse_leakage("dev", store)
+        history.add("dev", store)
     rules = PostProcessing.fixed(decoding, record.classes)
     predictor = load_predictor(record.settings, record.classes, phase / WEIGHTS, decoding, device)
     if store is not None:
@@ -66,13 +67,40 @@ def export_model(
     with atomic_folder(target) as partial:
         shutil.copyfile(phase / WEIGHTS, partial / MODEL_WEIGHTS)
         ModelCard(tuple(record.classes), system, decoding, rules, provenance).write(partial)
-        write_heard(partial, heard)
+        history.write(partial)
+        Stamp(partial / STAMP, **inputs).save(sorted(partial.iterdir()))
+        _take_over(target, partial)
     log.info("Exported %s", target)
+
+
+def _is_exported(stamp: Stamp) -> bool:
+    """A model.json that the user edited, and that still opens, stands until an input changes."""
+    home = stamp.path.parent
+    if stamp.changed_inputs() or set(stamp.changed_files()) - {home / MODEL_CARD}:
+        return False
+    try:
+        ModelCard.read(home)
+    except UserError:
+        return False
+    return True
+
+
+def _take_over(old: Path, new: Path) -> None:
+    """The new model gets the user's files. Other weights, and edited files, are kept aside."""
+    stamp, weights = Stamp(old / STAMP), old / MODEL_WEIGHTS
+    ours = [path.name for path in stamp.files()]
+    if weights.exists() and file_identity(weights) != file_identity(new / MODEL_WEIGHTS):
+        carry_over(old, new, ours)
+        log.info("Moved the model of other weights aside, to %s", move_aside(old))
+    else:
+        stamp.keep_edits([old / MODEL_CARD])
+        carry_over(old, new, ours)
 
 
 def _outputs(kept: Path, predictor: Predictor, store: AudioStore) -> dict[str, Outputs]:
     """The network's outputs on the set, computed once and then read from `kept`."""
-    if kept.exists():
+    stamp = Stamp.beside(kept)
+    if stamp.is_current():
         log.info("Tuning on the stored outputs in %s", kept)
     else:
         found = predict_set(predictor, store, cache_for(predictor, store), together=True)
@@ -84,6 +112,7 @@ def _outputs(kept: Path, predictor: Predictor, store: AudioStore) -> dict[str, O
         }
         with atomic_path(kept) as partial:
             np.savez(partial, **arrays)
+        stamp.save([kept])
     with np.load(kept) as file:
         arrays = dict(file)
     return {

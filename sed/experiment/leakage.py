@@ -1,62 +1,150 @@
-"""Which recordings a model has heard, so that a later split cannot tune or test on them."""
+"""Which recordings a model was trained and tuned on, so that it is never tested on them."""
 
-from collections import Counter, defaultdict
+import logging
+import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 from sed.data.store import AudioStore
 from sed.errors import UserError
+from sed.formats.copies import group_copies
+from sed.formats.datadir import read_data_folder
 from sed.formats.files import check_version, digest, read_json, write_json
+from sed.formats.fingerprints import Fingerprint
+from sed.formats.freshness import file_identity
 from sed.formats.text import a_few
-from sed.preparation.copies import MOST_COPIES
+from sed.preparation.corpus import is_training
+from sed.runtime.card import MODEL_WEIGHTS
 
-FORMAT_VERSION = 1
-HEARD = "heard.json"
-Marks = Counter[str]
-"""Hashes of a set's paths and of its sounds: a model that is passed on names no file."""
-
-
-def marks_of(store: AudioStore) -> Marks:
-    return _counted(_paths(store), store.sounds())
+log = logging.getLogger(__name__)
+FORMAT_VERSION = 2
+HISTORY = "heard.json"
 
 
-def write_heard(home: Path, heard: Mapping[str, Marks]) -> None:
-    sets = {name: sorted(marks.elements()) for name, marks in heard.items()}
-    write_json(home / HEARD, {"format_version": FORMAT_VERSION, "sets": sets})
+@dataclass
+class Recordings:
+    """A set's recordings, without their names: a model that is passed on names no file."""
+
+    hashes: set[str] = field(default_factory=set)
+    """Of their paths, which outlast an edit of the audio, and in version 1 of their samples."""
+    fingerprints: set[Fingerprint] = field(default_factory=set)
 
 
-def read_heard(homes: Iterable[Path]) -> defaultdict[str, Marks]:
-    """Of these phases or models together. A model works without the file."""
-    heard: defaultdict[str, Marks] = defaultdict(Counter)
-    for path in filter(Path.exists, (home / HEARD for home in homes)):
-        content = read_json(path)
-        check_version(path, content.get("format_version"), FORMAT_VERSION)
-        for name, marks in content["sets"].items():
-            heard[name] |= Counter(marks)
-    return heard
+@dataclass
+class DataHistory:
+    sets: defaultdict[str, Recordings] = field(default_factory=lambda: defaultdict(Recordings))
+    ancestors: list[dict[str, str]] = field(default_factory=list)
+    """The models that this one was fine-tuned from, oldest first."""
+
+    @classmethod
+    def read(cls, homes: Iterable[Path]) -> Self:
+        """Of these phases or models together. A model works without the file."""
+        history = cls()
+        for path in filter(Path.exists, (home / HISTORY for home in homes)):
+            content = read_json(path)
+            try:
+                check_version(path, content.get("format_version"), FORMAT_VERSION)
+                for name, saved in content["sets"].items():
+                    saved = saved if content["format_version"] > 1 else {"hashes": saved}
+                    texts = saved.get("fingerprints", ())
+                    history.sets[name].hashes.update(saved["hashes"])
+                    history.sets[name].fingerprints.update(map(Fingerprint.from_text, texts))
+                earlier = content.get("ancestors", ())
+                history.ancestors += [one for one in earlier if one not in history.ancestors]
+            except (AttributeError, KeyError, TypeError, ValueError, zlib.error) as error:
+                raise UserError(
+                    f"{path} is damaged: restore it, or for a model run `./run.sh --stage 5`"
+                ) from error
+        return history
+
+    def write(self, home: Path) -> None:
+        sets = {
+            name: {
+                "hashes": sorted(one.hashes),
+                "fingerprints": sorted(map(Fingerprint.as_text, one.fingerprints)),
+            }
+            for name, one in self.sets.items()
+        }
+        content = {"format_version": FORMAT_VERSION, "ancestors": self.ancestors, "sets": sets}
+        write_json(home / HISTORY, content)
+
+    def add(self, name: str, store: AudioStore) -> None:
+        self.sets[name].hashes.update(_path_hashes(store).values())
+        self.sets[name].fingerprints.update(_fingerprints(store).values())
+
+    def refuse_leakage(self, name: str, store: AudioStore, mend: str = "") -> None:
+        """The set `name` must hold nothing that the model met as part of another."""
+        paths, samples, ours = _path_hashes(store), store.sample_hashes(), _fingerprints(store)
+        for other, theirs in self.sets.items():
+            if other == name:
+                continue
+            known = sorted(theirs.fingerprints, key=lambda one: one.bits)
+            firsts = group_copies([*known, *ours.values()], len(known))[len(known) :]
+            leaks = {clip for clip, first in zip(ours, firsts, strict=True) if first < len(known)}
+            leaks |= {clip for clip in paths if paths[clip] in theirs.hashes}
+            leaks |= {clip for clip in ours if digest(samples[clip]) in theirs.hashes}
+            if leaks:
+                mend = mend or "split anew and train again with `./run.sh --tag NEW`"
+                raise UserError(
+                    f"{len(leaks)} recordings of {name} ({a_few(sorted(leaks))}) were in {other} "
+                    f"when the model was made: take them out of {name}, or {mend}"
+                )
 
 
-def refuse_moved(heard: Mapping[str, Marks], name: str, store: AudioStore) -> None:
-    """The set `name` must hold nothing that the model heard as part of another."""
-    paths, sounds = _paths(store), store.sounds()
-    sets = [_counted(paths, sounds), *heard.values()]
-    fillers = {mark for marks in sets for mark, count in marks.items() if count > MOST_COPIES}
-    marked = [*paths.items(), *sounds.items()]
-    telling = [(clip, mark) for clip, mark in marked if mark not in fillers]
-    for other, marks in heard.items():
-        if other != name and (moved := sorted({clip for clip, mark in telling if mark in marks})):
+def refuse_training_on(names: Iterable[str]) -> None:
+    """Every set but the training sets is tuned on or reported."""
+    for name in names:
+        if not is_training(name):
             raise UserError(
-                f"{len(moved)} recordings of {name} ({a_few(moved)}) were in {other} when the "
-                f"model was made: take them out of {name}, or split anew and train again with "
-                "`./run.sh --tag NEW`"
+                f"batch names {name}, which is kept for tuning or testing: "
+                "train only on sets whose names begin with `train`"
             )
 
 
-def _counted(paths: dict[str, str], sounds: dict[str, str]) -> Marks:
-    """A recording's path outlasts an edit of its audio, and its sound a move."""
-    return Counter(set(paths.values())) + Counter(sounds.values())
+def history_for_training(stores: Mapping[str, AudioStore], init_model: Path | None) -> DataHistory:
+    """A new phase's history. Leakage is refused now, and not when the training is over."""
+    history = DataHistory.read([init_model] if init_model else [])
+    if init_model:
+        if not history.sets:
+            log.warning("%s has no %s, so leakage from its data goes unseen", init_model, HISTORY)
+        weights = file_identity(init_model / MODEL_WEIGHTS)
+        history.ancestors.append({"model": str(init_model.resolve()), "weights": weights})
+        mend = f"add the new recordings to the recipe that made {init_model}, which keeps its split"
+        for name, store in _held_out(stores).items():
+            history.refuse_leakage(name, store, mend)
+    for name, store in stores.items():
+        history.add(name, store)
+    return history
 
 
-def _paths(store: AudioStore) -> dict[str, str]:
+def _held_out(stores: Mapping[str, AudioStore]) -> dict[str, AudioStore]:
+    """The tuning and test sets beside these. Stage 6 checks any that is not dumped yet."""
+    one, found = next(iter(stores.values())), {}
+    for listing in sorted(one.folder.path.parent.glob("[!.]*/wav.scp")):
+        if not is_training(name := listing.parent.name):
+            with suppress(UserError):
+                folder = read_data_folder(listing.parent)
+                found[name] = AudioStore(folder, one.dumpdir, one.sample_rate)
+    return found
+
+
+def _fingerprints(store: AudioStore) -> dict[str, Fingerprint]:
+    """Of the recordings that are not silent."""
+    return {n: one for shard in store.shards for n, one in shard.fingerprints().items() if one}
+
+
+def _path_hashes(store: AudioStore) -> dict[str, str]:
     sources = store.folder.audio.items()
     return {clip: digest([str(source.path.resolve()), source.key]) for clip, source in sources}
+
+
+def marks_of(store: AudioStore) -> AudioStore:
+    return store
+
+
+def write_heard(home: Path, stores: Mapping[str, AudioStore]) -> None:
+    history_for_training(stores, None).write(home)

@@ -5,15 +5,16 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import Any
-
-from filelock import FileLock, Timeout
+from typing import TYPE_CHECKING, Any
 
 from sed.errors import UserError
+
+if TYPE_CHECKING:
+    from filelock import FileLock
 
 
 class NoSpaceError(UserError, OSError):
@@ -36,7 +37,7 @@ def naming_full_disk(path: Path) -> Iterator[None]:
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a hidden name beside `path`; the file written there becomes `path` on success."""
-    partial = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    partial = path.with_name(f".partial-{os.getpid()}-{_short(path.name)}")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with naming_full_disk(path):
@@ -48,9 +49,14 @@ def atomic_path(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def _short(name: str) -> str:
+    """Leaves room for a prefix within the 255 bytes that a name may have."""
+    return name if len(os.fsencode(name)) <= 200 else digest(name) + Path(name).suffix[:16]
+
+
 def remove_partials(folder: Path, name: str = "*") -> None:
     """Delete what killed writers left. Call it only while holding their lock."""
-    for partial in folder.glob(f".partial-*-{name}"):
+    for partial in folder.glob(f".partial-*-{_short(name)}"):
         partial.unlink()
 
 
@@ -59,6 +65,8 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     """Like `atomic_path`, for a folder of derived files. The old folder is deleted."""
     partial = path.with_name(f".{path.name}.partial")
     old = path.with_name(f".{path.name}.old")
+    if old.exists() and not path.exists():  # A run was killed between the two renames.
+        old.rename(path)
     for leftover in partial, old:
         shutil.rmtree(leftover, ignore_errors=True)
     partial.mkdir(parents=True)
@@ -71,6 +79,17 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(old, ignore_errors=True)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def carry_over(old: Path, new: Path, ours: Collection[str] = ()) -> None:
+    """Copy what the user put in the folder `old`: all that `new` lacks, but for `ours`."""
+    for entry in old.glob("*"):
+        if entry.name in ours or (new / entry.name).exists():
+            continue
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.copytree(entry, new / entry.name, symlinks=True)
+        else:
+            shutil.copy2(entry, new / entry.name, follow_symlinks=False)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -115,10 +134,12 @@ def move_aside(path: Path) -> Path:
     return path.rename(next(name for name in names if not name.exists()))
 
 
-def lock_for(path: Path) -> FileLock:
+def lock_for(path: Path) -> "FileLock":
     """Entering it waits for any other writer of `path`. The lock dies with its process."""
+    from filelock import FileLock  # Slow to import, and `detect` needs none.
+
     path.parent.mkdir(parents=True, exist_ok=True)
-    return FileLock(path.with_name(f".{path.name}.lock"))
+    return FileLock(path.with_name(f".{_short(path.name)}.lock"))
 
 
 @contextmanager
@@ -127,7 +148,7 @@ def exclusive(path: Path) -> Iterator[None]:
     lock = lock_for(path)
     try:
         lock.acquire(blocking=False)
-    except Timeout:
+    except TimeoutError:
         raise UserError(f"another run is writing {path}: wait for it, or stop it") from None
     try:
         yield

@@ -95,7 +95,12 @@ class Stamp:
         saved = {"format_version": FORMAT_VERSION, "inputs": self.inputs, "files": identities}
         write_json(self.path, saved | notes | {"sum": digest(saved | notes)})
 
-    def keep_edits(self) -> None:
-        """Before a result is made again: move aside what is not as it was left."""
-        for path in filter(Path.exists, self.changed_files()):
-            log.warning("%s was changed or damaged: moved to %s", path, move_aside(path).name)
+    def keep_edits(self, outputs: Iterable[Path] = ()) -> None:
+        """Before a result is made again, move aside what the user may have written.
+
+        That is any of its files that has changed, and any of `outputs` that it does not list.
+        """
+        listed = self.files()
+        for path in *self.changed_files(), *(path for path in outputs if path not in listed):
+            if path.exists():
+                log.warning("%s may hold your changes: moved to %s", path, move_aside(path).name)

@@ -1,15 +1,13 @@
 """From what a corpus lists to data folders that are safe to train and score on."""
 
 import logging
-import os
 import re
-from collections.abc import Collection, Hashable
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
-from tqdm import tqdm
 
 from sed.errors import UserError
 from sed.events import COLUMNS, merge_touching
@@ -17,16 +15,23 @@ from sed.formats.audio import AudioSource, as_source, probe_audio
 from sed.formats.datadir import DataFolder, check_times
 from sed.formats.labels import Labels, check_event
 from sed.formats.text import Report, a_few, refuse_all
-from sed.preparation.copies import find_originals
 from sed.preparation.corpus import Corpus, Subset, is_training
-from sed.preparation.splitting import choose_held_out, classes_in, drop_leaks, join, select
+from sed.preparation.holding_out import split
+from sed.preparation.placements import Placements
+from sed.preparation.splitting import classes_in, select
+from sed.progress import progress
 
 log = logging.getLogger(__name__)
 POINT_SECONDS = 0.1  # No frame or metric sees an event of no length.
 
 
-def build_sets(corpus: Corpus, datadir: Path, jobs: int = 1) -> dict[str, DataFolder]:
-    """Probe, check, split and merge. All faults are raised together; nothing is written."""
+def build_sets(
+    corpus: Corpus, datadir: Path, jobs: int = 1, placements: Placements | None = None
+) -> dict[str, DataFolder]:
+    """Probe, check, split and merge. All faults are raised together; nothing is written.
+
+    Recordings stay where `placements` has them, and it is brought up to date.
+    """
     faults = list(corpus.faults)
     sets = {
         name: _probed(subset, datadir / name, jobs, faults.append)
@@ -39,7 +44,7 @@ def build_sets(corpus: Corpus, datadir: Path, jobs: int = 1) -> dict[str, DataFo
     if not classes:
         raise UserError("no recording has an event or a tag: there is nothing to learn")
     # Missing recordings stay listed until now, so that the split is the same on every download.
-    _split(corpus, sets, datadir)
+    split(corpus, sets, placements or Placements(), jobs)
     unscored = tuple(corpus.unscored_classes)
     return {
         name: replace(_finished(folder, corpus.merge), classes=classes, unscored_classes=unscored)
@@ -77,7 +82,7 @@ def _probed(subset: Subset, path: Path, jobs: int, report: Report) -> DataFolder
     durations = {}
     with ThreadPoolExecutor(jobs) as pool:
         results = pool.map(duration, present.values())
-        bar = tqdm(results, path.name, len(present), leave=False, disable=None, delay=1)
+        bar = progress(results, path.name, total=len(present), delay=1)
         for name, result in zip(present, bar, strict=True):
             if isinstance(result, UserError):
                 report(str(result))
@@ -125,27 +130,6 @@ def _check_subset(
         report(f"{name} has labels for {a_few(strangers)}, which its audio lacks: use the same ids")
     for label in sorted(labels.keys() - classes) if classes else ():
         report(f"{labels[label]}: {label!r} is not one of the corpus's classes; respell it")
-
-
-def _split(corpus: Corpus, sets: dict[str, DataFolder], datadir: Path) -> None:
-    originals = find_originals(list(sets.values()))
-
-    def identity(folder: DataFolder, name: str) -> tuple[str, Hashable]:
-        original = originals[folder.audio[name]]
-        audio = (os.path.abspath(original.path), original.key)  # noqa: PTH100 (keeps links)
-        return corpus.origin(name) or f"{folder.path.name}/{name}", audio
-
-    drop_leaks(sets, identity)
-    for name, subset in corpus.sets.items():
-        listed = len(sets[name].audio)
-        for target, share in subset.hold_out.items():
-            folder = sets[name]
-            held = choose_held_out(folder, max(1, round(share * listed)), identity)
-            log.info("%s: held out %d of %d clips for %s", name, len(held), listed, target)
-            sets[name] = select(folder, folder.audio.keys() - held)
-            moved = replace(select(folder, held), path=datadir / target, missing=())
-            sets[target] = join(sets[target], moved) if target in sets else moved
-    drop_leaks(sets, identity)
 
 
 def _finished(listed: DataFolder, merge: bool) -> DataFolder:

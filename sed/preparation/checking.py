@@ -1,7 +1,7 @@
 """Everything that is wrong with data folders, in one pass."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import permutations
@@ -9,13 +9,14 @@ from pathlib import Path
 
 from sed.errors import UserError
 from sed.events import merge_touching
-from sed.formats.audio import probe_audio, stream_audio
+from sed.formats.audio import AudioSource, probe_audio, stream_audio
+from sed.formats.copies import find_originals
 from sed.formats.datadir import DataFolder, read_data_folder
+from sed.formats.fingerprints import fingerprint_of
 from sed.formats.tables import column_key
 from sed.formats.text import a_few
-from sed.preparation.copies import find_originals
 from sed.preparation.corpus import is_training
-from sed.preparation.splitting import classes_in
+from sed.preparation.splitting import classes_by_recording, classes_in, file_of
 
 DURATION_SLACK = 0.1  # seconds
 OFFSET_SLACK = 1.0  # The official DESED labels overrun their clips by this much.
@@ -44,10 +45,12 @@ def check_sets(paths: Sequence[Path], jobs: int = 1, decode: bool = False) -> Fi
             found.folders.append(read_data_folder(path, found.faults.append))
         except UserError as error:
             found.faults.append(str(error))
+    leaks = _leaks(found.folders, jobs)
     for folder in found.folders:
         found.faults += _audio_faults(folder, jobs, decode)
-        found.warnings += _label_doubts(folder)
-    found.faults += _class_lists(found.folders) + _leaks(found.folders)
+        silent = [name for name, source in folder.audio.items() if _is_silent(source)]
+        found.warnings += _label_doubts(folder) + silence_doubts(folder, silent)
+    found.faults += _class_lists(found.folders) + leaks
     found.faults = list(dict.fromkeys(found.faults))
     found.warnings += class_doubts(found.folders)
     return found
@@ -55,8 +58,8 @@ def check_sets(paths: Sequence[Path], jobs: int = 1, decode: bool = False) -> Fi
 
 def class_doubts(folders: Sequence[DataFolder]) -> list[str]:
     """Classes that look like misspellings, or that cannot be learned or tuned."""
-    heard, spellings = classes_in(folders), defaultdict(list)
-    for label in sorted(heard):
+    labels, spellings = classes_in(folders), defaultdict(list)
+    for label in sorted(labels):
         spellings[column_key(label) or label].append(repr(label))
     doubts = [
         f"{' and '.join(alike)} count as different classes: respell them if they are one"
@@ -64,12 +67,30 @@ def class_doubts(folders: Sequence[DataFolder]) -> list[str]:
         if len(alike) > 1
     ]
     training = [folder for folder in folders if is_training(folder.path.name)]
-    if training and (unseen := sorted(heard - classes_in(training))):
+    if training and (unseen := sorted(labels - classes_in(training))):
         doubts.append(f"no training set has {a_few(unseen, 10)}: the model cannot learn them")
     dev = [folder for folder in folders if folder.path.name == "dev"]
-    if dev and (untuned := sorted(heard - classes_in(dev))):
+    if dev and (untuned := sorted(labels - classes_in(dev))):
         doubts.append(f"dev has no {a_few(untuned, 10)}: their thresholds cannot be tuned")
     return doubts
+
+
+def silence_doubts(folder: DataFolder, silent: Collection[str]) -> list[str]:
+    """Names those of the `silent` recordings that have events or tags."""
+    classes = classes_by_recording(folder) if silent else {}
+    if not (labelled := [name for name in silent if classes[name]]):
+        return []
+    return [
+        f"{folder.path}: {len(labelled)} recordings are labelled but hold no sound "
+        f"({a_few(labelled, 10)}): export them again, or remove them"
+    ]
+
+
+def _is_silent(source: AudioSource) -> bool:
+    try:
+        return not (fingerprint_of(source, whole=False) or fingerprint_of(source))
+    except (UserError, OSError):  # That is a fault of its own.
+        return False
 
 
 def _class_lists(folders: Sequence[DataFolder]) -> list[str]:
@@ -123,15 +144,17 @@ def _label_doubts(folder: DataFolder) -> list[str]:
     return doubts
 
 
-def _leaks(folders: Sequence[DataFolder]) -> list[str]:
-    originals = find_originals(folders)
+def _leaks(folders: Sequence[DataFolder], jobs: int) -> list[str]:
+    originals = find_originals((one for folder in folders for one in folder.audio.values()), jobs)
     leaks = []
     for folder, guarded in permutations(folders, 2):
         name = folder.path.name
         if is_training(guarded.path.name) or not (is_training(name) or name == "dev"):
             continue
-        held = {originals[source] for source in guarded.audio.values()}
-        if shared := [clip for clip, source in folder.audio.items() if originals[source] in held]:
+        held = {file_of(originals[source]) for source in guarded.audio.values()}
+        if shared := [
+            clip for clip, one in folder.audio.items() if file_of(originals[one]) in held
+        ]:
             leaks.append(
                 f"{folder.path} shares {len(shared)} recordings with {guarded.path} "
                 f"({a_few(shared)}): remove them from {name}"

@@ -1,35 +1,37 @@
 """Strongly labelled soundscapes, mixed from isolated sounds and backgrounds."""
 
+import io
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import soundfile
 import soxr
-from tqdm import trange
 
 from sed.errors import UserError
 from sed.events import COLUMNS
-from sed.formats.audio import find_audio, probe_audio, read_audio
-from sed.formats.files import (
-    atomic_folder,
-    digest,
-    exclusive,
-    move_aside,
-    read_json,
-    write_json,
-    write_text,
-)
+from sed.formats.audio import AudioSource, find_audio, probe_audio, read_audio
+from sed.formats.copies import find_originals
+from sed.formats.files import atomic_folder, carry_over, digest, exclusive, move_aside, write_text
+from sed.formats.freshness import Stamp, file_identity
 from sed.formats.tables import table_text
+from sed.preparation.mixtures import MIX_RECORD
+from sed.progress import progress
 
 log = logging.getLogger(__name__)
+LABELS = "events.tsv"
 BACKGROUND_DB = -45.0
 SILENCE_DB = -40.0  # Below a sound's peak.
 FADE_SECONDS = 0.005
 LONGEST_SOUND = 600.0  # Seconds read of an isolated sound.
+# Of every 20 clips, as `new` splits by default; in an order that gives a short run each set.
+SET_CYCLE = tuple(
+    "test" if n in (1, 8, 15) else "dev" if n in (2, 12) else "train" for n in range(20)
+)
 Event = tuple[float, float, str]
 
 
@@ -44,6 +46,7 @@ class MixSettings:
     max_snr: float = 30.0
     semitones: float = 0.0
     seed: int = 0
+    hold_out: bool = False
 
     def __post_init__(self) -> None:
         limits = {
@@ -76,61 +79,78 @@ def mix_folder(
         for one in (sounds, backgrounds or sounds)
     ):
         raise UserError(f"{out} overlaps the folders that are mixed: choose another --out")
-    inputs = [*(path for paths in by_class.values() for path in paths), *beds]
-    stamps = [
-        (path.parent.name, path.name, path.stat().st_size, path.stat().st_mtime_ns)
-        for path in inputs
-    ]
-    record = asdict(settings) | {"classes": list(by_class), "inputs": digest(stamps)}
+    files = {label: list(map(file_identity, paths)) for label, paths in by_class.items()}
+    stamp = Stamp(
+        out / MIX_RECORD,
+        settings=asdict(settings),
+        sounds=files,
+        beds=list(map(file_identity, beds)),
+    )
     with exclusive(out):
-        if out.exists() and (out.is_file() or any(out.iterdir())):
-            if (out / "mix.json").exists() and read_json(out / "mix.json") == record and not force:
+        if out.is_dir() and not stamp.changed_inputs() and not force:
+            clips = [path for path in stamp.changed_files() if path.name != LABELS]
+            if not clips and (out / LABELS).exists():
                 log.info("%s is up to date: skipped", out)
                 return
+            for path in filter(Path.exists, clips):
+                log.warning("%s was changed or damaged: moved to %s", path, move_aside(path).name)
+        elif out.exists() and (out.is_file() or any(out.iterdir())):
             if not force:
                 raise UserError(f"{out} holds other files: choose a new --out, or add --force true")
             log.warning("%s: moved to %s", out, move_aside(out))
         with atomic_folder(out) as partial:
-            _write_clips(Mixer(by_class, beds, settings), partial, out.name)
-            write_json(partial / "mix.json", record)
+            mixtures = _write_clips(Mixer(by_class, beds, settings), partial, out.name)
+            stamp.path = partial / MIX_RECORD
+            stamp.save(sorted(partial.iterdir()), settings=asdict(settings), mixtures=mixtures)
+            if (out / LABELS).exists():  # It may hold the user's corrections.
+                (partial / LABELS).unlink()
+            carry_over(out, partial)
 
 
 class Mixer:
     def __init__(
         self, sounds: Mapping[str, Sequence[Path]], beds: Sequence[Path], settings: MixSettings
     ) -> None:
-        self.sounds, self.settings = sounds, settings
-        self.beds = [(path, probe_audio(path).duration) for path in beds]
+        self.settings = settings
+        share_out = _shared_out if settings.hold_out else lambda paths: {"": paths}
+        self.sounds = {label: share_out(paths) for label, paths in sounds.items()}
+        self.beds = share_out(beds)
+        self.durations = {path: probe_audio(path).duration for path in beds}
         self.length = round(settings.seconds * settings.sample_rate)
         self.trimmed = lru_cache(maxsize=64)(self._read_trimmed)
 
-    def clip(self, number: int) -> tuple[np.ndarray, list[Event]]:
+    def set_of(self, number: int) -> str:
+        return SET_CYCLE[number % len(SET_CYCLE)] if self.settings.hold_out else ""
+
+    def clip(self, number: int) -> tuple[np.ndarray, list[Event], list[Path]]:
         """A clip depends on the seed and its number only. Levels are RMS over the background's."""
         settings, rate = self.settings, self.settings.sample_rate
         rng = np.random.default_rng([settings.seed, number])
-        mix = _at_level(self._background(rng), BACKGROUND_DB)
-        labels, events = list(self.sounds), []
+        mix = _at_level(self._background(self.beds[self.set_of(number)], rng), BACKGROUND_DB)
+        labels, events, used = list(self.sounds), [], []
         for _ in range(rng.integers(settings.min_events, settings.max_events + 1)):
             label = labels[rng.integers(len(labels))]
-            sound = self._event(self.sounds[label], rng)
+            paths = self.sounds[label][self.set_of(number)]
+            used.append(paths[int(rng.integers(len(paths)))])
+            sound = self._event(used[-1], rng)
             start = int(rng.integers(self.length - len(sound) + 1))
             level = BACKGROUND_DB + rng.uniform(settings.min_snr, settings.max_snr)
             mix[start : start + len(sound)] += _at_level(sound, level)
             events.append((round(start / rate, 4), round((start + len(sound)) / rate, 4), label))
-        return mix / max(1.0, np.abs(mix).max()), sorted(events)
+        return mix / max(1.0, np.abs(mix).max()), sorted(events), used
 
-    def _background(self, rng: np.random.Generator) -> np.ndarray:
-        if not self.beds:
+    def _background(self, beds: Sequence[Path], rng: np.random.Generator) -> np.ndarray:
+        if not beds:
             spectrum = np.fft.rfft(rng.standard_normal(self.length))
             return np.fft.irfft(spectrum / np.sqrt(1 + np.arange(len(spectrum))), self.length)
-        path, duration = self.beds[rng.integers(len(self.beds))]
-        start = rng.uniform(0, max(0.0, duration - self.settings.seconds))
+        path = beds[rng.integers(len(beds))]
+        start = rng.uniform(0, max(0.0, self.durations[path] - self.settings.seconds))
         bed = read_audio(path, self.settings.sample_rate, start, start + self.settings.seconds)
         return np.resize(bed, self.length)
 
-    def _event(self, paths: Sequence[Path], rng: np.random.Generator) -> np.ndarray:
+    def _event(self, path: Path, rng: np.random.Generator) -> np.ndarray:
         rate = self.settings.sample_rate
-        sound = self.trimmed(paths[int(rng.integers(len(paths)))])
+        sound = self.trimmed(path)
         speed = 2 ** (rng.uniform(-1, 1) * self.settings.semitones / 12)
         if len(sound) > (room := int(self.length * speed)):
             # A piece around the loudest moment is sure to hold the sound.
@@ -159,14 +179,34 @@ def _sounds_by_class(folder: Path) -> dict[str, list[Path]]:
     return by_class
 
 
-def _write_clips(mixer: Mixer, folder: Path, name: str) -> None:
+def _shared_out(paths: Sequence[Path]) -> dict[str, Sequence[Path]]:
+    """Each set's own sounds. Of two, dev has training's; of one, every set has it."""
+    groups: dict[AudioSource, list[Path]] = {}
+    for source, original in find_originals(map(AudioSource, paths)).items():
+        groups.setdefault(original, []).append(source.path)
+    rest = sorted(groups.values(), key=lambda copies: digest(copies[0].name))
+    shares = {}
+    for name in "test", "dev":
+        count = max(1, round(len(groups) * SET_CYCLE.count(name) / len(SET_CYCLE)))
+        shares[name], rest = (rest[:count], rest[count:]) if len(rest) > 1 else (rest, rest)
+    return {name: list(chain(*share)) for name, share in (shares | {"train": rest}).items()}
+
+
+def _write_clips(mixer: Mixer, folder: Path, title: str) -> dict[str, object]:
+    """Returns each clip's set and sounds."""
     rows: list[Sequence[object]] = [COLUMNS]
-    for number in trange(mixer.settings.clips, desc=name, leave=False, disable=None):
-        samples, events = mixer.clip(number)
-        file = f"mix{mixer.settings.seed}_{number:06d}.wav"
-        soundfile.write(folder / file, samples, mixer.settings.sample_rate, "PCM_16")
-        rows += [(file, *event) for event in events] or [(file, "", "", "")]
-    write_text(folder / "events.tsv", table_text(rows))
+    mixtures: dict[str, object] = {}
+    for number in progress(range(mixer.settings.clips), title):
+        samples, events, used = mixer.clip(number)
+        file = folder / f"mix{mixer.settings.seed}_{number:06d}.wav"
+        encoded = io.BytesIO()  # libsndfile does not say why a write failed.
+        soundfile.write(encoded, samples, mixer.settings.sample_rate, "PCM_16", format="WAV")
+        file.write_bytes(encoded.getbuffer())
+        rows += [(file.name, *event) for event in events] or [(file.name, "", "", "")]
+        sounds = sorted(set(map(file_identity, used)))
+        mixtures[file.stem] = {"set": mixer.set_of(number), "sounds": sounds}
+    write_text(folder / LABELS, table_text(rows))
+    return mixtures
 
 
 def _without_silence(sound: np.ndarray) -> np.ndarray:

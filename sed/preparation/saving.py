@@ -5,7 +5,8 @@ Each folder holds a record of the files that preparation wrote, so that edits sh
 
 import hashlib
 import logging
-import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from sed import __version__
@@ -14,7 +15,7 @@ from sed.formats.audio import as_source
 from sed.formats.datadir import DataFolder, data_files
 from sed.formats.files import (
     atomic_folder,
-    digest,
+    carry_over,
     exclusive,
     move_aside,
     read_json,
@@ -22,9 +23,12 @@ from sed.formats.files import (
     write_json,
     write_text,
 )
+from sed.formats.freshness import Stamp, file_identity
 from sed.formats.text import a_few
 from sed.preparation.build import build_sets, summary
 from sed.preparation.corpus import Corpus
+from sed.preparation.placements import PLACEMENTS, Placements
+from sed.progress import progress
 
 log = logging.getLogger(__name__)
 RECORD = ".prepared.json"
@@ -34,24 +38,25 @@ def prepare(corpus: Corpus, datadir: Path, jobs: int = 1, force: bool = False) -
     """Bring the sets in `datadir` up to date, and return their table."""
     with exclusive(datadir / "sets"):
         remove_partials(datadir)
-        inputs, mark = _fingerprint(corpus), datadir / RECORD
-        done = read_json(mark) if mark.exists() else {}
-        if done.get("inputs") == inputs and all(
-            _is_intact(datadir / name) for name in done["sets"]
-        ):
+        stamp = Stamp(datadir / RECORD, corpus=_describe(corpus, jobs))
+        if stamp.is_current() and not any(map(_edited, _written_sets(datadir))):
             log.info("%s is up to date: skipped", datadir)
-            return str(done["summary"])
-        sets = build_sets(corpus, datadir, jobs)
-        mark.unlink(missing_ok=True)
+            return str(stamp.read()["summary"])
+        placements = Placements.read(datadir)
+        sets = build_sets(corpus, datadir, jobs, placements)
+        stamp.path.unlink(missing_ok=True)
+        placements.write(datadir)
         _save(sets, datadir, force)
-        write_json(mark, {"inputs": inputs, "sets": list(sets), "summary": summary(sets)})
+        files = [datadir / name / file for name in sets for file in _recorded(datadir / name)]
+        if all(map(Path.exists, files)):
+            stamp.save([*files, datadir / PLACEMENTS], summary=summary(sets))
         return summary(sets)
 
 
 def _save(sets: dict[str, DataFolder], datadir: Path, force: bool) -> None:
     wanted = {folder.path: data_files(folder) for folder in sets.values()}
-    for record in datadir.glob(f"[!.]*/{RECORD}"):
-        wanted.setdefault(record.parent, {})  # The corpus no longer has this set.
+    for path in _written_sets(datadir):
+        wanted.setdefault(path, {})  # The corpus no longer has this set.
     digests = {
         path: {name: _digest(text) for name, text in files.items()}
         for path, files in wanted.items()
@@ -73,12 +78,16 @@ def _save(sets: dict[str, DataFolder], datadir: Path, force: bool) -> None:
             _back_up(path)
         if not files:
             log.info("%s: removed, as the corpus no longer has it", path)
-            shutil.rmtree(path, ignore_errors=True)
+            for name in *_recorded(path), RECORD:
+                (path / name).unlink(missing_ok=True)
+            with suppress(OSError):  # It is backed up, or holds hidden files of the user's.
+                path.rmdir()
         elif digests[path] != _present(path) or digests[path] != _recorded(path):
             with atomic_folder(path) as partial:
                 for name, text in files.items():
                     write_text(partial / name, text)
                 write_json(partial / RECORD, digests[path])
+                carry_over(path, partial, ours=_recorded(path))
 
 
 def _back_up(path: Path) -> None:
@@ -90,17 +99,26 @@ def _back_up(path: Path) -> None:
     log.warning("%s: moved to %s", path, path.rename(backup))
 
 
-def _digest(text: str | bytes) -> str:
-    return hashlib.sha256(text.encode() if isinstance(text, str) else text).hexdigest()[:16]
+def _digest(text: str) -> str:
+    """The identity of a file that holds `text`."""
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _written_sets(datadir: Path) -> list[Path]:
+    return [record.parent for record in datadir.glob(f"[!.]*/{RECORD}")]
 
 
 def _recorded(path: Path) -> dict[str, str]:
-    return read_json(path / RECORD) if (path / RECORD).exists() else {}
+    """Without a readable record, all of a folder's files count as the user's."""
+    try:
+        return dict(read_json(path / RECORD))
+    except (FileNotFoundError, UserError, TypeError, ValueError):
+        return {}
 
 
 def _present(path: Path) -> dict[str, str]:
     return {
-        file.name: _digest(file.read_bytes()) if file.is_file() else "folder"
+        file.name: file_identity(file) if file.is_file() else "folder"
         for file in path.glob("[!.]*")
     }
 
@@ -111,12 +129,13 @@ def _edited(path: Path) -> list[str]:
     return sorted(name for name, found in _present(path).items() if found != recorded.get(name))
 
 
-def _is_intact(path: Path) -> bool:
-    return bool(_recorded(path)) and _present(path) == _recorded(path)
-
-
-def _fingerprint(corpus: Corpus) -> str:
-    """Changes with the lists, the labels and the audio files, without opening the last."""
+def _describe(corpus: Corpus, jobs: int) -> list[object]:
+    """Changes with the lists, the labels and the audio files."""
+    sources = (one for subset in corpus.sets.values() for one in subset.audio.values())
+    paths = list(filter(Path.is_file, dict.fromkeys(as_source(one).path for one in sources)))
+    with ThreadPoolExecutor(jobs) as pool:
+        found = progress(pool.map(file_identity, paths), "Checksums", total=len(paths), delay=1)
+        identities = dict(zip(paths, found, strict=True))
     parts: list[object] = [__version__, corpus.merge, [*corpus.classes], [*corpus.unscored_classes]]
     parts += corpus.faults
     for set_name, subset in corpus.sets.items():
@@ -125,7 +144,7 @@ def _fingerprint(corpus: Corpus) -> str:
         ]
         parts += [set_name, repr(subset.tags), repr(subset.hold_out), [*subset.missing], tables]
         for name, source in subset.audio.items():
-            path = as_source(source).path.absolute()
-            stamp = (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None
-            parts.append([name, repr(source), str(path), stamp, corpus.origin(name)])
-    return digest(parts)
+            path = as_source(source).path
+            where = [repr(source), str(path.absolute())]
+            parts.append([name, where, identities.get(path), corpus.origin(name)])
+    return parts

@@ -1,13 +1,15 @@
 """Holding recordings out of training, and keeping them out."""
 
 import logging
+import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import replace
 
 import pandas as pd
 
 from sed.errors import UserError
+from sed.formats.audio import AudioSource
 from sed.formats.datadir import DataFolder
 from sed.formats.files import digest
 from sed.formats.text import a_few
@@ -15,8 +17,8 @@ from sed.preparation.corpus import is_training, tags_of
 
 log = logging.getLogger(__name__)
 
-# What makes a recording of a folder the same as another: its origin first, then its audio.
-Identity = Callable[[DataFolder, str], tuple[str, Hashable]]
+# What a recording of a folder must not share with another set: its audio, and any origin.
+Identity = Callable[[DataFolder, str], set[Hashable]]
 
 
 def select(folder: DataFolder, names: Collection[str]) -> DataFolder:
@@ -57,53 +59,63 @@ def join(first: DataFolder, second: DataFolder) -> DataFolder:
     )
 
 
-def classes_heard(folder: DataFolder) -> dict[str, tuple[str, ...]]:
+def classes_by_recording(folder: DataFolder) -> dict[str, tuple[str, ...]]:
     return tags_of(folder.audio, folder.events) if folder.tags is None else folder.tags
 
 
 def classes_in(folders: Iterable[DataFolder]) -> set[str]:
-    return set().union(*(heard for folder in folders for heard in classes_heard(folder).values()))
+    return set().union(*(own for one in folders for own in classes_by_recording(one).values()))
 
 
-def choose_held_out(folder: DataFolder, count: int, identity: Identity) -> set[str]:
-    """About `count` recordings, in whole origins, with every class that training can spare.
+def file_of(source: AudioSource) -> tuple[str, str | None]:
+    """The channels of a file are one recording, and so is a silent file that is listed twice."""
+    return os.path.abspath(source.path), source.key  # noqa: PTH100 (keeps links)
 
-    Origins are taken in the order of their names' hashes, so adding files changes little.
+
+def choose_held_out(
+    folder: DataFolder, count: int, group_of: Mapping[str, str], placed: Mapping[str, bool]
+) -> set[str]:
+    """About `count` recordings, in whole groups, with every class that training can spare.
+
+    `placed` says of some recordings whether they are held out; the rest of their groups follow.
+    The other groups are taken in the order of their names' hashes.
     """
     members: dict[str, list[str]] = defaultdict(list)
     classes: dict[str, set[str]] = defaultdict(set)
-    for name, heard in classes_heard(folder).items():
-        origin = identity(folder, name)[0]
-        members[origin].append(name)
-        classes[origin].update(heard)
-    if len(members) < 2:
+    for name, labels in classes_by_recording(folder).items():
+        members[group_of[name]].append(name)
+        classes[group_of[name]].update(labels)
+    settled = {group_of[name] for name in placed if name in folder.audio}
+    held = settled - {group_of[name] for name in folder.audio if placed.get(name) is False}
+    names = {name for name in folder.audio if placed.get(name, group_of[name] in held)}
+    # A group far larger than the set, such as many copies of one clip, would be most of it.
+    order = sorted(members.keys() - settled, key=lambda g: (len(members[g]) > 2 * count, digest(g)))
+    if not names and (len(members) < 2 or not order):
         raise UserError(
-            f"{folder.path.name} has too few recordings to hold some out for tuning and testing: "
-            "add more, or cut long ones into several files"
+            f"{folder.path.name} has too few recordings to hold some out for tuning and testing "
+            "(copies count as one): add more, or cut long ones into several files"
         )
-    order = sorted(members, key=digest)
-    left = Counter(label for origin in order for label in classes[origin])
-    held: dict[str, None] = {}
-    names: set[str] = set()
+    left = Counter(label for group in members.keys() - held for label in classes[group])
 
-    def take(origin: str) -> bool:
-        spare = all(left[label] > 1 for label in classes[origin])
-        if origin in held or not spare or len(held) + 1 == len(order):
+    def take(group: str) -> bool:
+        spare = all(left[label] > 1 for label in classes[group])
+        if group in held or not spare or len(held) + 1 == len(members):
             return False
-        held[origin] = None
-        names.update(members[origin])
-        left.subtract(classes[origin])
+        held.add(group)
+        names.update(members[group])
+        left.subtract(classes[group])
         return True
 
     for label in sorted(left, key=lambda label: (left[label], label)):
-        if len(names) < 2 * count and not any(label in classes[origin] for origin in held):
-            any(take(origin) for origin in order if label in classes[origin])
-    for origin in order:
+        if len(names) < 2 * count and not any(label in classes[group] for group in held):
+            any(take(group) for group in order if label in classes[group])
+    for group in order:
         if len(names) < count:
-            take(origin)
-    # Where every origin has a class of its own, training loses the fewest.
-    cheapest = min(order, key=lambda origin: sum(left[label] == 1 for label in classes[origin]))
-    return names or set(members[cheapest])
+            take(group)
+    if names:
+        return names
+    # Where every group has a class of its own, training loses the fewest.
+    return set(members[min(order, key=lambda g: sum(left[label] == 1 for label in classes[g]))])
 
 
 def drop_leaks(sets: dict[str, DataFolder], identity: Identity) -> None:
@@ -111,13 +123,11 @@ def drop_leaks(sets: dict[str, DataFolder], identity: Identity) -> None:
     for guarded in sorted(sets, key=lambda name: name == "dev"):
         if is_training(guarded):
             continue
-        marks = {mark for name in sets[guarded].audio for mark in identity(sets[guarded], name)}
+        held = set().union(*(identity(sets[guarded], name) for name in sets[guarded].audio))
         for name, folder in sets.items():
             if name == guarded or not (is_training(name) or name == "dev"):
                 continue
-            if leaks := [
-                clip for clip in folder.audio if marks.intersection(identity(folder, clip))
-            ]:
+            if leaks := [clip for clip in folder.audio if held & identity(folder, clip)]:
                 log.warning(
                     "%s: dropped %d clips that share their audio or its origin with %s (%s)",
                     *(name, len(leaks), guarded, a_few(leaks)),

@@ -45,11 +45,11 @@ def test_changed_audio_is_dumped_again_and_touched_audio_keeps_its_fingerprint(t
     dump(tmp_path)
     before, path = store_of(tmp_path).fingerprint(), next((tmp_path / "audio").iterdir())
     os.utime(path, (1, 1))
-    with pytest.raises(UserError, match="--stage 1"):
-        store_of(tmp_path)
-    dump(tmp_path)
     assert store_of(tmp_path).fingerprint() == before
     soundfile.write(path, np.zeros(20480), RATE)
+    os.utime(path, (1, 1))
+    with pytest.raises(UserError, match="--stage 1"):
+        store_of(tmp_path)
     dump(tmp_path)
     assert store_of(tmp_path).fingerprint() != before
     assert not store_of(tmp_path).read(path.name).any()

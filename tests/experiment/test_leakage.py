@@ -1,7 +1,7 @@
+import hashlib
 import shutil
 from dataclasses import replace
 
-import h5py
 import pytest
 import soundfile
 from support import RATE, dump, export, folders, random_clips, tones, train, words, write_set
@@ -9,9 +9,10 @@ from support import RATE, dump, export, folders, random_clips, tones, train, wor
 from sed.cli.main import run_command
 from sed.data.store import AudioStore
 from sed.errors import UserError
-from sed.experiment.leakage import marks_of, read_heard, refuse_moved, write_heard
+from sed.experiment.leakage import DataHistory
 from sed.formats.audio import AudioSource
 from sed.formats.datadir import read_data_folder, write_data_folder
+from sed.formats.files import digest, write_json
 
 
 @pytest.fixture
@@ -52,9 +53,9 @@ def test_a_model_is_not_tuned_on_its_training_clips(root):
 def test_a_training_clip_is_known_under_another_path_and_format(root):
     train_set, test_set = (read_data_folder(root / "data" / name) for name in ("train", "test"))
     samples, rate = soundfile.read(next(iter(train_set.audio.values())).path, dtype="int16")
-    soundfile.write(root / "moved.flac", samples, rate)
+    soundfile.write(root / "moved.mp3", samples, rate)
     name = list(test_set.audio)[3]
-    audio = {**test_set.audio, name: AudioSource(root / "moved.flac")}
+    audio = {**test_set.audio, name: AudioSource(root / "moved.mp3")}
     write_data_folder(replace(test_set, audio=audio))
     dump(root)
     with pytest.raises(UserError, match=f"1 recordings of test .*{name}.* were in train when"):
@@ -72,28 +73,28 @@ def stores_with(root, samples, **copies):
 
 
 def is_refused(root, stores):
-    write_heard(root, {name: marks_of(stores[name]) for name in ("train", "dev")})
     try:
-        refuse_moved(read_heard([root]), "test", stores["test"])
+        DataHistory.read([root]).refuse_leakage("test", stores["test"])
     except UserError:
         return True
     return False
 
 
-@pytest.mark.parametrize(
-    ("gain", "copies", "refused"),
-    [(1, (4, 1, 1), True), (1, (5, 1, 1), False), (1, (1, 0, 5), False), (0, (1, 1, 1), False)],
-)
-def test_silence_and_fillers_may_be_in_every_set(tmp_path, gain, copies, refused):
-    counts = dict(zip(("train", "dev", "test"), copies, strict=True))
-    stores = stores_with(tmp_path, gain * tones([(0, 2, "low")], 2.56), **counts)
-    assert is_refused(tmp_path, stores) == refused
+@pytest.mark.parametrize(("gain", "copies"), [(1, (5, 1)), (1, (1, 5)), (0, (1, 1))])
+def test_any_number_of_copies_is_leakage_but_silence_is_not(tmp_path, gain, copies):
+    samples = gain * tones([(0, 2, "low")], 2.56)
+    stores, history = stores_with(tmp_path, samples, train=copies[0], test=copies[1]), DataHistory()
+    history.add("train", stores["train"])
+    history.write(tmp_path)
+    assert is_refused(tmp_path, stores) == bool(gain)
 
 
-def test_a_dump_without_hashes_of_its_sounds_goes_by_paths(tmp_path):
-    stores = stores_with(tmp_path, None, train=0, dev=0, test=0)
-    for path in (tmp_path / "dump").rglob("*.h5"):
-        with h5py.File(path, "a") as file:
-            del file["sounds"]
+@pytest.mark.parametrize("by", ["path", "samples"])
+def test_a_history_of_version_1_is_read(tmp_path, by):
+    stores = stores_with(tmp_path, None, train=0, test=0)
+    path = next(iter(stores["train"].folder.audio.values())).path
+    samples = hashlib.sha256(soundfile.read(path, dtype="float32")[0].tobytes()).hexdigest()
+    known = digest([str(path), None] if by == "path" else samples)
+    write_json(tmp_path / "heard.json", {"format_version": 1, "sets": {"train": [known]}})
     assert not is_refused(tmp_path, stores)
-    assert is_refused(tmp_path, stores | {"test": stores["train"]})
+    assert is_refused(tmp_path, {"test": stores["train"]})
