@@ -19,12 +19,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.ndimage import uniform_filter1d
+from scipy.ndimage import gaussian_filter1d, uniform_filter1d
 from scipy.special import expit
 
 from sed.events import event_table
 from sed.formats.labels import read_durations, read_labels
-from sed.formats.scores import read_score_folder, score_table_name, write_score_table
+from sed.formats.scores import read_score_folder, score_table_name
 from sed.reporting.tables import markdown_table
 from sed.scoring import PSDS1, PSDS2, FrameScores, Reference
 from sed.scoring.psds import exact_rocs, frame_tracks, unit_weights
@@ -46,8 +46,12 @@ def drawn_reference(clips: int = 1168) -> Reference:
     return Reference(event_table(rows), durations, classes)
 
 
-def simulated_scores(reference: Reference, seed: int = 0) -> Scores:
-    """Blurred labels under slow and fast noise, so that almost no two scores are equal."""
+def simulated_scores(reference: Reference, seed: int = 0, smooth: bool = False) -> Scores:
+    """Blurred labels under slow and fast noise, so that almost no two scores are equal.
+
+    Smooth scores have only noise blurred over 160 ms. They have fewer peaks, which suits
+    sed_scores_eval.
+    """
     random, truth, scores = np.random.default_rng(seed), reference.spans, {}
     for number, name in enumerate(reference.recordings):
         times = np.arange(round(reference.durations[name] / FRAME) + 1) * FRAME
@@ -57,7 +61,10 @@ def simulated_scores(reference: Reference, seed: int = 0) -> Scores:
             active[round(onset / FRAME) : round(offset / FRAME), label] = 1
         slow, fast = random.normal(size=(2, *active.shape))
         logits = 4 * uniform_filter1d(active, 15, axis=0) - 3
-        logits += 7 * uniform_filter1d(slow, 50, axis=0) + 0.1 * fast
+        if smooth:
+            logits += 7 * gaussian_filter1d(slow, 16, axis=0)
+        else:
+            logits += 7 * uniform_filter1d(slow, 50, axis=0) + 0.1 * fast
         scores[name] = FrameScores(times, expit(logits).astype(np.float32))
     return scores
 
@@ -92,10 +99,14 @@ def json_from(command: Sequence[object]) -> Any:
     return json.loads(subprocess.check_output([str(word) for word in command]))
 
 
-def write_inputs(folder: Path, reference: Reference) -> list[object]:
+def write_inputs(folder: Path, reference: Reference, smooth: bool) -> list[object]:
     """Write the files that both commands read, and return the options that name them."""
-    for name, table in simulated_scores(reference).items():
-        write_score_table(folder / "scores" / score_table_name(name), table, reference.classes)
+    (folder / "scores").mkdir()
+    header = "\t".join(["onset", "offset", *reference.classes])
+    for name, table in simulated_scores(reference, smooth=smooth).items():
+        cells = np.column_stack([table.times[:-1], table.times[1:], table.values])
+        path, digits = folder / "scores" / score_table_name(name), "%.7g" if smooth else "%.9g"
+        np.savetxt(path, cells, digits, "\t", header=header, comments="")
     ref, durations = folder / "ref.tsv", folder / "durations.tsv"
     reference.events.to_csv(ref, sep="\t", index=False)
     clips = pd.DataFrame(reference.durations.items(), columns=["filename", "duration"])
@@ -109,6 +120,8 @@ def main() -> None:
     parser.add_argument("--durations", type=Path)
     parser.add_argument("--official_python", default=ROOT / "tools/official/bin/python")
     parser.add_argument("--runs", type=int, default=3, help="of ours; sed_scores_eval runs once")
+    kinds = ["rough", "smooth"]
+    parser.add_argument("--scores", nargs="+", choices=kinds, default=kinds)
     options = parser.parse_args()
     if bool(options.ref) != bool(options.durations):
         parser.error("give --ref and --durations together")
@@ -117,29 +130,32 @@ def main() -> None:
         classes = sorted(set(events["event_label"]))
         reference = Reference(events, read_durations(options.durations), classes)
 
-    with tempfile.TemporaryDirectory() as name:
-        inputs = write_inputs(Path(name), reference)
-        scores, _ = read_score_folder(Path(name) / "scores", reference.recordings)
-        both_psds(reference, scores)  # Compiles, the first time ever.
-        in_memory, ours = timed(lambda: both_psds(reference, scores), options.runs)
-        command = [sys.executable, "-m", "sed", "score", "--json", *inputs]
-        whole, _ = timed(lambda: json_from(command), options.runs)
-        script = [options.official_python, ROOT / "utils/official_score.py", *inputs]
-        their_whole, theirs = timed(lambda: json_from([*script, "--nj", os.cpu_count()]), 1)
-    theirs = theirs["sed_scores_eval"]
+    rows = [["Exact PSDS1 and PSDS2", "Ours (s)", "sed_scores_eval (s)", "Ratio"]]
+    difference = 0.0
+    for kind in options.scores:
+        with tempfile.TemporaryDirectory() as name:
+            inputs = write_inputs(Path(name), reference, smooth=kind == "smooth")
+            scores, _ = read_score_folder(Path(name) / "scores", reference.recordings)
+            command = [sys.executable, "-m", "sed", "score", "--json", *inputs]
+            json_from(command)  # Compiles, the first time ever.
+            in_memory, _ = timed(partial(both_psds, reference, scores), options.runs)
+            whole, ours = timed(partial(json_from, command), options.runs)
+            script = [options.official_python, ROOT / "utils/official_score.py", *inputs]
+            their_whole, theirs = timed(partial(json_from, [*script, "--nj", os.cpu_count()]), 1)
+        theirs = theirs["sed_scores_eval"]
+        difference = max(difference, *(abs(ours[key] - theirs[key]) for key in ("psds1", "psds2")))
+        for work, mine, other in (
+            ("in memory", in_memory, theirs["seconds_in_memory"]),
+            ("whole command", whole, their_whole),
+        ):
+            cells = f"{mine:.2f}", f"{other:.1f}", f"{other / mine:.1f}"
+            rows.append([f"{kind.capitalize()} scores, {work}", *cells])
     sizes = [repeated(reference, times) for times in (1, 10)]
     small, large = (timed(partial(both_psds, *size), options.runs)[0] for size in sizes)
 
-    rows = [["Exact PSDS1 and PSDS2", "Ours (s)", "sed_scores_eval (s)", "Ratio"]]
-    for work, mine, other in (
-        ("In memory", in_memory, theirs["seconds_in_memory"]),
-        ("Whole command", whole, their_whole),
-    ):
-        rows.append([work, f"{mine:.2f}", f"{other:.1f}", f"{other / mine:.1f}"])
     print(f"{len(reference.recordings)} clips, {os.cpu_count()} cores\n\n{markdown_table(rows)}\n")
     print(f"Ten times the clips: {large:.2f} s against {small:.2f} s, {large / small:.1f} times.")
-    difference = np.abs(np.subtract(ours, [theirs["psds1"], theirs["psds2"]])).max()
-    print(f"PSDS1 {ours[0]:.6f}, PSDS2 {ours[1]:.6f}; the tools differ by {difference:.1e}.")
+    print(f"The tools differ by {difference:.1e}.")
     if difference > 1e-6:
         sys.exit("error: the two tools disagree")
 
