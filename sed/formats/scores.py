@@ -1,13 +1,14 @@
 """Frame scores, and sed_scores_eval's folder of tables: `onset`, `offset`, a column per class."""
 
 import hashlib
+import io
 import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate, chain
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -23,6 +24,7 @@ from sed.formats.text import a_few, check_readable
 LONGEST_NAME = 180  # Bytes; leaves room under the usual 255 for the name of a partial file.
 UNSAFE_IN_NAMES = re.compile(r'^\.|[%/\\:*?"<>|\x00-\x1f]')
 LARGEST_GAP = 1e-4  # Seconds between frames that rounding can explain.
+BATCH_BYTES = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,9 @@ class FrameScores:
 
     times: np.ndarray
     values: np.ndarray
+
+
+Table = tuple[FrameScores, list[str]]  # One recording's scores, and the class of each column.
 
 
 def score_table_name(recording: str) -> str:
@@ -80,34 +85,63 @@ def read_score_folder(
 ) -> tuple[dict[str, FrameScores], list[str]]:
     """The recordings' scores and their classes: those given, or else the first table's."""
     paths = find_score_tables(Path(folder), recordings)
+    batches: dict[int, list[Path]] = {}
+    for path, end in zip(paths.values(), accumulate(map(_size, paths.values())), strict=True):
+        batches.setdefault(end // BATCH_BYTES, []).append(path)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-        tables = dict(zip(paths, pool.map(read_score_table, paths.values()), strict=True))
+        read = chain.from_iterable(pool.map(_read_tables, batches.values()))
+        tables = dict(zip(paths, read, strict=True))
     scores = {}
     for recording, (table, columns) in tables.items():
         classes = columns if classes is None else classes
-        if differing := sorted(set(columns) ^ set(classes)):
-            raise UserError(
-                f"{paths[recording]}, row 1: its classes differ from the others' in "
-                f"{a_few(differing)}; give every table the same columns"
-            )
         if columns != list(classes):
+            if differing := sorted(set(columns) ^ set(classes)):
+                raise UserError(
+                    f"{paths[recording]}, row 1: its classes differ from the others' in "
+                    f"{a_few(differing)}; give every table the same columns"
+                )
             table = FrameScores(table.times, table.values[:, [columns.index(c) for c in classes]])
         scores[recording] = table
     return scores, list(classes or ())
 
 
-def read_score_table(path: Path) -> tuple[FrameScores, list[str]]:
-    """One recording's scores, and the class of each column."""
+def _size(path: Path) -> int:
     check_readable(path)
-    # Tables as programs write them hold millions of numbers, so pandas reads those. What it cannot
-    # take goes to the reader of people's tables, which also names the row of any fault.
-    with suppress(ValueError):
-        table = pd.read_csv(path, sep="\t", na_filter=False, low_memory=False)
+    return path.stat().st_size
+
+
+def _read_tables(paths: Sequence[Path]) -> list[Table]:
+    """Tables as programs write them hold millions of numbers, so pandas reads several in one call.
+
+    What it cannot take goes to the reader of people's tables, which names the row of any fault.
+    """
+    if plain := _read_plain_tables(paths):
+        return plain
+    return [(_read_plain_tables([path]) or [_read_any_table(path)])[0] for path in paths]
+
+
+def _read_plain_tables(paths: Sequence[Path]) -> list[Table] | None:
+    headers, _, bodies = zip(*(path.read_bytes().partition(b"\n") for path in paths), strict=True)
+    lines = [b"%b\n" % body.rstrip(b"\r\n") for body in (headers[0], *bodies)]
+    ends = np.cumsum([body.count(b"\n") for body in lines[1:]])
+    try:
+        text = io.BytesIO(b"".join(lines))
+        table = pd.read_csv(text, sep="\t", na_filter=False, low_memory=False)
         names, cells = table.columns.tolist(), table.to_numpy(float)
-        plain = names[:2] == ["onset", "offset"] and isinstance(table.index, pd.RangeIndex)
-        renamed = any(n != n.strip() or n.startswith("Unnamed: ") or n[-2:] == ".1" for n in names)
-        if plain and not renamed and np.isfinite(cells).all():
-            return _frame_scores(path, cells, range(2, len(cells) + 2)), names[2:]
+    except ValueError:
+        return None
+    plain = names[:2] == ["onset", "offset"] and isinstance(table.index, pd.RangeIndex)
+    renamed = any(n != n.strip() or n.startswith("Unnamed: ") or n[-2:] == ".1" for n in names)
+    alike = len(set(headers)) == 1 and len(cells) == ends[-1]
+    if not (plain and alike and np.isfinite(cells).all()) or renamed:
+        return None
+    return [
+        (_frame_scores(path, own, range(2, len(own) + 2)), names[2:])
+        for path, own in zip(paths, np.split(cells, ends[:-1]), strict=True)
+    ]
+
+
+def _read_any_table(path: Path) -> Table:
     text = read_table(path, (*ONSET, *OFFSET))
     times = [require_column(path, text, wanted) for wanted in (ONSET, OFFSET)]
     classes = [name for name in text.columns if name not in times]

@@ -1,8 +1,9 @@
 """The polyphonic sound detection score (Bilen et al. 2020; exact form, Ebbers et al. 2022)."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,8 @@ from sed.scoring.roc import ClassRoc, PsdRoc, RocMaker
 from sed.scoring.settings import PSDS1, PsdsSettings
 from sed.scoring.spans import Spans, overlaps, pairs_in_ranges
 from sed.scoring.sweep import Changes, Track, sweep_class
+
+GROUPS = 16
 
 
 def trigger_costs(truth: Spans, seconds: float, alpha_ct: float) -> np.ndarray:
@@ -43,20 +46,21 @@ def ordered_scores(reference: Reference, scores: Mapping[str, FrameScores]) -> l
     return [scores[name] for name in reference.recordings]
 
 
-Tracks = Callable[[int], Track]  # From a class's number.
+Tracks = Callable[[range], Iterable[Track]]  # From the numbers of some classes.
 
 
 def frame_tracks(reference: Reference, scores: Mapping[str, FrameScores]) -> Tracks:
     tables = ordered_scores(reference, scores)
     times = np.concatenate([table.times for table in tables], dtype=float)
     frame_starts = np.cumsum([0, *(len(table.values) for table in tables)])
-    columns = np.concatenate([table.values.T for table in tables], axis=1)
 
-    def track(label: int) -> Track:
-        values = np.ascontiguousarray(columns[label], float)
-        return Track(np.arange(len(tables)), frame_starts, times, values)
+    def tracks(labels: range) -> Iterable[Track]:
+        block = np.empty((len(labels), frame_starts[-1]))
+        columns = [table.values[:, labels.start : labels.stop] for table in tables]
+        np.concatenate(columns, out=block.T)
+        return (Track(np.arange(len(tables)), frame_starts, times, values) for values in block)
 
-    return track
+    return tracks
 
 
 def event_tracks(reference: Reference, events: pd.DataFrame) -> Tracks:
@@ -78,7 +82,7 @@ def event_tracks(reference: Reference, events: pd.DataFrame) -> Tracks:
         within = values[:-1][np.diff(recording) == 0]
         return Track(recordings, frame_starts, moments.imag.copy(), within)
 
-    return track
+    return lambda labels: map(track, labels)
 
 
 def exact_rocs(
@@ -96,8 +100,7 @@ def exact_rocs(
     costs = [trigger_costs(truth, reference.seconds.sum(), s.alpha_ct) for s in scenarios]
     make_roc = RocMaker(reference.seconds, weights)
 
-    def rocs_of(label: int) -> list[ClassRoc]:
-        track = tracks(label)
+    def rocs_of(label: int, track: Track) -> list[ClassRoc]:
         if np.isnan(track.values).any():
             raise UserError(f"the scores of class {reference.classes[label]!r} hold NaN")
         if not len(rows_of[label]):
@@ -111,9 +114,12 @@ def exact_rocs(
             rocs.append(make_roc(changes, np.diff(starts), settings.max_efpr))
         return rocs
 
+    # Classes go in groups, since picking one from each of many short tables is slow.
+    classes, size = range(len(reference.classes)), len(reference.classes) // GROUPS + 1
+    groups = [classes[first : first + size] for first in classes[::size]]
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        by_class = list(pool.map(rocs_of, range(len(reference.classes))))
-    by_scenario = zip(*by_class, strict=True)
+        by_group = pool.map(lambda labels: [*map(rocs_of, labels, tracks(labels))], groups)
+        by_scenario = zip(*chain.from_iterable(by_group), strict=True)
     return [PsdRoc(rocs, settings) for rocs, settings in zip(by_scenario, scenarios, strict=True)]
 
 
