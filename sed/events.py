@@ -6,7 +6,10 @@ the list of the recordings it covers.
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 import pandas as pd
+
+from sed.intervals import touching
 
 COLUMNS = ["filename", "onset", "offset", "event_label"]
 CONFIDENCE = "confidence"
@@ -15,18 +18,26 @@ CONFIDENCE = "confidence"
 def event_table(rows: Iterable[Sequence[object]] = (), confidence: bool = False) -> pd.DataFrame:
     """Make a table of (filename, onset, offset, event_label[, confidence]) rows."""
     columns = [*COLUMNS, CONFIDENCE] if confidence else COLUMNS
-    types = {name: str if name in ("filename", "event_label") else float for name in columns}
-    return pd.DataFrame(list(rows), columns=columns).astype(types)
+    cells = list(zip(*rows, strict=True)) or [()] * len(columns)
+    return pd.DataFrame(
+        {
+            name: pd.Series(own, dtype=str if name in ("filename", "event_label") else float)
+            for name, own in zip(columns, cells, strict=True)
+        }
+    )
 
 
 def merge_touching(events: pd.DataFrame) -> pd.DataFrame:
     """Join same-class events that overlap or touch. The joined event has the best confidence."""
-    keys = ["filename", "event_label"]
-    ordered = events.sort_values([*keys, "onset"], kind="stable", ignore_index=True)
-    ordered["reach"] = ordered.groupby(keys, sort=False)["offset"].cummax()
-    continues = ordered["onset"] <= ordered.groupby(keys, sort=False)["reach"].shift()
-    rules = {"filename": "first", "onset": "min", "offset": "max", "event_label": "first"}
-    if CONFIDENCE in events:
-        rules[CONFIDENCE] = "max"
-    merged = ordered.groupby((~continues).cumsum()).agg(rules)
+    group = events.groupby(["filename", "event_label"], sort=False).ngroup().to_numpy()
+    order, first = touching(
+        group, events["onset"].to_numpy(float), events["offset"].to_numpy(float)
+    )
+    merged = events.iloc[order[first]][COLUMNS].assign(
+        **{
+            name: np.maximum.reduceat(events[name].to_numpy(float)[order], first)
+            for name in ("offset", CONFIDENCE)
+            if name in events
+        }
+    )
     return merged.sort_values(["filename", "onset", "event_label"], ignore_index=True)

@@ -1,7 +1,8 @@
 """Write a recipe for your own recordings, with a folder for each method.
 
-Labels are Audacity tracks, Raven selection tables, JAMS or RTTM files named after the audio, or
-tables (TSV, CSV, Excel) of events or of clip tags. Sets that are not given are split off.
+Labels are tables (TSV, CSV, Excel) of events or of clip tags, or the files of Audacity, Raven,
+Kaleidoscope, Praat, ELAN, Sonic Visualiser or Label Studio, or JAMS or RTTM. Sets that are not
+given are split off.
 """
 
 import io
@@ -12,6 +13,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from sed.cli.label_options import add_label_options
 from sed.cli.options import Parser, positive_int
 from sed.errors import UserError
 from sed.formats.datadir import DataFolder
@@ -20,6 +22,7 @@ from sed.preparation.build import build_sets, summary
 from sed.preparation.checking import class_doubts
 from sed.preparation.corpus import Corpus, is_training
 from sed.preparation.own import recipe
+from sed.preparation.own.doubts import time_doubts
 from sed.preparation.own.fitting import Choice, fit_small_preset
 from sed.preparation.own.recordings import read_recordings
 from sed.preparation.own.sources import CHOICES, Sources, write_sources
@@ -57,8 +60,10 @@ def add_options(parser: Parser) -> None:
         "--split_by",
         choices=CHOICES["split_by"],
         default="recording",
-        help="folder: keep each subfolder, such as a site or a session, within one set",
+        help="folder: keep each top-level subfolder, such as a site or a session, within one set",
     )
+    add_label_options(parser)
+    add("--channel", type=positive_int, metavar="N", help="use only this channel, counted from 1")
     add("--nj", type=positive_int, default=os.cpu_count() or 1, help="files probed at once")
 
 
@@ -70,10 +75,20 @@ def run(options: Namespace) -> None:
         for name in PATHS
     )
     sources = Sources(
-        train, valid, test, unlabelled, labels, options.without_labels, options.split_by
+        train,
+        valid,
+        test,
+        unlabelled,
+        labels,
+        options.without_labels,
+        options.split_by,
+        columns=tuple(options.columns),
+        encoding=options.encoding,
+        channel=options.channel,
     )
     corpus = read_recordings(sources)
     sets = build_sets(corpus, folder / "data", options.nj)
+    doubts = time_doubts(corpus, sets)
     _require_every_class(corpus, sets)
     small = fit_small_preset(sets.get("train") or sets["train_weak"])
     both = (
@@ -84,7 +99,7 @@ def run(options: Namespace) -> None:
     with recipe.new_recipe(folder, strong="train" in sets) as draft:
         write_sources(draft / "local" / "recordings.yaml", sources)
         recipe.configure(draft, small, both, sets)
-    for doubt in class_doubts(list(sets.values())):
+    for doubt in doubts + class_doubts(list(sets.values())):
         log.warning("warning: %s", doubt)
     _describe(options.folder, sets, small | both)
 

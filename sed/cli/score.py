@@ -11,9 +11,11 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from sed.cli.label_options import add_label_options
 from sed.cli.options import Parser, positive_int
 from sed.errors import UserError
 from sed.events import CONFIDENCE
+from sed.formats.labels import ReadOptions
 from sed.reporting.tables import plain_summary
 from sed.scoring import PSDS1, Collar, Settings
 from sed.scoring.evaluation import add_candidates, fill_scorecard, fill_tagging
@@ -40,11 +42,12 @@ def add_options(parser: Parser) -> None:
     def path(name: str, kind: str, meaning: str) -> None:
         parser.add_argument(name, type=Path, metavar=kind, required=name == "--ref", help=meaning)
 
-    path("--ref", "FILE", "reference events (filename onset offset event_label), or tags")
-    path("--events", "FILE", "detections; with a confidence column they get PSDS too")
+    path("--ref", "PATH", "reference events or tags: a file that `new` reads, or a folder of them")
+    path("--events", "PATH", "detections, in the same formats; with confidences they get PSDS too")
     path("--scores", "DIR", "a table of frame scores per recording, for exact PSDS")
     path("--operating_points", "DIR", "a table of detections per threshold, for PSDS")
     path("--durations", "FILE", "filename and duration of every recording; PSDS needs them")
+    add_label_options(parser)
     parser.add_argument("--json", action="store_true", help="print one set's results.json object")
     parser.add_argument("--per_class", action="store_true", help="print a row for each class too")
     parser.add_argument(
@@ -111,6 +114,7 @@ def run(options: argparse.Namespace) -> None:
         options.scores,
         options.operating_points,
         drop_event_free=options.protocol == "dcase2024",
+        options=ReadOptions.parse(options.columns, options.encoding),
     )
     reference, events = inputs.reference, inputs.events
     card = Scorecard(len(reference.recordings), reference.classes, options.bootstrap or 0)

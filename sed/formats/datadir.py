@@ -1,11 +1,14 @@
 """A data folder: one set's audio and labels, as plain text. docs/data.md describes the files."""
 
 import json
+import math
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import unquote_to_bytes
 
 import pandas as pd
 
@@ -13,12 +16,24 @@ from sed.errors import UserError
 from sed.events import COLUMNS
 from sed.formats.audio import AudioSource, probe_audio
 from sed.formats.files import atomic_folder, check_version, read_json, write_text
-from sed.formats.labels import Labels, check_event, class_name, join_tags, read_labels
+from sed.formats.labels import (
+    Labels,
+    ReadOptions,
+    check_event,
+    check_times,
+    class_name,
+    join_tags,
+    read_labels,
+)
+from sed.formats.labels.partial import refuse_partial
 from sed.formats.numbers import parse_seconds
 from sed.formats.tables import table_text
-from sed.formats.text import Report, a_few, read_lines, refuse
+from sed.formats.text import Report, a_few, numbered_lines, read_text, refuse
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Adds a channel, and URIs in wav.scp. A folder that needs neither stays 1.
+CODE_PAGE = "cp1252"  # Of a file that is not Unicode.
+URI = "file://"
+UNWRITABLE = re.compile(r"[\t\n\r\ud800-\udfff]")
 SEGMENT_COLUMNS = ["segment", *COLUMNS]
 IN_HDF5 = re.compile(r"(.+?\.(?:h5|hdf5|hdf)):(.+)", re.IGNORECASE)
 
@@ -53,7 +68,7 @@ def read_data_folder(path: Path, report: Report = refuse) -> DataFolder:
     if not (path / "wav.scp").is_file():
         raise UserError(f"{path} is not a data folder (no wav.scp): `./run.sh --stage 0` makes it")
     info = _read_info(path / "info.json")
-    audio = _read_wav_scp(path / "wav.scp", info.get("hdf5_rate"), report)
+    audio = _read_wav_scp(path / "wav.scp", info, report)
     durations = _read_utt2dur(path / "utt2dur", audio, report)
     classes = tuple(map(class_name, _read_names(path / "classes.txt")))
     missing = _read_names(path / "missing.txt")
@@ -62,7 +77,8 @@ def read_data_folder(path: Path, report: Report = refuse) -> DataFolder:
     if len(tables) == 2:
         report(f"{path} has both events.tsv and tags.tsv: put each kind in a set of its own")
     if tables:
-        labels = read_labels(tables[0], report, classes)
+        labels = read_labels(tables[0], report, classes, options=ReadOptions(encoding=CODE_PAGE))
+        refuse_partial(labels)
         _check_labels(tables[0], labels, audio, missing, classes, report)
         check_times(labels, durations, report)
         if labels.events is not None:
@@ -86,26 +102,27 @@ def write_data_folder(folder: DataFolder) -> None:
 def data_files(folder: DataFolder) -> dict[str, str]:
     """The text of each file in a data folder."""
     for name in (*folder.audio, *folder.classes):
-        if not name or name != name.strip() or re.search(r"[\t\n\r\ud800-\udfff]", name):
+        if not name or name != name.strip() or UNWRITABLE.search(name):
             raise UserError(
                 f"{name!r} cannot name a recording or a class: rename it in UTF-8, "
                 "without tabs, line breaks or spaces at its ends"
             )
-    rates = {source.hdf5_rate for source in folder.audio.values()} - {None}
-    if len(rates) > 1:
-        raise UserError(f"{folder.path}: its HDF5 audio has several rates; make a set for each")
+    kinds = {(source.hdf5_rate, source.channel) for source in folder.audio.values()}
+    rates, channels = {rate for rate, _ in kinds} - {None}, {channel for _, channel in kinds}
+    if len(rates) > 1 or len(channels) > 1:
+        several = "its HDF5 audio has several rates" if len(rates) > 1 else "its channels differ"
+        raise UserError(f"{folder.path}: {several}; make a set for each")
+    channel = next(iter(channels), None)
+    paths = {name: _written(source) for name, source in folder.audio.items()}
+    is_plain = channel is None and not any(where.startswith(URI) for where in paths.values())
     info = {
-        "format_version": FORMAT_VERSION,
+        "format_version": 1 if is_plain else FORMAT_VERSION,
         "hdf5_rate": next(iter(rates), None),
         "unscored_classes": folder.unscored_classes,
-    }
-    absolute = {
-        name: AudioSource(source.path.absolute(), source.key)
-        for name, source in folder.audio.items()
-    }
+    } | ({} if channel is None else {"channel": channel})
     files = {
         "info.json": json.dumps(info, indent=2, ensure_ascii=False) + "\n",
-        "wav.scp": _lines(absolute.items()),
+        "wav.scp": _lines(paths.items()),
         "utt2dur": _lines((name, folder.durations[name]) for name in folder.audio),
         "classes.txt": _lines(zip(folder.classes)),
     }
@@ -124,17 +141,21 @@ def data_files(folder: DataFolder) -> dict[str, str]:
     return files
 
 
-def check_times(labels: Labels, durations: dict[str, float], report: Report) -> None:
-    """An offset may pass the audio's end, as official labels do. An onset may not."""
-    if labels.events is None:
-        return
-    events = labels.events
-    for place, name, onset in zip(labels.places, events["filename"], events["onset"], strict=True):
-        if name in durations and onset > durations[name]:
-            report(
-                f"{place}: the onset {onset:g} is past the end of {name} "
-                f"({durations[name]:g} s); times are seconds from the recording's start"
-            )
+def _written(source: AudioSource) -> str:
+    """A path that a line of UTF-8 cannot hold is written as a URI."""
+    path = source.path.absolute()
+    where = path.as_uri() if UNWRITABLE.search(str(path)) else str(path)
+    return where if source.key is None else f"{where}:{source.key}"
+
+
+def _located(folder: Path, where: str) -> Path:
+    if where.startswith(URI):
+        where = os.fsdecode(unquote_to_bytes(where.removeprefix(URI)))
+    return folder.absolute() / where
+
+
+def _text_lines(path: Path) -> list[tuple[int, str]]:
+    return numbered_lines(read_text(path, CODE_PAGE))
 
 
 def _lines(rows: Iterable[Sequence[object]]) -> str:
@@ -143,7 +164,7 @@ def _lines(rows: Iterable[Sequence[object]]) -> str:
 
 def _fields(path: Path, count: int) -> Iterator[tuple[str, list[str]]]:
     """Each line's place and `count` fields: split at tabs, or without any at spaces as in Kaldi."""
-    for number, line in read_lines(path):
+    for number, line in _text_lines(path):
         fields = [
             field.strip()
             for field in line.strip().split("\t" if "\t" in line.strip() else None, count - 1)
@@ -158,25 +179,28 @@ def _read_info(path: Path) -> dict[str, Any]:
     if not isinstance(info, dict):
         raise UserError(f"{path} must hold a JSON object: mend it, or delete it")
     check_version(path, info.get("format_version", FORMAT_VERSION), FORMAT_VERSION)
+    if not isinstance(info.get("channel") or 1, int):
+        raise UserError(f"{path}: the channel must be a whole number, counted from 1")
     return info
 
 
 def _read_names(path: Path) -> tuple[str, ...]:
-    lines = read_lines(path) if path.exists() else []
+    lines = _text_lines(path) if path.exists() else []
     return tuple(dict.fromkeys(line.strip() for _, line in lines))
 
 
-def _read_wav_scp(path: Path, hdf5_rate: int | None, report: Report) -> dict[str, AudioSource]:
+def _read_wav_scp(path: Path, info: dict[str, Any], report: Report) -> dict[str, AudioSource]:
     audio: dict[str, AudioSource] = {}
+    rate, channel = info.get("hdf5_rate"), info.get("channel")
     for place, (name, where) in _fields(path, 2):
         if not where or where.endswith("|"):
             report(f"{place}: expected an id and then a path; shell pipes are not run")
         elif name in audio:
             report(f"{place}: the id {name!r} is used twice; an id with spaces ends with a tab")
         elif found := IN_HDF5.fullmatch(where):
-            audio[name] = AudioSource(path.parent.absolute() / found[1], found[2], hdf5_rate)
+            audio[name] = AudioSource(_located(path.parent, found[1]), found[2], rate, channel)
         else:
-            audio[name] = AudioSource(path.parent.absolute() / where)
+            audio[name] = AudioSource(_located(path.parent, where), channel=channel)
     return audio
 
 
@@ -234,11 +258,11 @@ def _read_segments(
     for place, (segment, name, start, end, text) in _fields(path, 5):
         try:
             onset, offset, label = parse_seconds(start), parse_seconds(end), class_name(text)
-            check_event(onset, offset, label or "unknown")
+            check_event(onset, offset, label or "unknown", durations.get(name, math.inf))
             if segment in rows:
                 raise ValueError(f"the segment {segment!r} is named twice; rename one")
-            if onset > durations.get(name, -1):
-                raise ValueError(f"wav.scp has no recording {name!r} that reaches {onset:g} s")
+            if name not in durations:
+                raise ValueError(f"wav.scp has no recording {name!r}")
             if label and label not in classes:
                 raise ValueError(f"{label!r} is not in classes.txt; add it there, or respell it")
             rows[segment] = (segment, name, onset, offset, label)

@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
+PLAIN = re.compile(r"[0-9]{1,20}(?:\.[0-9]*)?")
 CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:[.,]\d+)?)")
 UNIT = re.compile(r"(?<=\d)\s?(s|secs?|seconds?)$")
 GROUPED = re.compile(r"[-+]?\d{1,3}(?:([,.' \u2019])\d{3})(?:\1\d{3})*(?!\1)([.,]\d+)?")
@@ -20,11 +21,22 @@ def decimal_mark(cells: Iterable[str]) -> str:
     return "," if marks[","] > marks["."] else "."
 
 
+def is_number(cell: str) -> bool:
+    """Whether the cell is a number or a time."""
+    try:
+        parse_seconds(cell.removesuffix("%"))
+    except ValueError:
+        return False
+    return True
+
+
 def parse_number(cell: str, mark: str | None = None) -> float:
     """Read `1.5`, `1,5`, `1,234.5` or `85%`. The ValueError says what is wrong.
 
     Given the table's decimal `mark`, `1,234` among `1.5`s is refused, not guessed.
     """
+    if mark != "," and PLAIN.fullmatch(cell):
+        return float(cell)
     text = unicodedata.normalize("NFKC", cell).strip().replace("−", "-")
     if text.endswith("%"):
         return parse_number(text[:-1], mark) / 100
@@ -44,6 +56,8 @@ def parse_number(cell: str, mark: str | None = None) -> float:
 
 def parse_seconds(cell: str, mark: str | None = None) -> float:
     """Read seconds, `m:ss` or `h:mm:ss`, with or without a fraction."""
+    if mark != "," and PLAIN.fullmatch(cell):
+        return float(cell)
     if ":" in cell and (clock := CLOCK.fullmatch(cell.strip())):
         hours, minutes, seconds = clock.groups("0")
         return round(3600 * int(hours) + 60 * int(minutes) + float(seconds.replace(",", ".")), 9)

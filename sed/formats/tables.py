@@ -7,32 +7,55 @@ import re
 import unicodedata
 import zipfile
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import pandas as pd
 
 from sed.errors import UserError
-from sed.formats.text import MAX_BYTES, Report, check_readable, read_text, refuse
+from sed.formats.text import MAX_BYTES, Report, check_readable, numbered_lines, read_text, refuse
 
 SEPARATORS = "\t;,| "
 HEADER_WITHIN = 50  # rows
 MAX_CELLS = 100_000_000
+SHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
+QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 Row = tuple[int, list[str]]
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A table's stripped text by column, and each row's number in the file."""
+
+    rows: Sequence[int]
+    columns: dict[str, Sequence[str]]
 
 
 def read_table(path: Path, expected: Collection[str] = (), report: Report = refuse) -> pd.DataFrame:
     """Read a table's cells as stripped text, indexed by their row numbers in the file.
 
-    The header is the row near the top with most of the `expected` names, or else the first with
-    two cells. Columns keep their spelling: look them up with `find_column`, and read their cells
-    with `sed.formats.numbers`. Empty rows and columns without a name are dropped.
+    Columns keep their spelling: look them up with `find_column`, and read their cells with
+    `sed.formats.numbers`.
     """
-    path, names = Path(path), {column_key(name) for name in expected}
-    is_excel = path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".ods")
-    rows = _sheet_rows(path, names) if is_excel else _text_rows(path, names)
+    cells = read_cells(Path(path), frozenset(map(column_key, expected)), report)
+    return pd.DataFrame(cells.columns, cells.rows, dtype=object)
+
+
+def read_cells(
+    path: Path, keys: frozenset[str], report: Report = refuse, encoding: str | None = None
+) -> Cells:
+    """The header is the row near the top with most of the `keys`, or else the first with two cells.
+
+    Empty rows and columns without a name are dropped.
+    """
+    if path.suffix.lower() in SHEETS:
+        rows = _sheet_rows(path, keys)
+    else:
+        rows = _text_rows(path, read_text(path, encoding), keys)
     if not rows:
         raise UserError(f"{path} is empty: a table needs at least its header")
-    start = _find_header(rows, names)[1]
+    start = _find_header(rows, keys)[1]
     header = rows[start][1]
     named = {name: place for place, name in enumerate(header) if name}
     if len(header) * len(rows) > MAX_CELLS:
@@ -40,31 +63,38 @@ def read_table(path: Path, expected: Collection[str] = (), report: Report = refu
     if len(named) < len(header) - header.count(""):
         twice = next(name for place, name in enumerate(header) if name and named[name] != place)
         raise UserError(f"{path}, row {rows[start][0]}: two columns are named {twice!r}; keep one")
-    body = {}
+    body, width = {}, len(header)
     for number, cells in rows[start + 1 :]:
-        if any(cells[len(header) :]):
+        if len(cells) > width and any(cells[width:]):
             report(
                 f"{path}, row {number}: more cells than the header has; "
                 "put quotes around a cell that holds the separator"
             )
         elif cells != header:  # Tables joined end to end repeat it.
-            cells += [""] * (len(header) - len(cells))
-            if any(kept := [cells[place] for place in named.values()]):
-                body[number] = kept
-    return pd.DataFrame(list(body.values()), list(body), list(named), dtype=object)
+            cells += [""] * (width - len(cells))
+            if len(named) == width or any(cells[place] for place in named.values()):
+                body[number] = cells
+    columns = {name: [cells[place] for cells in body.values()] for name, place in named.items()}
+    return Cells(list(body), dict(columns))
 
 
+@lru_cache(4096)
 def column_key(name: str) -> str:
     """A column's name without letter case, spacing or its unit: `Start Time (s)` is `starttime`."""
     plain = unicodedata.normalize("NFKC", name).casefold()
-    bare = re.sub(r"[\s_(\[](?:in )?(s|secs?|seconds?|[hms]+:[hms:.]+)[)\]]?$", "", plain)
-    return re.sub(r"[\W_]", "", bare)
+    unit = r"[\s_(\[](?:in )?(s|secs?|seconds?|ss\.msec|[hms]+:[hms:.]+)[)\]]?$"
+    return re.sub(r"[\W_]", "", re.sub(unit, "", plain))
 
 
-def find_column(table: pd.DataFrame, names: Iterable[str]) -> str | None:
-    """The table's own spelling of the first of `names` that it has."""
-    columns = {column_key(column): column for column in reversed(table.columns)}
-    return next((columns[key] for key in map(column_key, names) if key in columns), None)
+def find_column(columns: Iterable[str], names: Iterable[str]) -> str | None:
+    """A table's own spelling of the first of `names` that it has."""
+    spelt = {column_key(column): column for column in reversed(list(columns))}
+    return next((spelt[key] for key in map(column_key, names) if key in spelt), None)
+
+
+def unquoted(cell: str) -> str:
+    """A cell without the quotes that a spreadsheet put around it. Other quote marks are text."""
+    return found[1].replace('""', '"').strip() if (found := QUOTED.fullmatch(cell)) else cell
 
 
 def table_text(rows: Iterable[Sequence[object]], separator: str = "\t") -> str:
@@ -74,7 +104,7 @@ def table_text(rows: Iterable[Sequence[object]], separator: str = "\t") -> str:
     return text.getvalue()
 
 
-def _find_header(rows: Sequence[Row], names: set[str]) -> tuple[tuple[int, bool], int]:
+def _find_header(rows: Sequence[Row], names: frozenset[str]) -> tuple[tuple[int, bool], int]:
     """How much the likeliest row looks like a header, and its place."""
     fits = [
         (len(names & {column_key(cell[:100]) for cell in cells}), sum(map(bool, cells)) > 1)
@@ -83,30 +113,43 @@ def _find_header(rows: Sequence[Row], names: set[str]) -> tuple[tuple[int, bool]
     return max(fits), fits.index(max(fits))
 
 
-def _text_rows(path: Path, names: set[str]) -> list[Row]:
-    text = read_text(path)
-    top = [line[:10_000] for line in text.lstrip().split("\n", HEADER_WITHIN)[:HEADER_WITHIN]]
-
-    def fit(separator: str) -> tuple[int, bool]:
-        rows = [(0, [cell.strip() for cell in line.split(separator)]) for line in top]
-        known, wide = _find_header(rows, names)[0]
-        # One known name is a one-column table, whose cells may hold spaces and commas.
-        return known, wide and known != 1
-
-    separator = max(SEPARATORS, key=fit)
+def _text_rows(path: Path, text: str, names: frozenset[str]) -> list[Row]:
+    separator = _separator(text, names)
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
     rows, number = [], 1
     try:
         for cells in reader:
+            if reader.line_num > number and any(
+                cell.partition("\n")[2].count(separator) >= max(len(cells) - 1, 2) for cell in cells
+            ):
+                raise csv.Error("a quoted cell runs on into the next rows")
             if any(cells := [cell.strip() for cell in cells]):
                 rows.append((number, cells))
             number = reader.line_num + 1
     except csv.Error as error:
-        raise UserError(f"{path}, row {number}: {error}; check its quotation marks") from error
+        if separator != "\t":
+            raise UserError(f"{path}, row {number}: {error}; check its quotation marks") from error
+        # Raven and most other programs that write tabs quote nothing: a ditto mark is text.
+        lines = ((number, line.split("\t")) for number, line in numbered_lines(text))
+        return [(number, [unquoted(cell.strip()) for cell in cells]) for number, cells in lines]
     return rows
 
 
-def _sheet_rows(path: Path, names: set[str]) -> list[Row]:
+def _separator(text: str, names: frozenset[str]) -> str:
+    top = [line[:10_000] for line in text.lstrip().split("\n", HEADER_WITHIN)[:HEADER_WITHIN]]
+
+    def fit(separator: str) -> tuple[int, bool]:
+        # Where a line has another separator, its spaces are within the cells.
+        lines = [line for line in top if separator != " " or not re.search("[\t;,|]", line)]
+        rows = [(0, [cell.strip() for cell in line.split(separator)]) for line in lines]
+        known, wide = _find_header(rows, names)[0]
+        # One known name alone is a one-column table, whose cells may hold spaces and commas.
+        return known, wide and (known != 1 or separator != " ")
+
+    return max(SEPARATORS, key=fit)
+
+
+def _sheet_rows(path: Path, names: frozenset[str]) -> list[Row]:
     import openpyxl  # Slow to import, and seldom needed.
 
     check_readable(path)

@@ -1,14 +1,15 @@
 """People's text files, and what readers do with the faults that they find there."""
 
+import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable, Iterable
 from itertools import islice
 from pathlib import Path
 
-import charset_normalizer
-
 from sed.errors import UserError
 
 MAX_BYTES = 1 << 30
+UNDECODED = re.compile("[\udc80-\udcff]")
 
 # A reader passes each fault to a `Report` and, if that returns, goes on without the faulty row.
 Report = Callable[[str], None]
@@ -43,23 +44,43 @@ def check_readable(path: Path) -> None:
         raise UserError(f"{path} is over the limit of {MAX_BYTES >> 30} GiB: split it")
 
 
-def read_text(path: Path) -> str:
-    """The text of a file in UTF-8, UTF-16 or Windows-1252, with every line ending as LF."""
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """The text of a file in UTF-8, marked UTF-16 or else `encoding`, with every line ending as LF.
+
+    Code pages cannot be told apart, so without `encoding` other bytes stay undecoded. They do no
+    harm in a note; `check_decoded` refuses them in a name.
+    """
     check_readable(path)
-    readings = charset_normalizer.from_bytes(
-        path.read_bytes(),
-        cp_isolation=["utf_8", "utf_16", "cp1252"],
-        threshold=100,  # Tables of codes and numbers are no sign of a wrong encoding.
-        preemptive_behaviour=False,
-    )
-    # Nearly any bytes are Windows-1252, and its own ranking can put that above valid UTF-8.
-    text = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
-    if text is None or "\0" in str(text):
+    content = path.read_bytes()
+    unicode = "utf-16" if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        text = content.decode(unicode, "surrogateescape")
+        if encoding and UNDECODED.search(text):
+            text = content.decode(encoding, "surrogateescape")
+    except UnicodeError as error:
+        raise UserError(f"{path} is not text ({error}): save it as UTF-8") from error
+    if "\0" in text:
         raise UserError(f"{path} is not text in a known encoding: save it as UTF-8")
-    return str(text).replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_lines(path: Path) -> list[tuple[int, str]]:
+def check_decoded(name: str) -> None:
+    if UNDECODED.search(name):
+        raise ValueError(
+            f"{name.encode(errors='surrogateescape')!r} is not UTF-8; retype it, save the file as "
+            "UTF-8, or name the whole file's encoding, as in --encoding cp1252 (Western Windows)"
+        )
+
+
+def refuse_undecoded(place: str, names: Iterable[str]) -> None:
+    """Where names fail to match, their encoding may be why."""
+    try:
+        for name in names:
+            check_decoded(name)
+    except ValueError as error:
+        raise UserError(f"{place}: {error}") from error
+
+
+def numbered_lines(text: str) -> list[tuple[int, str]]:
     """The lines that are not blank, each with its number."""
-    lines = enumerate(read_text(path).split("\n"), start=1)
-    return [(number, line) for number, line in lines if line.strip()]
+    return [(number, line) for number, line in enumerate(text.split("\n"), start=1) if line.strip()]

@@ -9,6 +9,7 @@ import pandas as pd
 from sed.errors import UserError
 from sed.formats.audio import AudioSource
 from sed.formats.labels import read_labels
+from sed.formats.labels.partial import refuse_partial
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Subset:
     ) -> "Subset":
         """The files that a table of events, of tags or of bare names lists."""
         labels = read_labels(table)
+        refuse_partial(labels)
         audio = {name: audio_folder / name for name in labels.recordings}
         return cls(audio, labels.events, labels.tags, None, hold_out or {}, labels.places)
 

@@ -3,20 +3,23 @@
 import re
 import unicodedata
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
 
 from sed.errors import UserError
 from sed.events import CONFIDENCE, event_table
-from sed.formats.datadir import check_times
-from sed.formats.labels import Labels, read_durations, read_labels
+from sed.formats.labels import Labels, ReadOptions, check_times, read_durations
+from sed.formats.labels.folders import read_label_files
+from sed.formats.labels.model import LIKELY, overruns
+from sed.formats.labels.names import match_names, recording_name
+from sed.formats.labels.partial import refuse_partial
 from sed.formats.scores import FrameScores, read_score_folder
-from sed.formats.text import a_few, refuse
+from sed.formats.text import a_few, refuse, refuse_all, refuse_undecoded
 from sed.scoring.reference import Reference
 
-TABLE_SUFFIXES = (".tsv", ".csv", ".txt", ".xlsx")
+TABLE_SUFFIXES = (".tsv", ".csv", ".txt", ".xlsx", ".json", ".rttm")
 MAX_OPERATING_POINTS = 10_000
 
 
@@ -37,19 +40,27 @@ def tags_as_events(tags: dict[str, tuple[str, ...]]) -> pd.DataFrame:
     return event_table((name, 0, 0, tag) for name, own in tags.items() for tag in own)
 
 
-def read_detections(path: Path, recordings: Collection[str]) -> pd.DataFrame:
-    labels = read_labels(path)
+def read_detections(
+    path: Path, recordings: Collection[str], options: ReadOptions, notes: list[str]
+) -> pd.DataFrame:
+    """The events, under the reference's names for their recordings."""
+    labels = read_label_files(path, options, notes)
     if labels.events is None:
         raise UserError(f"{path} has no events: it needs filename, onset, offset and event_label")
-    known = labels.events["filename"].isin(recordings).to_numpy()
-    if not known.all():
-        row = known.argmin()
+    refuse_partial(replace(labels, events=None, annotated=(), unknown=()))
+    names = match_names(labels.events["filename"].unique(), recordings)
+    if not names and len(recordings) == 1 and labels.recordings == (recording_name(path),):
+        names = dict(zip(labels.recordings, recordings, strict=True))
+        notes.append(f"{path.name} names no recording, and is taken to be of {a_few(recordings)}.")
+    for row in (~labels.events["filename"].isin(names)).to_numpy().nonzero()[0][:1]:
+        name = labels.events["filename"].iloc[row]
+        refuse_undecoded(labels.places[row], [name, *recordings])
         raise UserError(
-            f"{labels.places[row]}: the reference does not list "
-            f"{labels.events['filename'].iloc[row]!r} (it has {a_few(recordings, 2)}); match the "
-            "names, or if that recording has no events give it a row there with only its name"
+            f"{labels.places[row]}: the reference does not list {name!r}, or not as one recording "
+            f"of its own (it has {a_few(recordings, 2)}); match the names, or if that recording "
+            "has no events give it a row there with only its name"
         )
-    return labels.events
+    return labels.events.assign(filename=labels.events["filename"].map(names).astype(str))
 
 
 def operating_point_files(folder: Path) -> list[Path]:
@@ -65,10 +76,17 @@ def operating_point_files(folder: Path) -> list[Path]:
     return files
 
 
-def listed_durations(path: Path, ref: Path, labels: Labels, notes: list[str]) -> dict[str, float]:
-    durations = read_durations(path)
-    if absent := [name for name in labels.recordings if name not in durations]:
+def listed_durations(
+    path: Path, ref: Path, labels: Labels, encoding: str | None, notes: list[str]
+) -> dict[str, float]:
+    """Under the reference's names, where it has the recording."""
+    listed = read_durations(path, encoding)
+    names = match_names(labels.recordings, listed)
+    if absent := [name for name in labels.recordings if name not in names]:
+        refuse_undecoded(f"{ref} or {path}", [*absent, *listed])
         raise UserError(f"{path} lacks {len(absent)} recordings of {ref}: add {a_few(absent)}")
+    ours = {theirs: name for name, theirs in names.items()}
+    durations = {ours.get(name, name): seconds for name, seconds in listed.items()}
     if unlabelled := sorted(set(durations) - set(labels.recordings)):
         notes.append(
             f"Recordings that {path.name} lists and {ref.name} does not are scored as having "
@@ -109,20 +127,38 @@ def read_inputs(
     scores: Path | None = None,
     operating_points: Path | None = None,
     drop_event_free: bool = False,
+    options: ReadOptions | None = None,
 ) -> Inputs:
-    labels = read_labels(ref)
+    options = options or ReadOptions()
+    notes: list[str] = []
+    labels = read_label_files(ref, options, notes)
     truth = tags_as_events(labels.tags or {}) if labels.events is None else labels.events
     if labels.events is None and labels.tags is None:
         raise UserError(f"{ref} has no labels: it needs filename, onset, offset and event_label")
+    if CONFIDENCE in truth and labels.detected:
+        notes.append(
+            f"{ref.name} has confidences, as detections do. Every row counts as a true event, the "
+            f"{(truth[CONFIDENCE] < LIKELY).sum()} below {LIKELY} too."
+        )
     truth = truth.drop(columns=CONFIDENCE, errors="ignore")
-    notes: list[str] = []
     seconds = dict.fromkeys(labels.recordings, 0.0)
     if durations:
-        seconds = listed_durations(durations, ref, labels, notes)
+        seconds = listed_durations(durations, ref, labels, options.encoding, notes)
         check_times(labels, seconds, refuse)
+        if len(late := overruns(truth, seconds)):
+            notes.append(
+                f"{len(late)} reference events end up to {late.max():g} s after their recording; "
+                "are their times in seconds?"
+            )
     files = operating_point_files(operating_points) if operating_points else []
     files += [events] if events else []
-    tables = [read_detections(path, seconds) for path in files]
+    # What is said of the reference's columns must not take the system's confidences away.
+    theirs = replace(
+        options, columns={r: c for r, c in options.columns.items() if not options.ignores(r)}
+    )
+    tables = [read_detections(path, seconds, theirs, notes) for path in files]
+    refuse_all(options.unmet())
+    refuse_partial(labels, seconds.get, tables, frames=scores is not None)
     if durations and events:
         note_late(tables[-1], seconds, notes)
     if drop_event_free:

@@ -6,8 +6,7 @@ import pytest
 
 from sed.errors import UserError
 from sed.formats import text
-from sed.formats.labels import read_durations, read_labels
-from sed.formats.tracks import read_audacity, read_jams, read_raven, read_rttm
+from sed.formats.labels import ReadOptions, read_durations, read_labels
 
 EVENTS = [["é a.wav", 0.5, 61.25, "Möwe, adult"], ["b.wav", 2.0, 3.0, "NA"]]
 HEADER = "filename\tonset\toffset\tevent_label\n"
@@ -45,7 +44,7 @@ def rows(labels):
 
 @pytest.mark.parametrize("way", SAVED)
 def test_a_table_reads_the_same_however_it_was_saved(write, way):
-    labels = read_labels(write(SAVED[way]))
+    labels = read_labels(write(SAVED[way]), options=ReadOptions(encoding="cp1252"))
     assert rows(labels) == EVENTS
     assert labels.recordings == ("é a.wav", "b.wav", "c.wav")
 
@@ -93,9 +92,15 @@ def test_a_bad_row_is_named(write, row, cause):
         read_labels(write(f"{HEADER}a\t0.5\t1.5\tdog\n\n{row}\n"))
 
 
-def test_times_in_another_unit_do_not_become_tags(write):
-    with pytest.raises(UserError, match="no column 'onset', in seconds"):
-        read_labels(write("file,start_ms,end_ms,label\na.wav,500,900,dog\n"))
+def test_times_in_another_unit(write):
+    table = "file,start_ms,end_ms,label\na.wav,500,900,dog\n"
+    assert rows(read_labels(write(table))) == [["a.wav", 0.5, 0.9, "dog"]]
+    in_samples = write(table.replace("_ms", "_sample"))
+    with pytest.raises(UserError, match="no column 'onset' or 'offset'"):
+        read_labels(in_samples)
+    named = ReadOptions.parse(["onset=start_sample", "offset=end_sample"], None)
+    with pytest.raises(UserError, match="counts sample"):
+        read_labels(in_samples, options=named)
 
 
 def test_no_rows_is_not_the_same_as_no_labels(write):
@@ -132,29 +137,29 @@ def test_a_file_over_the_limit_is_refused(write, monkeypatch):
 
 def test_audacity_frequency_rows_points_and_blanks(write):
     track = write("0,5\t1,5\tbig dog\r\n\\\t100,0\t900,0\r\n2\t2\tclick\r\n3\t4\t\r\n5 6 a; b\r\n")
-    assert rows(read_audacity(track, "a")) == [
+    assert rows(read_labels(track, recording="a")) == [
         ["a", 0.5, 1.5, "big dog"],
         ["a", 2, 2, "click"],
         ["a", 3, 4, "event"],
         ["a", 5, 6, "a; b"],
     ]
-    assert read_audacity(write(""), "a").recordings == ("a",)
+    assert read_labels(write(""), recording="a").recordings == ("a",)
 
 
 def test_raven_views_and_file_sequences(write):
     header = "Selection\tView\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)"
     views = f"{header}\tWho\n1\tWaveform 1\t1\t2\t0\towl\n1\tSpectrogram 1\t1\t2\t0\towl\n"
-    assert rows(read_raven(write(views), "a")) == [["a", 1, 2, "owl"]]
+    assert rows(read_labels(write(views), recording="a")) == [["a", 1, 2, "owl"]]
     sequence = (
         f"{header}\tBegin File\tFile Offset (s)\tAnnotation\n"
         "1\tSpectrogram 1\t1\t2\t0\ta.wav\t1\towl\n2\tSpectrogram 1\t63\t64.5\t0\tb.wav\t3\tjay\n"
     )
-    assert rows(read_raven(write(sequence), "a")) == [
+    assert rows(read_labels(write(sequence), recording="a")) == [
         ["a.wav", 1, 2, "owl"],
         ["b.wav", 3, 4.5, "jay"],
     ]
     with pytest.raises(UserError, match="File Offset"):
-        read_raven(write(sequence.replace("File Offset", "Delta Time")))
+        read_labels(write(sequence.replace("File Offset", "Delta Time")))
 
 
 def test_jams_drops_scapers_background(write):
@@ -163,15 +168,20 @@ def test_jams_drops_scapers_background(write):
         {"time": 1, "duration": 2, "value": {"label": "dog", "event_duration": 9}},
     ]
     jams = write(json.dumps({"annotations": [{"namespace": "scaper", "data": data}]}))
-    assert rows(read_jams(jams, "a")) == [["a", 1, 3, "dog"]]
+    assert rows(read_labels(jams, recording="a")) == [["a", 1, 3, "dog"]]
     with pytest.raises(UserError, match="not laid out as JAMS"):
-        read_jams(write("[]"), "a")
+        read_labels(write("[]", "a.jams"), recording="a")
 
 
 def test_rttm(write):
     line = "SPEAKER {} 1 0.1 0.2 <NA> <NA> anna <NA> <NA>\n"
-    assert rows(read_rttm(write(";; note\n" + line.format("x")), "a")) == [["a", 0.1, 0.3, "anna"]]
-    assert read_rttm(write(line.format("x") + line.format("y")), "a").recordings == ("x", "y")
+
+    def read(text):
+        return read_labels(write(text, "a b.rttm"), recording="a b.wav")
+
+    for own in "a_b", "a b", "waveform", "<NA>":
+        assert rows(read(";; note\n" + line.format(own))) == [["a b.wav", 0.1, 0.3, "anna"]]
+    assert read(line.format("x")).recordings == ("x",)
 
 
 @pytest.mark.parametrize(

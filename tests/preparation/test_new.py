@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -128,3 +129,63 @@ def test_a_batch_keeps_its_size():
     assert (
         fit_batch(line, ["train_weak", "train_unlabelled"]) == "[train_weak=14, train_unlabelled=2]"
     )
+
+
+@pytest.fixture
+def recordings(tmp_path, clip):
+    def write(track, seconds=2, names="abcd"):
+        for name in names:
+            path = clip(tmp_path / "audio" / f"{name}.wav", seconds, rate=1000)
+            path.with_suffix(".txt").write_bytes(track)
+        return tmp_path / "audio"
+
+    return write
+
+
+def test_split_by_folder_goes_by_the_top_level(recordings, tmp_path, sed, stage0):
+    names = [f"all/site{site}/day{day}/a" for site in range(4) for day in range(3)]
+    audio = recordings(b"0\t1\towl", names=names)
+    sed("new", tmp_path / "recipe", "--train", audio, "--split_by", "folder")
+    sets = stage0(tmp_path / "recipe").values()
+    assert sum(len({name.split("/")[1] for name in one.audio}) for one in sets) == 4
+
+
+def test_columns_encoding_and_channel_are_kept(recordings, tmp_path, sed, stage0):
+    audio = recordings("Von;Bis;Art\n0,5;1;sýček\n".encode("cp1250"))
+    options = "--train", audio, "--encoding", "cp1250", "--columns", "onset=Von", "offset=Bis"
+    with pytest.raises(UserError, match="label=Atr: no label file has"):
+        sed("new", tmp_path / "recipe", *options, "label=Atr")
+    sed("new", tmp_path / "recipe", *options, "label=Art", "--channel", 1)
+    for one in stage0(tmp_path / "recipe").values():
+        assert one.classes == ("sýček",)
+        assert {source.channel for source in one.audio.values()} == {1}
+        assert json.loads((one.path / "info.json").read_text())["format_version"] == 2
+
+
+def test_any_file_name_works(recordings, tmp_path, sed, stage0):
+    audio = recordings(b"0\t1\towl")
+    for old, new in ("a", "caf\udce9"), ("b", " tab\there"):
+        for suffix in ".wav", ".txt":
+            (audio / (old + suffix)).rename(audio / (new + suffix))
+    sed("new", tmp_path / "recipe", "--train", audio)
+    found = {
+        n: s.path for one in stage0(tmp_path / "recipe").values() for n, s in one.audio.items()
+    }
+    assert found[r"caf\xe9.wav"] == audio / "caf\udce9.wav"
+    assert set(found.values()) == set(audio.glob("*.wav"))
+
+
+def test_events_far_past_the_end_are_refused(recordings, tmp_path, sed, caplog):
+    with pytest.raises(UserError, match=r"a\.txt, row 1: the event ends at 2000 s.*samples"):
+        sed("new", tmp_path / "recipe", "--train", recordings(b"0 2000 owl"))
+    sed("new", tmp_path / "recipe", "--train", recordings(b"0 4 owl"))
+    assert "4 events end over a second after their audio" in caplog.text
+
+
+@pytest.mark.parametrize(("last", "pointed_out"), [(29, True), (400, False)])
+def test_recordings_labelled_only_at_their_start(
+    recordings, tmp_path, sed, caplog, last, pointed_out
+):
+    audio = recordings(f"3\t4\towl\n{last}\t{last + 1}\towl".encode(), seconds=600)
+    sed("new", tmp_path / "recipe", "--train", audio)
+    assert ("4 recordings have labels only in their first" in caplog.text) == pointed_out

@@ -1,8 +1,10 @@
 import json
+from contextlib import closing
 
 import pytest
 
 from sed.errors import UserError
+from sed.formats.resume_cache import FOLDER_LEDGER, ResumeCache
 from sed.preparation.build import build_sets
 from sed.preparation.own.recordings import read_recordings
 from sed.preparation.own.sources import Sources, read_sources, write_sources
@@ -93,8 +95,8 @@ def test_a_track_labels_only_its_own_namesake(read):
         {"audio/t.wav": "cat"},
         {"t.wav": "dog"},
     )
-    with pytest.raises(UserError, match="both seem to label"):
-        read({"train/labels/v.txt": TRACK})
+    sets = read({"train/labels/v.txt": "0\t1\towl"})
+    assert (sets["train"].missing, labels_of(sets["dev"])) == (("labels/v",), {"v.wav": "dog"})
 
 
 def test_a_table_of_other_audio_gives_the_counts(read):
@@ -103,7 +105,7 @@ def test_a_table_of_other_audio_gives_the_counts(read):
 
 
 def test_a_recording_without_labels_is_never_silently_a_negative(read):
-    detections = "filename,onset,offset,event_label,confidence\nb.wav,0,1,dog,0.9\n"
+    detections = "filename,onset,offset,event_label,confidence\na.wav,0,1,owl,0.9\n"
     files = {
         "train/a.wav": None,
         "train/a.txt": TRACK,
@@ -145,10 +147,10 @@ def test_tags_stand_among_other_numbers_and_may_be_joined_by_semicolons(read):
     assert sets["train_weak"].tags == {"a.wav": ("dog",), "b.wav": ("dog", "owl")}
 
 
-def test_a_misnamed_track_does_not_leave_a_silent_negative(read, caplog):
+def test_a_misnamed_track_does_not_leave_a_silent_negative(read):
     files = {"train/a.wav": None, "train/a.txt": TRACK, "train/b.wav": None, "train/bb.txt": TRACK}
-    read(files, without_labels="no_events")
-    assert "bb.txt has no header, and is not named after a recording" in caplog.text
+    with pytest.raises(UserError, match=r"bb\.txt names no recording.*may label \S*b\.wav"):
+        read(files, without_labels="no_events")
 
 
 def test_strong_and_weak_labels_mix(read):
@@ -167,3 +169,109 @@ def test_the_choices_survive_their_file(tmp_path):
     path.write_text("train: audio\ntset: other\n")
     with pytest.raises(UserError, match="no setting named 'tset'"):
         read_sources(path)
+
+
+@pytest.mark.parametrize("labels", [(), ("train/labels.csv", "test/labels.csv")])
+@pytest.mark.parametrize("mentioned", ["013", "01"])
+def test_a_gone_training_clip_does_not_label_its_namesake_in_test(read, labels, mentioned):
+    files = {f"{role}/{n}.wav": None for role in ("train", "test") for n in "013"}
+    del files["train/3.wav"]
+    files["train/labels.csv"] = HEADER + "".join(f"{n}.wav,0,1,dog\n" for n in "013")
+    files["test/labels.csv"] = HEADER + "".join(f"{n}.wav,0,1,cat\n" for n in mentioned)
+    sets = read(files, labels, without_labels="no_events")
+    assert sets["train"].missing == ("3.wav",)
+    assert labels_of(sets["test"]) == {f"{n}.wav": "cat" for n in mentioned} | {"t.wav": "dog"}
+
+
+def test_a_table_in_one_folder_may_label_the_others(read):
+    table = HEADER + "a.wav,0,1,dog\nb.wav,0,1,cat\n"
+    sets = read({"train/a.wav": None, "test/b.wav": None, "train/all.csv": table})
+    assert labels_of(sets["test"])["b.wav"] == "cat"
+
+
+def test_namesakes_find_their_labels_by_their_folders(read):
+    files = {f"train/audio/s{n}/rec.wav": None for n in range(3)} | {"train/audio/s3/x.wav": None}
+    files |= {f"train/labels/s{n}/rec.txt": f"0\t1\tc{n}" for n in (0, 1, 3)}
+    files |= {"train/labels/s2/all.csv": HEADER + "rec.wav,0,1,c2", "train/labels/s3/x.txt": ""}
+    train = read(files)["train"]
+    assert labels_of(train) == {f"audio/s{n}/rec.wav": f"c{n}" for n in range(3)}
+    assert train.missing == ("labels/s3/rec",)
+
+
+@pytest.mark.parametrize("name", ["a.audacity.txt", "a.checked.txt", "a.ann", "A.WAV.txt"])
+def test_a_track_may_add_to_its_recordings_name(read, name):
+    sets = read({"train/a.wav": None, f"train/{name}": TRACK})
+    assert labels_of(sets["train"]) == {"a.wav": "dog"}
+
+
+def test_labels_go_to_the_recording_that_a_file_names_inside(read):
+    table = "Selection,Begin Time (s),End Time (s),Begin File,File Offset (s),Annotation\n"
+    table += "1,2.5,3,b.wav,0.5,owl\n"
+    files = {"train/a.wav": None, "train/a.Table.1.selections.txt": table}
+    with pytest.raises(UserError, match="--columns filename=none"):
+        read(files)
+    train = read(files | {"train/b.wav": None}, without_labels="no_events")["train"]
+    assert train.events.to_numpy().tolist() == [["b.wav", 0.5, 1, "owl"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("b.TextGrid", 'File type = "ooTextFile"\nObject class = "TextGrid"\n'),
+        ("b.wav.data", '[{"Operator": "x"}]'),
+        ("notes/b.json", '{"x": 1}'),
+        ("b.scored.csv", "start,end,label,score\n0,1,dog,0.05\n"),
+        ("found.csv", "file,start,end,label,confidence\nb.wav,0,1,dog,0.9\n"),
+        ("liste.csv", "Datei;Von;Bis;Art;Wer\nb;0,5;1;dog;x\n"),
+        ("list.csv", "file,t0,t1,what\nb.wav,0.5,1,dog\n"),
+    ],
+)
+def test_a_recording_with_unread_labels_never_becomes_a_negative(read, name, text):
+    files = {"train/a.wav": None, "train/a.txt": TRACK, "train/b.wav": None, f"train/{name}": text}
+    with pytest.raises(UserError, match=name):
+        read(files, without_labels="no_events")
+
+
+def test_nor_does_one_in_which_detect_found_events(read, tmp_path):
+    (tmp_path / "train").mkdir()
+    with closing(ResumeCache(tmp_path / "train" / FOLDER_LEDGER)) as ledger:
+        ledger.write(tmp_path / "train/b.txt", TRACK.encode())
+    files = {"train/a.wav": None, "train/a.txt": TRACK, "train/b.wav": None}
+    for choice in "error", "no_events":
+        with pytest.raises(UserError, match=r"b\.txt was written by `detect`") as error:
+            read(files, without_labels=choice)
+        assert "no_events" not in str(error.value)
+    assert "b.wav" in labels_of(read(files, ["train/b.txt"])["train"])
+
+
+def test_files_that_hold_no_labels_are_named_and_stop_nothing(read, caplog):
+    files = {"train/a.wav": None, "train/a.txt": TRACK, "train/b.wav": None, "train/b.png": ""}
+    files |= {"train/sites.csv": "file,site,time\nb.wav,north,dawn\n", "train/gone.txt": TRACK}
+    assert list(read(files, without_labels="no_events")["train"].audio) == ["a.wav", "b.wav"]
+    assert "sites.csv has no column" in caplog.text
+
+
+def test_two_files_for_one_recording_must_agree(read):
+    files = {"train/a.wav": None, "train/labels.csv": HEADER + "a.wav,0.5,1,dog\n"}
+    tables = ["train/labels.csv", "train/old.csv"]
+    assert len(read(files | {"train/old.csv": HEADER + "a,0.5,1.001,dog"})["train"].events) == 1
+    for row, given in ("a,0.8,2,dog", ()), ("a,0.8,2,dog", tables), ("a,0.8,2,owl", ()):
+        with pytest.raises(UserError, match=r"labels\.csv and \S*old\.csv both label"):
+            read(files | {"train/old.csv": HEADER + row}, given)
+    assert len(read(files, tables)["train"].events) == 2
+
+
+def test_an_overruled_file_is_named(read, caplog):
+    read({"train/a.wav": None, "train/a.txt": TRACK, "l.csv": HEADER + "a,0,1,owl"}, ["l.csv"])
+    assert "a.txt: unused for recordings that a preferred file labels" in caplog.text
+
+
+def test_partial_labels_are_refused_unless_they_cover_the_audio(read):
+    files = {"train/a.wav": None, "train/a.rttm": "SPEAKER a 1 0 1 <NA> <NA> dog <NA> <NA>"}
+    assert len(read(files | {"train/a.uem": "a 1 0 2"})["train"].events) == 1
+    with pytest.raises(UserError, match=r"a\.uem, row 1: a\.wav is annotated only in part"):
+        read(files | {"train/a.uem": "a 1 0 1"})
+    for column, cell in ("confidence", 0.04), ("valid", "no"):
+        table = f"file,start,end,label,{column}\na,0,1,dog,{cell}\n"
+        with pytest.raises(UserError, match=r"l\.csv, row 2: .*not supported"):
+            read(files | {"train/a.uem": "a 1 0 2", "l.csv": table}, ["l.csv"])

@@ -154,3 +154,55 @@ def test_every_recording_gets_a_table_of_its_own(tmp_path):
     assert [scores[name].values.tolist() for name in names] == [
         [[0.25, 0.5, number]] for number in range(len(names))
     ]
+
+
+def test_names_may_differ_in_suffix_and_leading_folders(score):
+    files = {
+        "durations.tsv": "filename\tduration\na\t10\nquiet\t10\n",
+        "events.tsv": f"{HEADER}\tconfidence\n/data/A.flac\t1\t3\tdog\t0.9\n",
+    }
+    assert score("--events events.tsv --durations durations.tsv", files)["psds1"] == 1
+
+
+@pytest.mark.parametrize(
+    ("listed", "detected"), [("x/a", "y/a"), ("x/a y/a", "a"), ("a", "x/a y/a"), ("a", "b")]
+)
+def test_names_of_other_recordings_do_not_match(score, listed, detected):
+    files = {
+        file: HEADER + "".join(f"\n{name}.wav\t1\t3\tdog" for name in names.split())
+        for file, names in (("ref.tsv", listed), ("events.tsv", detected))
+    }
+    with pytest.raises(UserError, match="the reference does not list"):
+        score("--events events.tsv", files)
+
+
+def test_columns_apply_to_the_files_that_have_them(score):
+    files = {"ref.tsv": "clip;t0;t1;who\na.wav;1;3;dog\nquiet.wav;;;\n"}
+    options = "--events events.tsv --threshold 0.5 --columns onset=t0 offset=t1 label=who"
+    assert score(options, files)["event_f1"] == 1
+    with pytest.raises(UserError, match="confidence=p: no label file has"):
+        score(f"{options} confidence=p", files)
+
+
+def test_an_unknown_span_passes_only_where_nothing_is_detected(score):
+    table = "Audiofilename,Starttime,Endtime,dog\na.wav,1,3,POS\nquiet.wav,{},UNK\n"
+    assert score("--events events.tsv", {"ref.tsv": table.format("5,6")})["event_recall"] == 1
+    for options, times in ("--events events.tsv", "2,6"), ("--scores scores", "5,6"):
+        with pytest.raises(UserError, match=r"ref\.tsv, row 3: the row is unsure"):
+            score(options, {"ref.tsv": table.format(times)})
+
+
+def test_a_uem_beside_the_reference_is_not_ignored(score):
+    files = {"a.rttm": "SPEAKER a 1 1 2 <NA> <NA> dog <NA> <NA>", "a.uem": "a 1 0 5"}
+    options = "--ref a.rttm --events a.rttm --durations durations.tsv"
+    with pytest.raises(UserError, match="annotated only in part"):
+        score(options, files)
+    assert score(options, files | {"a.uem": "a 1 0 10"})["event_f1"] == 1
+
+
+def test_two_files_in_a_folder_for_one_recording_must_agree(score, tmp_path):
+    (tmp_path / "out").mkdir()
+    files = {"out/a.txt": "1\t3\tdog", "out/a.lab": "1 3 dog", "out/quiet.txt": ""}
+    assert score("--events out", files)["event_f1"] == 1
+    with pytest.raises(UserError, match="both label a"):
+        score("--events out", files | {"out/a.lab": "1 2 dog"})

@@ -1,187 +1,254 @@
-"""Finding and reading the label files of a user's audio, whatever program wrote them."""
+"""Finding the label files of a user's audio, and deciding which labels each recording."""
 
 import logging
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from sed.errors import UserError
-from sed.events import COLUMNS, CONFIDENCE
-from sed.formats.audio import find_files
-from sed.formats.labels import HEADINGS, Labels, read_labels
+from sed.formats.audio import AUDIO_SUFFIXES, find_files, probe_audio
+from sed.formats.labels import LABEL_SUFFIXES, Labels, NotLabelsError, ReadOptions, read_labels
+from sed.formats.labels.model import Span, grouped_notes, same_events
+from sed.formats.labels.names import name_parts, recording_name
+from sed.formats.labels.partial import refuse_partial
 from sed.formats.resume_cache import written_by_detect
-from sed.formats.tables import column_key
-from sed.formats.text import Report, a_few, read_text
-from sed.formats.tracks import read_audacity, read_jams, read_raven, read_rttm
-from sed.preparation.own.matching import AudioIndex
+from sed.formats.text import Report, a_few, refuse_undecoded
+from sed.preparation.own.found import Found, Unread
+from sed.preparation.own.matching import AudioIndex, Match
 
 log = logging.getLogger(__name__)
-SHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
-LABEL_SUFFIXES = (".txt", ".lab", ".tsv", ".csv", ".jams", ".rttm", *SHEETS)
-# What people and programs add to a recording's name when they name its label file.
-ADDITION = re.compile(r"(\.Table\.\d+)?\.selections$|[ ._-](labels?|annotations?)$", re.IGNORECASE)
-HEADING_KEYS = frozenset(map(column_key, HEADINGS))
-PlacedEvent = tuple[float, float, str, str]  # onset, offset, label, where it was written
+GIVEN, NAMED_AFTER, OTHER = range(3)  # A file of an earlier rank overrules those of a later one.
+# What programs leave beside a recording that cannot hold labels.
+NEVER_LABELS = AUDIO_SUFFIXES | {".png", ".jpg", ".jpeg", ".svg", ".pdf", ".md5", ".sha256", ".log"}
+NEVER_LABELS |= {".pk", ".pkf", ".sfk", ".asd", ".reapeaks", ".npy", ".pt"}
 
 
-@dataclass
-class Found:
-    """The labels of each audio file, and the names that match none, by the file that has them."""
+@dataclass(eq=False)
+class LabelFile:
+    path: Path
+    rank: int
+    owner: Path | None  # The recording that it is named after.
+    labels: Labels = field(default_factory=lambda: Labels(()))
+    audio: dict[str, Match] = field(default_factory=dict)
+    faults: list[str] = field(default_factory=list)
 
-    events: dict[Path, list[PlacedEvent]] = field(default_factory=dict)
-    tags: dict[Path, set[str]] = field(default_factory=dict)
-    gone: dict[Path, list[str]] = field(default_factory=lambda: defaultdict(list))
-    covers: dict[Path, list[Path]] = field(default_factory=lambda: defaultdict(list))
-    orphans: list[Path] = field(default_factory=list)  # Tracks whose audio is gone.
-    unreadable: set[Path] = field(default_factory=set)  # Audio whose label file has a fault.
-    unused: list[str] = field(default_factory=list)  # Why files were not taken for labels.
+    @cached_property
+    def spans(self) -> dict[str, list[Span]]:
+        """Each recording's events; a tag counts as one of no length."""
+        if (tags := self.labels.tags) is None:
+            return self.labels.by_recording()
+        return {name: [Span(name, 0, 0, tag, "") for tag in tags[name]] for name in tags}
 
-    def __contains__(self, audio: Path) -> bool:
-        return audio in self.events or audio in self.tags or audio in self.unreadable
+    @property
+    def recordings(self) -> list[Path]:
+        return [path for match in self.audio.values() for path in match.paths]
 
 
 class LabelFinder:
-    def __init__(self, index: AudioIndex, report: Report) -> None:
-        self.index, self.report, self.found = index, report, Found()
+    def __init__(self, index: AudioIndex, options: ReadOptions, report: Report) -> None:
+        self.index, self.options, self.report, self.found = index, options, report, Found()
+        self.notes: dict[Path, list[str]] = defaultdict(list)
+        self.rivals: dict[tuple[Path, Path], list[Path]] = defaultdict(list)
+        self.failed: list[tuple[LabelFile, str]] = []  # Files that are named after a recording.
 
-    def search(self, given: Sequence[Path], audio_folders: Iterable[Path]) -> Found:
-        """`given` files win over those named after a recording, and those over other tables."""
+    def search(self, given: Sequence[Path], audio_folders: Sequence[Path]) -> Found:
         for path in given:
             if not path.exists():
                 raise UserError(f"{path}: no such label file")
-        named = [
+        named = {
             file for path in given for file in (_label_files(path) if path.is_dir() else [path])
-        ]
-        nearby = [file for folder in audio_folders for file in _label_files(folder)]
-        owners = {file: self._owner(file) for file in [*named, *nearby]}
-        meant = {*given, *(file for file in named if owners[file])}
-        self._read_all({file: owners[file] for file in named}, certain=meant)
-        others = {file: owners[file] for file in sorted(owners.keys() - named)}
-        self._read_all({file: owner for file, owner in others.items() if owner}, certain=set())
+        }
+        paths = sorted(named.union(*map(_label_files, audio_folders)))
+        by_detect = written_by_detect(paths)
+        read = (self._read(path, path in named, path in given, path in by_detect) for path in paths)
+        self._assign(list(filter(None, read)))
         if not all(audio in self.found for audio in self.index.ids):
-            self._read_all({file: None for file in others if not others[file]}, certain=set())
-        self.found.orphans = [file for file in owners if not owners[file] and _is_track(file)]
+            self._note_other_formats([*filter(Path.is_dir, given), *audio_folders])
+        for fault in self.options.unmet():
+            self.report(fault)
+        for note in grouped_notes(self.notes):
+            log.warning("warning: %s", note)
         return self.found
 
-    def _owner(self, file: Path) -> Path | None:
-        """The one recording that a label file is named after."""
-        for name in file.stem, ADDITION.sub("", file.stem):
-            paths = self.index.candidates(name, file.parent)[1]
-            if file.parent in self.index.folders:  # Its audio is here, or gone.
-                paths = [path for path in paths if path.parent == file.parent]
-            if len(paths) > 1:  # As in labels/site/a.txt for audio/site/a.wav.
-                paths = self.index.candidates(f"{file.parent.name}/{name}", file.parent)[1] or paths
-            if len(paths) == 1:
-                return paths[0]
-            if paths:
-                self.report(f"{file} may label {a_few(paths)}: give them different names")
-        return None
-
-    def _read_all(self, owners: dict[Path, Path | None], certain: set[Path]) -> None:
-        settled = {audio for audio in self.index.ids if audio in self.found}
-        claims: dict[tuple[Path, str], Path] = {}
-        for file, owner in owners.items():
-            if owner in settled:
-                continue
-            if owner and (rival := claims.setdefault((owner, file.name), file)) != file:
-                self.report(f"{rival} and {file} both seem to label {owner}: remove one")
-                continue
-            faults: list[str] = []
-            try:
-                labels = _read_any(file, owner.name if owner else None, faults.append)
-                if file not in certain:
-                    _refuse_detections(file, labels)
-                self._add(file, owner, labels, settled)
-            except UserError as error:
-                if not (owner or file in certain):
-                    self.found.unused.append(str(error))
-                    continue
-                faults.append(str(error))
-                self.found.unreadable.update([owner] if owner else self.index.ids)
-            for fault in faults:
-                self.report(fault)
-
-    def _add(self, file: Path, owner: Path | None, labels: Labels, settled: set[Path]) -> None:
-        if labels.events is None and labels.tags is None:
-            raise UserError(f"{file} has no column of labels: name one event_label")
-        if owner and labels.recordings == (owner.name,):
-            audio: dict[str, Path | None] = {owner.name: owner}
-        else:
-            audio = self.index.match(labels.recordings, file, self.report)
-            if not (count := sum(path is not None for path in audio.values())) and audio:
-                raise UserError(
-                    f"{file}: found 0 of its {len(audio)} recordings ({a_few(audio)}) "
-                    "in the audio folders; check the names and the folders"
-                )
-            log.info("%s: labels for %d recordings", file, count)
-        self.found.gone[file] += [name for name, path in audio.items() if path is None]
-        fresh = {name: path for name, path in audio.items() if path and path not in settled}
-        self.found.covers[file] += filter(None, audio.values())
-        for name, path in fresh.items():
-            if labels.tags is None:
-                self.found.events.setdefault(path, [])
+    def _read(self, path: Path, given: bool, by_name: bool, by_detect: bool) -> LabelFile | None:
+        """The file, if it labels some recording. `by_name`: --labels names this very file."""
+        owners = self.index.named_after(path)
+        owner = owners[0] if len(owners) == 1 else None
+        file = LabelFile(path, GIVEN if given else NAMED_AFTER if owner else OTHER, owner)
+        own_name = owner.name if owner else recording_name(path)
+        try:
+            labels = read_labels(path, file.faults.append, (), own_name, self.options)
+            file.labels = labels
+            if labels.events is None and labels.tags is None and not labels.annotated:
+                raise NotLabelsError(f"{path} has no column of labels: add --columns label=NAME")
+            if not self._find_audio(file, own_name):
+                self._orphan(file, owners, by_name)
+                return None
+        except UserError as error:
+            if by_name:
+                self.report(str(error))
+                self.found.faulty.update([owner] if owner else self.index.ids)
+            elif isinstance(error, NotLabelsError):
+                self.found.unread.append(Unread(path, str(error), [owner] if owner else ()))
+            elif owner:
+                self.failed.append((file, str(error)))
             else:
-                self.found.tags.setdefault(path, set()).update(labels.tags[name])
-        if labels.events is not None:
-            rows = labels.events[COLUMNS].itertuples(index=False)
-            for (name, onset, offset, label), place in zip(rows, labels.places, strict=True):
-                if name in fresh:
-                    self.found.events[fresh[name]].append((onset, offset, label, place))
+                scope = self.index.surroundings(path.parent)[0]
+                self.found.unread.append(Unread(path, str(error), below=scope))
+            return None
+        if not by_name and (by_detect or (labels.detected and not (given and owner))):
+            why = "was written by `detect`" if by_detect else "has confidences, as detections do"
+            eventful = [
+                one for n, match in file.audio.items() if file.spans[n] for one in match.paths
+            ]
+            reason = f"{path} {why}: move it away, or use it with --labels"
+            self.found.unread.append(Unread(path, reason, eventful))
+            return None
+        return file
+
+    def _find_audio(self, file: LabelFile, own_name: str) -> bool:
+        """False for a file that names no recording and is named after none."""
+        names = file.labels.recordings
+        if names == (own_name,) and file.owner:
+            file.audio = {own_name: Match([file.owner])}
+            return True
+        if names == (own_name,):
+            return False
+        file.audio = self.index.match(names, file.path, file.faults.append)
+        is_namesake = len(names) == 1 and name_parts(names[0])[-1] == name_parts(own_name)[-1]
+        if file.owner and is_namesake and not file.recordings:  # Its folder has been renamed.
+            file.audio = {names[0]: Match([file.owner])}
+        gone = [name for name, match in file.audio.items() if not match.paths]
+        refuse_undecoded(str(file.path), gone)
+        if file.faults and not file.recordings:
+            raise UserError(file.faults[0])
+        if gone and not file.recordings:
+            mend = "check the names and the folders"
+            if file.owner:
+                mend = f"if it labels {own_name} all the same, add --columns filename=none"
+            raise UserError(
+                f"{file.path}: found 0 of its {len(gone)} recordings ({a_few(gone)}) "
+                f"in the audio folders; {mend}"
+            )
+        if len(names) > 1:
+            log.info("%s: labels for %d recordings", file.path, len(file.recordings))
+        return True
+
+    def _orphan(self, file: LabelFile, owners: Sequence[Path], by_name: bool) -> None:
+        path = file.path
+        reason = (
+            f"{path} may label {a_few(owners)}: give them different names"
+            if owners
+            else f"{path} names no recording, and is not named after one: rename it, or give it "
+            "a column named filename"
+        )
+        if by_name:
+            raise UserError(reason)
+        # Beside other audio it is of this folder. In a folder of labels it may be of any.
+        below = path.parent if path.parent in self.index.by_folder else Path(path.anchor)
+        self.found.unread.append(Unread(path, reason, below=below, misnamed=True))
+        if file.labels.places and not owners and not file.labels.detected:
+            self.found.orphans.append(path)
+
+    def _assign(self, files: Sequence[LabelFile]) -> None:
+        claims: dict[Path, dict[LabelFile, list[str]]] = defaultdict(lambda: defaultdict(list))
+        for file in files:
+            self.found.covers[file.path] += file.recordings
+            for name, match in file.audio.items():
+                if not match.paths:
+                    self.found.gone[file.path].append(name)
+                elif file.labels.events is not None or file.labels.tags is not None:
+                    claims[match.paths[0]][file].append(name)
+        # Annotated ranges hold whichever file has the events.
+        used = {file for file in files if file.labels.events is None and file.labels.annotated}
+        ranks = {}
+        for audio, claimants in claims.items():
+            winners = self._winners(claimants)
+            self._take(audio, {file: claimants[file] for file in winners})
+            used.update(winners)
+            ranks[audio] = winners[0].rank
+        for (one, other), disputed in self.rivals.items():
+            self.report(
+                f"{one} and {other} both label {a_few(disputed)}, and differ: keep one, or if each "
+                "has classes of its own, name both with --labels"
+            )
+        for file in files:
+            if file in used:
+                self._check(file)
+        for file, reason in self.failed:
+            if file.owner and ranks.get(file.owner, OTHER) > file.rank:
+                self.report(reason)
+                self.found.faulty.add(file.owner)
+            else:
+                self.found.unread.append(Unread(file.path, reason))
+
+    def _winners(self, claimants: dict[LabelFile, list[str]]) -> list[LabelFile]:
+        """Near files win over far ones, then an earlier rank, and then times over tags."""
+        standings = {
+            file: (file.audio[names[0]].far, file.rank, file.labels.events is None)
+            for file, names in claimants.items()
+        }
+        best = min(standings.values())
+        for file, standing in standings.items():
+            if standing[0] > best[0]:  # It meant a namesake that is gone.
+                self.found.gone[file.path] += claimants[file]
+            elif standing > best:
+                self.notes[file.path].append("unused for recordings that a preferred file labels")
+        return [file for file, standing in standings.items() if standing == best]
+
+    def _take(self, audio: Path, files: dict[LabelFile, list[str]]) -> None:
+        """Files of one standing must agree, unless the user gave each for classes of its own."""
+        first = next(iter(files))
+        taken: list[Span] = []
+        for file, names in files.items():
+            spans = [span for name in names for span in file.spans[name]]
+            if file is not first and same_events(spans, taken):
+                continue
+            shared = {span.event_label for span in spans} & {span.event_label for span in taken}
+            if file is not first and (shared or file.rank != GIVEN):
+                self.rivals[first.path, file.path].append(audio)
+            taken += spans
+        if first.labels.events is None:
+            self.found.tags[audio] = {span.event_label for span in taken}
+        else:
+            self.found.events[audio] = taken
+
+    def _check(self, file: LabelFile) -> None:
+        def duration(name: str) -> float | None:
+            with suppress(UserError):  # Reported with the rest of the audio.
+                for path in file.audio.get(name, Match([])).paths:
+                    return probe_audio(path).duration
+            return -1.0  # Without audio, nothing goes unannotated.
+
+        self.notes[file.path] += file.labels.notes
+        if file.labels.detected:
+            self.notes[file.path].append("every detection is taken for a true event")
+        try:
+            refuse_partial(file.labels, duration)
+        except UserError as error:
+            file.faults.append(str(error))
+        for fault in file.faults:
+            self.report(fault)
+
+    def _note_other_formats(self, folders: Sequence[Path]) -> None:
+        known = NEVER_LABELS.union(LABEL_SUFFIXES)
+        for file in sorted({file for folder in folders for file in folder.rglob("[!.]*.*")}):
+            if file.suffix.lower() in known or not file.is_file():
+                continue
+            if owners := [one for one in self.index.named_after(file)[:2] if one not in self.found]:
+                reason = f"{file} is in a format that is not read: export it, or move it away"
+                self.found.unread.append(Unread(file, reason, owners))
 
 
 def _label_files(folder: Path) -> list[Path]:
-    """Without `detect`'s output, a spreadsheet's lock files, or the tables of a recipe in there."""
+    """Without a spreadsheet's lock files, or the files of a recipe in there."""
     files = find_files(folder, LABEL_SUFFIXES)
-    if detections := written_by_detect(files):
-        log.info("%s: passed over %d files that `detect` wrote", folder, len(detections))
-        files = [file for file in files if file not in detections]
     recipes = {file.parent for file in files if file.name == "python.txt"} - {folder}
     return [
         file
         for file in files
         if not file.name.startswith("~$") and recipes.isdisjoint(file.parents)
     ]
-
-
-def _read_any(file: Path, recording: str | None, report: Report) -> Labels:
-    suffix = file.suffix.lower()
-    if suffix == ".rttm":
-        return read_rttm(file, recording, report)
-    if suffix in SHEETS:
-        return read_labels(file, report, recording=recording)
-    top = read_text(file).lstrip()[:2000]
-    if re.search(r"selection.*begin time|begin time.*selection", top, re.IGNORECASE):
-        return read_raven(file, recording, report)
-    if suffix != ".jams" and _has_header(top):
-        return read_labels(file, report, recording=recording)
-    if recording is None:
-        raise UserError(
-            f"{file} has no header, and is not named after a recording: rename it, "
-            f"or start it with the header {' '.join(COLUMNS)}"
-        )
-    return (read_jams if suffix == ".jams" else read_audacity)(file, recording, report)
-
-
-def _is_track(file: Path) -> bool:
-    """Whether the file can only be the labels of one recording."""
-    if file.suffix.lower() in (".txt", ".lab"):
-        with file.open("rb") as text:
-            return bool(re.match(rb"[\d.,]+\t[\d.,]+\t", text.read(100)))
-    return file.suffix.lower() == ".jams"
-
-
-def _has_header(text: str) -> bool:
-    worded = (line for line in text.split("\n") if not re.match(r'[\s"]*-?[\d.,:]+\W+\d', line))
-    cells = (cell for line in worded for cell in re.split(r"[\t;,|]", line) + line.split())
-    return not HEADING_KEYS.isdisjoint(map(column_key, cells))
-
-
-def _refuse_detections(file: Path, labels: Labels) -> None:
-    header = "" if file.suffix.lower() in SHEETS else read_text(file).partition("\n")[0]
-    headings = map(column_key, re.split(r"[\t;,|]", header))
-    if CONFIDENCE in headings or (labels.events is not None and CONFIDENCE in labels.events):
-        raise UserError(
-            f"{file} has confidences, as detections do: move it away, or use it with --labels"
-        )

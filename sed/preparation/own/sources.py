@@ -20,8 +20,11 @@ COMMENTS = {
     "train": "Folders of audio. A relative path starts at this file's folder.",
     "labels": "Tables, or folders of label files, besides those beside the audio.",
     "without_labels": "A recording that no label file mentions: error, no_events or unlabelled.",
-    "split_by": "What stays together when a set is split off: a recording, or its folder.",
+    "split_by": "What stays together when a set is split off: a recording, or a top-level folder.",
     "valid_share": "The shares split off the training audio when valid or test is empty.",
+    "columns": "Columns of label tables that have unusual names, as in [onset=tmin, label=text].",
+    "encoding": "The encoding of label files that are not Unicode, such as cp1252.",
+    "channel": "The one channel to use, counted from 1. With null the channels are mixed.",
 }
 
 
@@ -36,6 +39,9 @@ class Sources:
     split_by: str = "recording"
     valid_share: float = 0.1
     test_share: float = 0.15
+    columns: tuple[str, ...] = ()
+    encoding: str | None = None
+    channel: int | None = None
 
 
 def write_sources(path: Path, sources: Sources) -> None:
@@ -55,7 +61,7 @@ def read_sources(path: Path) -> Sources:
             "or replace read_corpus in local/prepare.py with your own"
         )
     try:
-        given = yaml.safe_load(read_text(path))
+        given = yaml.safe_load(read_text(path, "cp1252"))
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(given, dict) or not given.get("train"):
@@ -76,5 +82,15 @@ def _checked(path: Path, name: str, value: Any) -> Any:
         if not isinstance(value, float) or not 0 < value < 0.5:
             raise UserError(f"{path}: {name} must be above 0 and below 0.5")
         return value
+    if name == "channel":
+        if value is not None and (type(value) is not int or value < 1):
+            raise UserError(f"{path}: channel must be a whole number above 0, or null")
+        return value
+    if name == "encoding":
+        return value and str(value)
+    if name == "columns" and isinstance(value, dict):
+        return tuple(f"{role}={column}" for role, column in value.items())
     listed = value if isinstance(value, list) else [value] if value else []
+    if name == "columns":
+        return tuple(map(str, listed))
     return tuple((path.parent / Path(str(one)).expanduser()).resolve() for one in listed)

@@ -1,0 +1,66 @@
+"""JSON documents: JAMS, and what `detect` writes."""
+
+import math
+import re
+from typing import Any
+
+from sed.errors import UserError
+from sed.formats.labels.model import Labels
+from sed.formats.labels.reading import UNNAMED, Reading
+from sed.formats.numbers import parse_number, parse_seconds
+
+JAMS_NAMESPACES = re.compile(r"scaper|sound_event|tag_.*|segment_open")
+
+
+def read_jams(reading: Reading, document: Any) -> Labels:
+    """Scaper's events without its background, or open tags and segments that have times."""
+    recording, reading.soft = reading.own_recording(), True
+    with reading.laid_out_as("JAMS"):
+        annotations = document["annotations"]
+        usable = [one for one in annotations if JAMS_NAMESPACES.fullmatch(one["namespace"])]
+        if len(usable) != 1:
+            raise UserError(
+                f"{reading.path} has {len(usable)} annotations of the namespaces scaper, tag_* and "
+                "segment_open: it needs exactly one"
+            )
+        annotation = usable[0]
+        if others := sorted({one["namespace"] for one in annotations if one is not annotation}):
+            reading.notes.append(f"unused annotations: {', '.join(others)}")
+        for number, seen in enumerate(annotation["data"], start=1):
+            value = seen["value"] if isinstance(seen["value"], dict) else {"label": seen["value"]}
+            if value.get("role") == "background":
+                continue
+            with reading.at(f"observation {number}") as place:
+                onset, length = seconds(seen["time"]), seconds(seen["duration"])
+                label = UNNAMED if value["label"] in (None, "") else str(value["label"])
+                reading.add(place, recording, onset, onset + length, label, _confidence(seen))
+        start = seconds(annotation.get("time") or 0)
+        stop = start + seconds(annotation["duration"]) if annotation.get("duration") else math.inf
+        whole = (document.get("file_metadata") or {}).get("duration")
+        stop = math.inf if whole and stop >= seconds(whole) else stop
+        if start > 0 or stop < math.inf:
+            reading.add_annotated(str(reading.path), recording, start, stop)
+    return reading.labels()
+
+
+def read_detected(reading: Reading, document: Any) -> Labels:
+    with reading.laid_out_as("`detect --format json`"):
+        for recording in document:
+            name = str(recording["filename"])
+            reading.mention(name)
+            for number, event in enumerate(recording["events"], start=1):
+                with reading.at(f"{name}, event {number}") as place:
+                    onset, offset = seconds(event["onset"]), seconds(event["offset"])
+                    label = str(event["event_label"] or "")
+                    reading.add(place, name, onset, offset, label, _confidence(event))
+    return reading.labels()
+
+
+def seconds(value: Any) -> float:
+    """A JSON number, or one that was saved as text."""
+    return parse_seconds(str(value))
+
+
+def _confidence(event: Any) -> float | None:
+    value = event.get("confidence")
+    return None if value in (None, "") else parse_number(str(value))

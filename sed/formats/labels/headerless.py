@@ -1,0 +1,177 @@
+"""Lists without a header, whose layout shows in which cells are numbers.
+
+Audacity and .lab tracks, TUT's and sed_eval's lists, MAESTRO's soft labels, and the text exports of
+ELAN and Sonic Visualiser.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+from sed.errors import UserError
+from sed.formats.labels.model import Labels, NotLabelsError
+from sed.formats.labels.names import has_audio_suffix
+from sed.formats.labels.reading import SPREADSHEET_ERROR, UNNAMED, Reading
+from sed.formats.labels.sheet import Sheet
+from sed.formats.labels.table import read_plain_table
+from sed.formats.numbers import is_number, parse_seconds
+from sed.formats.tables import MAX_CELLS, QUOTED, Cells, Row, unquoted
+from sed.formats.text import numbered_lines
+
+FRACTION = re.compile(r"[01]?[.,]\d+|\d(\.\d+)?e-\d+")
+NANOSECONDS = re.compile(r"\d+\.\d{9}")  # As Sonic Visualiser writes times.
+SPACED_TIMES = re.compile(r"\s*(\S+ +)??[\d.,:]*\d +\d[\d.,:]*(?: |$)")
+SAMPLE = 200  # Rows that decide the layout.
+
+
+def read_headerless(reading: Reading, text: str) -> Labels:
+    rows = _rows(reading, text)
+    width = max((len(cells) for _, cells in rows), default=0)
+    if width * len(rows) > MAX_CELLS:
+        raise UserError(f"{reading.path} is over the limit of {MAX_CELLS:,} cells: split it")
+    padded = [cells + [""] * (max(width, 3) - len(cells)) for _, cells in rows]
+    columns: list[Sequence[str]] = list(zip(*padded, strict=True)) or [(), (), ()]
+    numbered = {
+        role: int(name) - 1
+        for role, name in reading.options.columns.items()
+        if name.isdecimal() and 0 < int(name) <= len(columns)
+    }
+    reading.options.met.update(numbered)
+    roles = numbered if "onset" in numbered else _layout(reading, columns) | numbered
+    named = {role: columns[place] for role, place in roles.items()}
+    named.setdefault("label", [""] * len(rows))
+    named |= {f"column {n + 1}": one for n, one in enumerate(columns) if n not in roles.values()}
+    reading.soft = "confidence" in roles
+    return read_plain_table(Sheet(reading, Cells([row for row, _ in rows], named)), UNNAMED)
+
+
+def _rows(reading: Reading, text: str) -> list[Row]:
+    rows = []
+    for row, line in numbered_lines(text):
+        if line[0] == "#" and not SPREADSHEET_ERROR.match(line):
+            if re.match(r"#\s*[\d.]+\W+\d", line):
+                reading.notes.append("rows that start with # are unused")
+        # In Audacity, a line that starts with a backslash has the frequencies of the label above.
+        elif not re.match(r'"?\\"?([\s,;]|$)', line) and any(cells := _cells(line)):
+            while not cells[-1]:
+                cells.pop()
+            rows.append((row, cells))
+    return rows
+
+
+def _cells(line: str) -> list[str]:
+    """Programs write tabs; people who type a list use what comes to hand."""
+    spaced = SPACED_TIMES.match(line)
+    for separator in "\t;|":
+        if separator in line and not (spaced and separator not in line[: spaced.end()]):
+            pattern = (
+                rf"(?:^|[{separator}])( *{QUOTED.pattern} *(?=[{separator}]|$)|[^{separator}]*)"
+            )
+            return [unquoted(cell.strip()) for cell, _ in re.findall(pattern, line.strip(" "))]
+    glue = " " if spaced and "," not in (spaced[1] or "") else ","
+    pattern = rf" *({QUOTED.pattern}(?= *(?:{glue}|$))|[^{glue}]*) *(?:{glue}|$)"
+    cells = [cell for cell, _ in re.findall(pattern, line.strip())][:-1]
+    # The label may hold the separator: it runs from the last of the times to any final fraction.
+    numbers = [is_number(unquoted(cell)) for cell in cells]
+    first = next((n for n in range(2, len(cells)) if all(numbers[n - 2 : n]) > numbers[n]), None)
+    if first is not None and not (has_audio_suffix(cells[0]) and first > 3):
+        last = len(cells) - bool(FRACTION.fullmatch(cells[-1]))
+        if last > first + 1:
+            cells[first:last] = [_joined(line, cells[first:last], glue)]
+    return [unquoted(cell.strip()) for cell in cells]
+
+
+def _joined(line: str, pieces: Sequence[str], glue: str) -> str:
+    """The pieces with the line's own spacing."""
+    found = re.search(f" *{glue} *".join(map(re.escape, pieces)), line)
+    return (found[0] if found else glue.join(pieces)).rstrip(", ")
+
+
+def _layout(reading: Reading, columns: Sequence[Sequence[str]]) -> dict[str, int]:
+    """Each role's column. `n` stands for a column of numbers, `t` of text and `-` for a blank."""
+    top = [column[:SAMPLE] for column in columns]
+    shape = "".join(map(_kind, top))
+    if not top[0]:
+        return {"onset": 0, "offset": 1}
+    precise = [all(map(NANOSECONDS.fullmatch, column)) for column in top]
+    if precise[0] and not precise[1] and (shape in ("nt-", "n--") or precise[2]):
+        return _sonic_visualiser(shape)
+    found = re.fullmatch(r"([t-]*|tn(?=nn))(n{2,})(.*)", shape)
+    if not found:
+        _refuse(reading, top, shape)
+        return {"onset": 0, "offset": 1, "label": 2}  # So that each faulty row is named.
+    onset, count = len(found[1]), len(found[2])
+    roles = {"onset": onset, "offset": onset + 1, "label": onset + 2}
+    after = onset + count
+    if count in (3, 6) and _are_lengths(top, onset, count // 3):  # ELAN, in one or two notations.
+        step = count // 3
+        roles = {"onset": onset, "offset": onset + step, "duration": onset + 2 * step}
+        return roles | ({"label": after} if after < len(top) else {})
+    if count == 4 and not onset and precise[0]:  # A box: two times and two frequencies.
+        roles["label"] = after
+    elif count > 2 and (found[3].startswith("t") or not all(map(_is_code, top[onset + 2]))):
+        raise UserError(_unclear(reading, len(columns)))
+    if onset and (has_audio_suffix(top[0][0]) or (onset == 1 and len(top) > 3)):
+        roles["filename"] = 0
+    elif onset == 1:
+        roles["label"] = 0
+    elif onset and shape[1] != "-" and "t" in found[3][1:]:
+        raise UserError(_unclear(reading, len(columns)))
+    following = roles["label"] + 1
+    is_numeric = following > onset + 2 and shape[following : following + 1] == "n"
+    if is_numeric and all(not cell or 0 <= _number(cell) <= 1 for cell in top[following]):
+        roles["confidence"] = following
+    return {role: place for role, place in roles.items() if place < len(top)}
+
+
+def _sonic_visualiser(shape: str) -> dict[str, int]:
+    """Regions are time, value, duration and label; instants are time and label."""
+    if shape[1] != "n":
+        return {"onset": 0, "offset": 0, "label": 1}
+    return {"onset": 0, "duration": 2} | ({"label": 3} if len(shape) > 3 else {})
+
+
+def _kind(cells: Sequence[str]) -> str:
+    """What most cells are, so that one faulty row does not change the layout."""
+    counts = Counter(map(is_number, filter(None, cells)))
+    return "-" if not counts else "n" if counts[True] > counts[False] else "t"
+
+
+def _is_code(cell: str) -> bool:
+    """Whether the cell can be a class: a whole number can, and a fraction cannot."""
+    return cell.isdecimal() or not is_number(cell)
+
+
+def _number(cell: str) -> float:
+    with suppress(ValueError):
+        return parse_seconds(cell)
+    return -1.0
+
+
+def _are_lengths(top: Sequence[Sequence[str]], onset: int, step: int) -> bool:
+    """Whether the times are begin, end and their difference, with the label still to come."""
+    begins, ends, lengths = (map(_number, top[onset + n * step]) for n in range(3))
+    is_last = len(top) == onset + 3 * step and all(map(_is_code, top[-1]))
+    return not is_last and all(
+        abs(end - begin - length) < 0.002
+        for begin, end, length in zip(begins, ends, lengths, strict=True)
+    )
+
+
+def _refuse(reading: Reading, top: Sequence[Sequence[str]], shape: str) -> None:
+    """Unless the list is a track with faulty rows."""
+    if shape[0] == "n" or any(is_number(a) and is_number(b) for a, b in zip(*top[:2], strict=True)):
+        return
+    if shape[1] == "n" and len(top) == 3:
+        return
+    if "n" in shape or (shape[1] == "t" and has_audio_suffix(top[0][-1])):
+        raise UserError(_unclear(reading, len(top)))
+    raise NotLabelsError(f"{reading.path} has no header, and no rows of onset, offset and label")
+
+
+def _unclear(reading: Reading, count: int) -> str:
+    return (
+        f"{reading.path} has no header that we know, and its {count} columns fit no known layout: "
+        "name or number them, as in --columns onset=1 offset=2 label=4, or add a header"
+    )

@@ -1,0 +1,139 @@
+"""Which format a label file has."""
+
+import json
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+from sed.errors import UserError
+from sed.events import CONFIDENCE
+from sed.formats.labels import documents, kaleidoscope, label_studio, raven, sonic_visualiser, tiers
+from sed.formats.labels.headerless import read_headerless
+from sed.formats.labels.model import Labels, NotLabelsError
+from sed.formats.labels.options import ReadOptions
+from sed.formats.labels.reading import Reading
+from sed.formats.labels.rttm import read_rttm, read_uem
+from sed.formats.labels.sheet import HEADINGS, MILLISECONDS, OFFSET, ONSET, Sheet
+from sed.formats.labels.table import read_plain_table
+from sed.formats.numbers import is_number
+from sed.formats.tables import HEADER_WITHIN, SHEETS, column_key, read_cells
+from sed.formats.text import Report, check_readable, read_text, refuse
+
+LABEL_SUFFIXES = (
+    *(".txt", ".lab", ".ann", ".tsv", ".csv", *SHEETS),
+    *(".rttm", ".uem", ".jams", ".json", ".textgrid", ".eaf", ".svl"),
+)
+IN_MILLISECONDS = (f"{name} {unit}" for name in (*ONSET, *OFFSET) for unit in MILLISECONDS)
+HEADING_KEYS = frozenset(
+    map(column_key, (*HEADINGS, *IN_MILLISECONDS, *raven.HEADINGS, *kaleidoscope.HEADINGS, "time"))
+)
+TABLES = (
+    (label_studio.is_label_studio, label_studio.read_label_studio_table),
+    (raven.is_raven, raven.read_raven),
+    (kaleidoscope.is_kaleidoscope, kaleidoscope.read_kaleidoscope),
+    (tiers.is_elan_table, tiers.read_elan_table),
+    (sonic_visualiser.is_layer, sonic_visualiser.read_layer_table),
+)
+SPEAKS_OF_TIMES = re.compile(r"\b(onset|start|begin)|start_?time|label|annotation", re.IGNORECASE)
+
+
+def read_labels(
+    path: Path,
+    report: Report = refuse,
+    classes: Collection[str] = (),
+    recording: str | None = None,
+    options: ReadOptions | None = None,
+) -> Labels:
+    """Read a label file of any format as given: nothing is merged or sorted.
+
+    Known `classes` keep their commas in a list of tags. `recording` is the one that the file
+    labels if it names none itself.
+    """
+    reading = Reading(Path(path), report, classes, recording, options or ReadOptions())
+    check_readable(reading.path)
+    suffix = reading.path.suffix.lower()
+    if suffix == ".eaf":
+        return tiers.read_elan(reading)
+    if suffix == ".svl":
+        return sonic_visualiser.read_svl(reading)
+    if suffix in SHEETS:
+        return _read_table(reading)
+    text = read_text(reading.path, reading.options.encoding)
+    top = text[:100_000].lstrip()
+    if suffix in (".json", ".jams") or re.match(r'\[\s*[{\[\]]|\{\s*"', top):
+        return _read_json(reading, text)
+    if suffix == ".textgrid" or top.startswith('File type = "ooTextFile'):
+        return tiers.read_textgrid(reading, text)
+    if suffix == ".rttm" or re.match(r"(SPEAKER|SPKR-INFO)\s.*<NA>", top):
+        return read_rttm(reading, text)
+    if suffix == ".uem":
+        return read_uem(reading, text)
+    if re.match(r"<[?!\w]", top):
+        raise _unknown(reading, top, "XML, but no .eaf of ELAN or .svl of Sonic Visualiser")
+    if any(_is_header(line, _keys(reading)) for line in top.split("\n")[:HEADER_WITHIN]):
+        return _read_table(reading)
+    return read_headerless(reading, text)
+
+
+def _keys(reading: Reading) -> frozenset[str]:
+    named = reading.options.columns
+    own = (named[role] for role in named if not reading.options.ignores(role))
+    return HEADING_KEYS.union(column_key(name) for name in own if not name.isdecimal())
+
+
+def _is_header(line: str, keys: frozenset[str]) -> bool:
+    """A row of data may have a class named `start` too, but it has its times as well."""
+    cells = [cell.strip(' "') for cell in re.split(r"[\t;,|]", line[:10_000])]
+    if len(cells) == 1 and column_key(cells[0]) not in keys:
+        cells = cells[0].split()
+        if 2 * sum(column_key(cell) in keys for cell in cells) < len(cells):
+            return False  # A sentence.
+    known = sum(column_key(cell[:100]) in keys for cell in cells)
+    if not known or re.match(r'[\s"]*[\d.,:]*\d[\s",;|]+\d', line):
+        return False
+    return known > 2 or not any(map(is_number, cells))
+
+
+def _read_table(reading: Reading) -> Labels:
+    cells = read_cells(reading.path, _keys(reading), reading.report, reading.options.encoding)
+    sheet = Sheet(reading, cells)
+    if read := next((read for is_one, read in TABLES if is_one(sheet)), None):
+        return read(sheet)
+    labels = read_plain_table(sheet)
+    if labels.detected and _is_grid(labels):
+        return replace(labels, soft=True, detected=False)
+    return labels
+
+
+def _is_grid(labels: Labels) -> bool:
+    """Whether most rows begin where another of their class ends, as soft labels do."""
+    if (events := labels.events) is None or CONFIDENCE not in events:
+        return False
+    names, classes = events["filename"].tolist(), events["event_label"].tolist()
+    ends = set(zip(names, classes, events["offset"].tolist(), strict=True))
+    starts = zip(names, classes, events["onset"].tolist(), strict=True)
+    return 4 * sum(start in ends for start in starts) > len(events)
+
+
+def _read_json(reading: Reading, text: str) -> Labels:
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise _unknown(reading, text, f"not valid JSON ({error})") from error
+    first = document[0] if isinstance(document, list) and document else document
+    if isinstance(first, dict):
+        if label_studio.is_task(first):
+            return label_studio.read_label_studio(
+                reading, [first] if first is document else document
+            )
+        if {"filename", "events"} <= first.keys():
+            return documents.read_detected(reading, [first] if first is document else document)
+    if reading.path.suffix.lower() == ".jams" or '"namespace"' in text:
+        return documents.read_jams(reading, document)
+    raise _unknown(reading, text, "JSON, but not that of JAMS, Label Studio or `detect`")
+
+
+def _unknown(reading: Reading, text: str, what: str) -> UserError:
+    kind = UserError if SPEAKS_OF_TIMES.search(text) else NotLabelsError
+    return kind(f"{reading.path} is {what}: export its labels as a table")

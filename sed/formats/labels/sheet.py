@@ -1,0 +1,187 @@
+"""The columns of a label table: which plays each role, and which are left unused."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from sed.errors import UserError
+from sed.formats.labels.model import Labels
+from sed.formats.labels.names import has_audio_suffix
+from sed.formats.labels.reading import Reading, unguarded
+from sed.formats.numbers import decimal_mark, is_number, parse_number, parse_seconds
+from sed.formats.tables import Cells, column_key, find_column
+from sed.formats.text import a_few
+
+# The usual names of each column, best first.
+FILE = (
+    *("filename", "file", "audio file", "audio filename", "sound file", "sound files", "wav file"),
+    *("fname", "file path", "path", "audio path", "recording", "recording id", "clip", "audio"),
+    *("wav", "file id", "clip id", "video id", "begin file", "notated path", "segment id"),
+)
+ONSET = ("onset", "start", "begin", "from", "onset time", "start time", "begin time", "t start")
+ONSET += ("tmin", "xmin")
+OFFSET = ("offset", "end", "stop", "to", "offset time", "end time", "stop time", "t end")
+OFFSET += ("tmax", "xmax")
+DURATION = ("duration", "length", "dur")
+LABEL = (
+    *("event label", "label", "class", "class name", "event", "species", "annotation", "category"),
+    *("sound event", "event type", "call type", "common name", "tag", "sound", "type"),
+)
+TAGS = ("event labels", "labels", "tags", "classes")
+CONFIDENCES = ("confidence", "score", "probability", "prob", "conf", "confidence score")
+HEADINGS = (*FILE, *ONSET, *OFFSET, *DURATION, *LABEL, *TAGS, *CONFIDENCES)
+MILLISECONDS = ("ms", "msec", "milliseconds")
+OTHER_UNIT = re.compile(r"(?<![a-z])(samples?|frames?|min(ute)?s?|hours?)\)?$", re.IGNORECASE)
+FILE_LIKE = re.compile("file|clip|record(ing)?(id|name)?$|video|audio|wav|ytid|path")
+
+# A verdict column is known by its name, or by words that can mean nothing else.
+APPROVING = re.compile(
+    r"valid|verif|verdict|correct|presen[tc]|accept|confirm|approv|review|check|^keep|^ok$|^tp$"
+    r"|truepos|status|decision|^column\d+$"
+)
+DISAPPROVING = re.compile("reject|falsepos|^fp$|absent|exclude|delete|discard|invalid|incorrect")
+RIGHT = {"present", "accept", "accepted", "correct", "valid", "tp", "pos", "positive", "confirmed"}
+WRONG = {"notpresent", "absent", "reject", "rejected", "incorrect", "invalid", "fp", "neg"}
+WRONG |= {"negative", "wrong", "falsepositive"}
+YES = {"yes", "y", "true", "t", "1", "10", "ok", "truepositive"}  # `1.0` has the key `10`.
+NO = {"no", "n", "false", "f", "0", "00"}
+
+
+class Sheet:
+    def __init__(self, reading: Reading, cells: Cells) -> None:
+        self.reading, self.path, self.rows = reading, reading.path, cells.rows
+        self.columns = cells.columns
+        self.chosen = {}  # By the user.
+        for role, name in reading.options.columns.items():
+            column = name if name in self.columns else find_column(self.columns, [name])
+            if column and not reading.options.ignores(role):
+                self.chosen[role] = column
+        reading.options.met.update(self.chosen)
+        self.taken = set(self.chosen.values())
+
+    def __getitem__(self, column: str) -> Sequence[str]:
+        return self.columns[column]
+
+    def has(self, *names: str) -> bool:
+        return find_column(self.columns, names) is not None
+
+    def take(self, role: str, names: Sequence[str]) -> str | None:
+        """The column that the user chose for the role, or else the first of `names`."""
+        if role in self.chosen:
+            return self.chosen[role]
+        free = [column for column in self.columns if column not in self.taken]
+        if role in ("onset", "offset", "duration"):
+            names = [*names, *(f"{name} {unit}" for name in names for unit in MILLISECONDS)]
+        if column := find_column(free, names):
+            self.taken.add(column)
+        return None if self.reading.options.ignores(role) else column
+
+    def unused(self) -> list[str]:
+        return [one for one, cells in self.columns.items() if one not in self.taken and any(cells)]
+
+    def lacking(self, *roles: str) -> str:
+        """The message for a table that has no column for these roles."""
+        return _lacking(self.path, self.columns, roles) + (
+            f", or add --columns {' '.join(f'{role}=NAME' for role in roles)}"
+        )
+
+    def file_column(self, names: Sequence[str] = FILE) -> str | None:
+        """Under any name, a column of audio files counts."""
+        if (column := self.take("filename", names)) or self.reading.options.ignores("filename"):
+            return column
+        for column in self.unused():
+            if all(map(has_audio_suffix, filter(None, self[column]))):
+                self.taken.add(column)
+                return column
+        for column in self.unused():
+            may_be_ids = FILE_LIKE.search(column_key(column)) and self.is_text(column)
+            if may_be_ids and len(set(self[column])) > 1:  # Recordings must not be pooled.
+                raise UserError(f"{self.lacking('filename')} (or filename=none)")
+        return None
+
+    def recordings(self, column: str | None) -> list[str]:
+        """Each row's recording."""
+        if column is None or not any(self[column]):
+            if self.reading.recording is None and column is None:
+                raise UserError(self.lacking("filename"))
+            if self.reading.recording is not None:
+                return [self.reading.own_recording()] * len(self.rows)
+        names = [unguarded(name) for name in self[column or ""]]
+        for row, name in zip(self.rows, names, strict=True):
+            if not name:
+                self.reading.report(
+                    f"{self.path}, row {row}: no file name; fill it in on every row"
+                )
+        return names
+
+    def clock(self, *columns: str) -> Callable[[str, int], float]:
+        """The function that gives the seconds in a column of these, at an index."""
+        mark = decimal_mark(cell for column in columns for cell in self[column])
+        per_second = {}
+        for column in columns:
+            if found := OTHER_UNIT.search(column):
+                raise UserError(f"{self.path}: {column!r} counts {found[1]}; give it in seconds")
+            in_milliseconds = re.search(r"(?<![a-z.])(ms|msecs?|milliseconds?)\W*$", column.lower())
+            per_second[column] = 1000 if in_milliseconds or column.endswith("Ms") else 1
+        cells = self.columns
+        return lambda column, index: parse_seconds(cells[column][index], mark) / per_second[column]
+
+    def confidences(self, blank: float | None = None) -> Iterable[float | None]:
+        """Each row's, or None. A row that has only a recording's name needs none."""
+        column = self.take("confidence", CONFIDENCES)
+        if column is None or not any(map(is_number, self[column])):
+            self.taken.discard(column or "")  # Words such as `high` are a note.
+            return [None] * len(self.rows)
+        scores: list[float | None] = []
+        for index, cell in enumerate(self[column]):
+            try:
+                bare = not cell and sum(bool(one[index]) for one in self.columns.values()) < 3
+                scores.append(blank if bare or (blank and not cell) else parse_number(cell))
+            except ValueError as error:
+                self.reading.report(f"{self.path}, row {self.rows[index]}: {error}")
+                scores.append(None)
+        return scores
+
+    def verdicts(self) -> Sequence[bool | None]:
+        """For each row: accepted, rejected or None. Without a verdict column all are accepted."""
+        verdicts: list[bool | None] = [True] * len(self.rows)
+        chosen = self.chosen.get("verdict")
+        ignored = self.reading.options.ignores("verdict")
+        for column in [chosen] if chosen else [] if ignored else self.unused():
+            key, words = column_key(column), {cell: column_key(cell) for cell in set(self[column])}
+            right, wrong, blank = RIGHT, WRONG, None
+            if DISAPPROVING.search(key):
+                right, wrong, blank = right | NO, wrong | YES | {"x"}, True
+            elif chosen or APPROVING.search(key):
+                right, wrong = right | YES, wrong | NO
+            said = set(words.values()) - {""}
+            named = chosen or right is not RIGHT
+            if chosen or (said & (right | wrong) and (named or said <= right | wrong)):
+                self.taken.add(column)
+                meaning = {"": blank} | dict.fromkeys(right, True) | dict.fromkeys(wrong, False)
+                verdicts = [
+                    earlier and meaning.get(words[cell])
+                    for earlier, cell in zip(verdicts, self[column], strict=True)
+                ]
+        return verdicts
+
+    def is_text(self, column: str) -> bool:
+        return not all(map(is_number, filter(None, self[column][:100])))
+
+    def labels(self, tagged: bool = False, timed: bool = True) -> Labels:
+        if unused := self.unused():
+            self.reading.notes.append(f"unused columns: {a_few(map(repr, unused), 8)}")
+        return self.reading.labels(tagged, timed)
+
+
+def require_column(path: Path, columns: Iterable[str], names: Sequence[str]) -> str:
+    if column := find_column(columns, names):
+        return column
+    raise UserError(_lacking(path, columns, [names[0].replace(" ", "_")]))
+
+
+def _lacking(path: Path, columns: Iterable[str], roles: Sequence[str]) -> str:
+    return (
+        f"{path} has no column {' or '.join(map(repr, roles))} in its header "
+        f"({a_few((repr(column[:40]) for column in columns), 12)}): rename one"
+    )

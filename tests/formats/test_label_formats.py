@@ -1,0 +1,265 @@
+"""Each format's own rules. The round trips in tests/preparation cover their ordinary files."""
+
+import json
+import math
+
+import pympi
+import pytest
+
+from sed.errors import UserError
+from sed.formats.labels import NotLabelsError, ReadOptions, read_labels
+from sed.formats.labels.partial import refuse_partial
+
+RAVEN = "Selection\tView\tBegin Time (s)\tEnd Time (s)\t"
+OWL = [["a", 1.5, 2.5, "owl"]]
+GRID = 'File type = "ooTextFile"\nObject class = "TextGrid"\n\n0 9 <exists> {}\n'
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, *columns, name="a.txt", encoding=None):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_labels(path, recording="a", options=ReadOptions.parse(columns, encoding))
+
+    return read
+
+
+def rows(labels):
+    return labels.events.to_numpy().tolist()
+
+
+def raven(columns, *selections):
+    body = "".join(f"{n}\tSpectrogram 1\t{row}\n" for n, row in enumerate(selections, start=1))
+    return f"{RAVEN}{columns}\n{body}"
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("tmin,tier,event_label,tmax\n1.5,calls,owl,2.5", ""),
+        ("Von;Bis;Art\n1,5;2,5;owl", "onset=Von offset=bis label=Art"),
+        ("offset,length,species,who\n1.5,1,bird,owl", "onset=offset label=who"),
+        ("t0 (ms),t1 (ms),label\n1500,2500,owl", "onset=t0ms offset=t1ms"),
+        ("0.3\t1.5\t7\t2.5\towl", "onset=2 offset=4 label=5"),
+        ("1.5\t2.5\towl\t0.1", "confidence=none"),
+        ("owl\t1.5\t2.5", ""),
+        ("1.5 2.5 1.0 owl", ""),
+        ("# by hand\n1.5\t2.5\towl", ""),
+        ("start,end,label,valid\n1.5,2.5,owl,yes", ""),
+        ("start,end,label,valid\n1.5,2.5,owl,no", "verdict=none"),
+        ("start,end,label,juvenile\n1.5,2.5,owl,no", ""),
+        ("start,end,label,confidence\n1.5,2.5,owl,high", ""),
+        ("Starttime,Endtime,owl,wren\n1.5,2.5,POS,NEG\n4,5,NEG,NEG", ""),
+        (raven("Species (code)", "1.5\t2.5\towl"), ""),
+        (raven("Annotation\tSpecies", "1.5\t2.5\t\towl"), ""),
+        (raven("Bird\tSex", "1.5\t2.5\towl\tm"), "label=Bird"),
+        (raven("Begin File\tAnnotation", "1.5\t2.5\told.wav\towl"), "filename=none"),
+    ],
+)
+def test_one_owl(read, text, columns):
+    labels = read(text, *columns.split())
+    refuse_partial(labels)
+    assert rows(labels) == OWL
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("1\t2\towl\n#REF!\t4\towl\n5\t6\towl", "row 2: '#REF!' is not a number"),
+        ("1\t2\t#N/A", "row 1: the label #N/A is a spreadsheet's error"),
+        ("1.5\t2.5\t0.3\towl", "fit no known layout.*--columns"),
+        ("1.5\t2.5\t0.3", "fit no known layout"),
+        ("Von;Bis;Art\n1,5;2,5;owl", "row 1: 'Von' is not a number"),
+        ("file,t0,tier,label,t1\nb,1.5,x,owl,2.5", "'t0' and 't1' look like times"),
+        ("take_file,start,end,label\nx,1,2,owl\ny,1,2,owl", "no column 'filename'"),
+        ('start,end,label,note\n1,2,owl,"\n3,4,owl,\n5,6,owl,"', "row 2: .*quotation marks"),
+        ("Time (hh:mm:ss),Order,Order confidence (%)\n0:00:08,Owls,9%", "no column 'onset'"),
+        ("Starttime,Endtime,owl\n1,2,POS\n3,4,PSO", "row 3: 'PSO' is not POS"),
+        (raven("Bird\tSex", "1\t2\towl\tm"), "which of Bird, Sex is the class"),
+        (raven("File Offset (s)", "61\t62\t1"), "add the measurement Begin File"),
+        (raven("Begin File\tEnd File\tFile Offset", "8\t12\ta.wav\tb.wav\t8"), "runs from a.wav"),
+        (GRID.format(1) + '"IntervalTier" "x" 0 9 2 0 1 "owl"', "a whole Praat TextGrid"),
+        (GRID.format(1) + '"IntervalTier" "x" 0 9 1 -1 1 "owl"', "entry 1: the onset -1"),
+        ('{"calls": [{"start": 1}]}', "JSON, but not that of JAMS, Label Studio"),
+        ('<?xml version="1.0"?><labels/>', "XML, but no .eaf"),
+    ],
+)
+def test_the_cause_is_named(read, text, cause):
+    with pytest.raises(UserError, match=cause):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    "text", ["Recorded from dawn to dusk, at the start of May.", "site,lat\nx,5.5", '{"gain": 3}']
+)
+def test_other_files_are_told_from_faulty_labels(read, text):
+    with pytest.raises(NotLabelsError):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("label", "encoding"),
+    [
+        ("Grünfink", "cp1252"),
+        ("sýček", "cp1250"),
+        ("сова", "cp1251"),
+        ("Möwe", "mac_roman"),
+        ("フクロウ", "shift_jis"),
+        ("猫头鹰", "gbk"),
+    ],
+)
+def test_a_code_page_is_never_guessed(read, label, encoding):
+    table = f"start,end,label,note\n0,1,dog,{label}\n1.5,2.5,{{}},\n"
+    assert rows(read(table.format("owl").encode(encoding)))[1:] == OWL
+    with pytest.raises(UserError, match=r"row 3: .* is not UTF-8.*--encoding"):
+        read(table.format(label).encode(encoding))
+    for saved in encoding, "utf-8":
+        assert rows(read(table.format(label).encode(saved), encoding=encoding))[1][3] == label
+
+
+def test_one_foreign_byte_does_not_garble_the_rest(read):
+    table = "start,end,label,note\n1,2,Grünfink,5".encode() + b"\xb0C\n"
+    assert rows(read(table))[0][3] == "Grünfink"
+
+
+def test_unused_columns_are_named(read):
+    assert read("start,end,species,call type\n1,2,owl,hoot").notes == (
+        "unused columns: 'call type'",
+    )
+
+
+def test_raven_takes_no_measurement_or_remark_for_the_class(read):
+    for columns, cells in (
+        ("File Offset\tPeak Time Relative\tQ1 Freq Rel.", "1.5\t0.5\t1"),
+        ("Annotation\tBy", "\tXY"),
+        ("Analyst", "XY"),
+    ):
+        assert rows(read(raven(columns, f"1.5\t2.5\t{cells}"))) == [["a", 1.5, 2.5, "event"]]
+
+
+def test_a_raven_selection_is_cut_where_files_meet(read):
+    columns = "Begin File\tEnd File\tFile Offset (s)\tAnnotation"
+    table = raven(columns, "8\t13\tx.wav\ty.wav\t8\towl", "15\t16\ty.wav\ty.wav\t5\tjay")
+    assert rows(read(table)) == [
+        ["x.wav", 8, 10, "owl"],
+        ["y.wav", 0, 3, "owl"],
+        ["y.wav", 5, 6, "jay"],
+    ]
+
+
+def test_birdnets_placeholder_is_a_recording_without_events(read):
+    table = raven("Common Name\tBegin Path\tFile Offset (s)", "0\t3\tnocall\tx.wav\t0")
+    assert (read(table).recordings, rows(read(table))) == (("x.wav",), [])
+
+
+def test_a_tut_row_may_have_no_event(read):
+    labels = read("x.wav\thome\t1\t2\tcup\ny.wav\thome\nx.wav\thome\t3\t4\tcup\n")
+    assert (labels.recordings, len(labels.events)) == (("x.wav", "y.wav"), 2)
+
+
+def test_kaleidoscope_before_and_during_review(read):
+    table = "IN FILE,OFFSET,DURATION,AUTO ID*,MANUAL ID\nx.wav,1,2,PIPPIP,{}\ny.wav,0,2,NoID,{}\n"
+    assert read(table.format("", "")).detected
+    reviewed = read(table.format('"PIPPIP,PIPPYG"', "Noise"))
+    assert rows(reviewed) == [["x.wav", 1, 3, "PIPPIP"], ["x.wav", 1, 3, "PIPPYG"]]
+    assert (reviewed.recordings, reviewed.detected) == (("x.wav", "y.wav"), False)
+    assert [span.filename for span in read(table.format("PIPPIP", "")).unknown] == ["y.wav"]
+
+
+def test_tiers_are_all_read_or_one_is_chosen(read):
+    grid = GRID.format(2) + (
+        '"IntervalTier" "birds" 0 9 2 0 15e-1 "" 15e-1 2.5 "owl" ! a comment with 3\n'
+        '"TextTier" "notes" 0 9 1 4 "said ""hoo"""'
+    )
+    assert rows(read(grid)) == [*OWL, ["a", 4, 4, 'said "hoo"']]
+    assert "birds, notes are all read" in read(grid).notes[0]
+    assert rows(read(grid, "label=birds")) == OWL
+    assert read(grid, "label=birds").notes == ("unused tiers: notes",)
+    assert [row[3] for row in rows(read(grid, "label=tier"))] == ["birds", "notes"]
+
+
+def test_elans_dependent_tiers_and_media_offset(read, tmp_path):
+    document = pympi.Eaf()
+    document.add_linked_file("a.wav", time_origin=500)
+    document.add_annotation("default", 1000, 2000, "owl")
+    document.add_linguistic_type("note", "Symbolic_Association", timealignable=False)
+    document.add_tier("call", "note", parent="default")
+    document.add_ref_annotation("call", "default", 1500, "hoot")
+    document.to_file(str(tmp_path / "saved.eaf"))
+    saved = (tmp_path / "saved.eaf").read_bytes()
+    labels = read(saved, name="a.eaf")
+    assert (rows(labels), labels.notes) == (OWL, ("unused tiers: call",))
+    assert rows(read(saved, "label=call", name="a.eaf")) == [["a", 1.5, 2.5, "hoot"]]
+    for damaged in saved[:900], '<ANNOTATION_DOCUMENT FORMAT="3.0"/>':
+        with pytest.raises(UserError, match="ELAN document"):
+            read(damaged, name="a.eaf")
+
+
+def test_label_studio_tasks(read):
+    def task(name, *annotations):
+        done = [{"result": [{"value": value} for value in one]} for one in annotations]
+        return {"data": {"audio": name}, "annotations": done}
+
+    owl = {"start": 1.5, "end": 2.5, "labels": ["owl"]}
+    labels = read(json.dumps([task("x.wav", [owl], [owl]), task("y.wav", []), task("z.wav")]))
+    assert (labels.recordings, len(labels.events)) == (("x.wav", "y.wav"), 1)
+    assert read(json.dumps([task("x.wav", [{"choices": ["owl"]}])])).tags == {"x.wav": ("owl",)}
+    with pytest.raises(UserError, match="2 annotations that differ"):
+        read(json.dumps([task("x.wav", [owl], [])]))
+
+
+def jams(confidence=1, **annotation):
+    data = [{"time": 1, "duration": 1, "value": "owl", "confidence": confidence}]
+    return json.dumps({"annotations": [{"namespace": "tag_open", "data": data, **annotation}]})
+
+
+@pytest.mark.parametrize(
+    ("text", "field", "span"),
+    [
+        (raven("Annotation\tValid", "1\t2\towl\tyes", "3\t4\towl\tno"), "rejected", (3, 4, "owl")),
+        ("start,end,label,x\n1,2,owl,PRESENT\n1,2,jay,NOT_PRESENT", "rejected", (1, 2, "jay")),
+        ("start,end,label,false positive\n1,2,owl,\n3,4,owl,x", "rejected", (3, 4, "owl")),
+        ("1\t2\towl\tyes\n3\t4\towl\tno", "rejected", (3, 4, "owl")),
+        ("file,label,present\na,owl,1\na,jay,0", "rejected", (0, math.inf, "jay")),
+        ("start,end,label,verified\n1,2,owl,TRUE\n3,4,owl,", "unknown", (3, 4, "owl")),
+        ("Starttime,Endtime,owl\n1,2,POS\n3,4,UNK", "unknown", (3, 4, "owl")),
+        (jams(time=0, duration=5), "annotated", (0, 5, "")),
+    ],
+)
+def test_what_is_only_partly_said_is_carried_and_refused(read, text, field, span):
+    labels = read(text)
+    assert [one[1:4] for one in getattr(labels, field)] == [span]
+    assert labels.tags == {"a": ("owl",)} or rows(labels)[0][:4] == ["a", 1, 2, "owl"]
+    with pytest.raises(UserError, match="not supported"):
+        refuse_partial(labels, lambda name: 20)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0\t1\towl\t0.7",
+        "0 1 tawny owl 0.7",
+        "a.wav,0,1,owl,0.7",
+        "start,end,label,confidence\n0,1,owl,0.7\n1,2,owl,0.9",
+        jams(confidence=0.7),
+    ],
+)
+def test_soft_labels_are_carried_and_refused(read, text):
+    labels = read(text)
+    assert labels.soft and labels.events["confidence"][0] == 0.7
+    with pytest.raises(UserError, match="soft labels are not supported"):
+        refuse_partial(labels, detections=[])
+
+
+def test_ranges_that_cover_the_recording_pass(read):
+    labels = read("a 1 0 12\na 1 12 20\n", name="a.uem")
+    refuse_partial(labels, lambda name: 20)
+    with pytest.raises(UserError, match="annotated only in part"):
+        refuse_partial(labels, lambda name: 21)
+
+
+@pytest.mark.parametrize(("columns", "encoding"), [(["onset"], None), (["x=y"], None), ([], "x")])
+def test_wrong_options_are_named(columns, encoding):
+    with pytest.raises(UserError, match=r"--columns|--encoding"):
+        ReadOptions.parse(columns, encoding)

@@ -1,0 +1,77 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from preparation.label_writers import WRITERS, pick, save, table
+
+from sed.formats.detections import FORMATS, Detected, Detection
+
+CLASSES = "owl", "Grünfink", "Dog, barking", "Speaker 1", "start", "鳥/song"
+HEADER = "filename", "onset", "offset", "event_label"
+
+
+def random_events(rng, classes=CLASSES):
+    times = np.sort(rng.choice(np.arange(1, 10_000, 7), 2 * rng.integers(1, 6), replace=False))
+    return [(a / 1000, b / 1000, pick(rng, *classes)) for a, b in times.reshape(-1, 2).tolist()]
+
+
+@pytest.fixture
+def event_f1(sed, capsys):
+    """With a collar that only the same times pass."""
+
+    def score(ref, events):
+        capsys.readouterr()
+        exact = "--collar", 1e-5, "--offset_fraction", 0
+        sed("score", "--ref", ref, "--events", events, "--json", *exact)
+        return json.loads(capsys.readouterr().out)["event_f1"]
+
+    return score
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_events_in_every_format_come_back_through_new_and_score(
+    seed, tmp_path, clip, sed, stage0, event_f1
+):
+    rng, audio, written = np.random.default_rng(seed), tmp_path / "audio", []
+    for kind in WRITERS:
+        for take in f"{kind} 1", f"é.{kind}2":
+            clip(audio / f"{take}.wav", seconds=10, rate=1000)
+            events = random_events(rng)
+            file = save(rng, kind, audio, take, events)
+            rows = [(f"{take}.wav", *event) for event in events]
+            written += rows
+            if take.endswith("1"):
+                (tmp_path / "own.tsv").write_text(table(rng, [HEADER, *rows]), encoding="utf-8")
+                assert event_f1(file, tmp_path / "own.tsv") == 1, file
+    (tmp_path / "all.tsv").write_text(table(rng, [HEADER, *written]), encoding="utf-8")
+    assert event_f1(tmp_path / "all.tsv", audio) == 1
+    sed("new", tmp_path / "recipe", "--train", audio, "--nj", 1)
+    sets = stage0(tmp_path / "recipe").values()
+    assert sorted(row for one in sets for row in one.events.itertuples(False)) == sorted(written)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("kind", FORMATS)
+def test_what_detect_writes_scores_one_against_itself(kind, seed, tmp_path, event_f1):
+    rng, classes = np.random.default_rng(seed), (*CLASSES, "=1+1", 'say "hi"', "7")
+    results = []
+    for name in "a.wav", "site 1/b.flac", "site 2/b.flac", "=c.wav":
+        events = [
+            Detection(*event, round(rng.random(), 3)) for event in random_events(rng, classes)
+        ]
+        results.append(Detected(name, tmp_path / "audio" / name, 10.0, 8000.0, events))
+    form, truth = FORMATS[kind], tmp_path / "truth.tsv"
+    rows = [(one.name, *event[:3]) for one in results for event in one.events]
+    truth.write_text(table(rng, [HEADER, *rows]), encoding="utf-8")
+    outputs = [tmp_path / "out"]
+    for one in results:
+        file = tmp_path / "out" / f"{Path(one.name).with_suffix('')}{form.suffix}"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(form.text([one]), encoding="utf-8")
+    if kind != "audacity":  # A track is of one recording.
+        outputs.append(tmp_path / f"out{form.suffix}")
+        outputs[1].write_text(form.text(results), encoding="utf-8")
+    for out in outputs:
+        assert (event_f1(out, out), event_f1(truth, out), event_f1(out, truth)) == (1, 1, 1)
+    assert event_f1(file, file) == 1
