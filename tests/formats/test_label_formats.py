@@ -70,7 +70,7 @@ def test_one_owl(read, text, columns):
         ("1\t2\t#N/A", "row 1: the label #N/A is a spreadsheet's error"),
         ("1.5\t2.5\t0.3\towl", "fit no known layout.*--columns"),
         ("1.5\t2.5\t0.3", "fit no known layout"),
-        ("Von;Bis;Art\n1,5;2,5;owl", "row 1: 'Von' is not a number"),
+        ("Von;Bis;Art\n1,5;2,5;owl", "'Von', 'Bis', 'Art'.*--columns"),
         ("file,t0,tier,label,t1\nb,1.5,x,owl,2.5", "'t0' and 't1' look like times"),
         ("take_file,start,end,label\nx,1,2,owl\ny,1,2,owl", "no column 'filename'"),
         ('start,end,label,note\n1,2,owl,"\n3,4,owl,\n5,6,owl,"', "row 2: .*quotation marks"),
@@ -91,7 +91,7 @@ def test_the_cause_is_named(read, text, cause):
 
 
 @pytest.mark.parametrize(
-    "text", ["Recorded from dawn to dusk, at the start of May.", "site,lat\nx,5.5", '{"gain": 3}']
+    "text", ["Recorded from dawn to dusk, at the start of May.", "site,time\nx,dawn", '{"gain": 3}']
 )
 def test_other_files_are_told_from_faulty_labels(read, text):
     with pytest.raises(NotLabelsError):
@@ -106,7 +106,7 @@ def test_other_files_are_told_from_faulty_labels(read, text):
         ("сова", "cp1251"),
         ("Möwe", "mac_roman"),
         ("フクロウ", "shift_jis"),
-        ("猫头鹰", "gbk"),
+        ("麻雀", "gbk"),
     ],
 )
 def test_a_code_page_is_never_guessed(read, label, encoding):

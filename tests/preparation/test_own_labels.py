@@ -247,6 +247,7 @@ def test_nor_does_one_in_which_detect_found_events(read, tmp_path):
 def test_files_that_hold_no_labels_are_named_and_stop_nothing(read, caplog):
     files = {"train/a.wav": None, "train/a.txt": TRACK, "train/b.wav": None, "train/b.png": ""}
     files |= {"train/sites.csv": "file,site,time\nb.wav,north,dawn\n", "train/gone.txt": TRACK}
+    files["train/summary.txt"] = "DATE,LAT,LON,POWER(V)\n2024-May-01,51.5,52.5,5.9\n"
     assert list(read(files, without_labels="no_events")["train"].audio) == ["a.wav", "b.wav"]
     assert "sites.csv has no column" in caplog.text
 

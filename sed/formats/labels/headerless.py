@@ -17,7 +17,7 @@ from sed.formats.labels.sheet import Sheet
 from sed.formats.labels.table import read_plain_table
 from sed.formats.numbers import is_number, parse_seconds
 from sed.formats.tables import MAX_CELLS, QUOTED, Cells, Row, unquoted
-from sed.formats.text import numbered_lines
+from sed.formats.text import a_few, numbered_lines
 
 FRACTION = re.compile(r"[01]?[.,]\d+|\d(\.\d+)?e-\d+")
 NANOSECONDS = re.compile(r"\d+\.\d{9}")  # As Sonic Visualiser writes times.
@@ -94,6 +94,13 @@ def _layout(reading: Reading, columns: Sequence[Sequence[str]]) -> dict[str, int
     shape = "".join(map(_kind, top))
     if not top[0]:
         return {"onset": 0, "offset": 1}
+    first = [column[0] for column in top]
+    is_header = first[1] and not (has_audio_suffix(first[0]) or any(map(is_number, first)))
+    if is_header and any(map(is_number, (cell for column in top for cell in column))):
+        raise UserError(
+            f"{reading.path} has no column 'onset' in its header ({a_few(map(repr, first), 12)}): "
+            "name the columns, as in --columns filename=NAME onset=NAME offset=NAME label=NAME"
+        )
     precise = [all(map(NANOSECONDS.fullmatch, column)) for column in top]
     if precise[0] and not precise[1] and (shape in ("nt-", "n--") or precise[2]):
         return _sonic_visualiser(shape)
@@ -172,6 +179,6 @@ def _refuse(reading: Reading, top: Sequence[Sequence[str]], shape: str) -> None:
 
 def _unclear(reading: Reading, count: int) -> str:
     return (
-        f"{reading.path} has no header that we know, and its {count} columns fit no known layout: "
-        "name or number them, as in --columns onset=1 offset=2 label=4, or add a header"
+        f"{reading.path} has no header, and its {count} columns fit no known layout: "
+        "number them, as in --columns onset=1 offset=2 label=4, or add a header"
     )

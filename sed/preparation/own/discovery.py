@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from sed.errors import UserError
@@ -16,7 +16,7 @@ from sed.formats.labels.names import name_parts, recording_name
 from sed.formats.labels.partial import refuse_partial
 from sed.formats.resume_cache import written_by_detect
 from sed.formats.text import Report, a_few, refuse_undecoded
-from sed.preparation.own.found import Found, Unread
+from sed.preparation.own.found import Found, Unread, stems_in, stems_like
 from sed.preparation.own.matching import AudioIndex, Match
 
 log = logging.getLogger(__name__)
@@ -92,12 +92,14 @@ class LabelFinder:
                 self.report(str(error))
                 self.found.faulty.update([owner] if owner else self.index.ids)
             elif isinstance(error, NotLabelsError):
-                self.found.unread.append(Unread(path, str(error), [owner] if owner else ()))
+                self.found.unread.append(Unread(str(error), [owner] if owner else ()))
             elif owner:
                 self.failed.append((file, str(error)))
             else:
                 scope = self.index.surroundings(path.parent)[0]
-                self.found.unread.append(Unread(path, str(error), below=scope))
+                # A faultless table whose names all fail to match may be of any recording.
+                stems = partial(stems_in, path) if file.faults or not file.audio else set
+                self.found.unread.append(Unread(str(error), below=scope, stems=stems))
             return None
         if not by_name and (by_detect or (labels.detected and not (given and owner))):
             why = "was written by `detect`" if by_detect else "has confidences, as detections do"
@@ -105,7 +107,7 @@ class LabelFinder:
                 one for n, match in file.audio.items() if file.spans[n] for one in match.paths
             ]
             reason = f"{path} {why}: move it away, or use it with --labels"
-            self.found.unread.append(Unread(path, reason, eventful))
+            self.found.unread.append(Unread(reason, eventful))
             return None
         return file
 
@@ -149,7 +151,7 @@ class LabelFinder:
             raise UserError(reason)
         # Beside other audio it is of this folder. In a folder of labels it may be of any.
         below = path.parent if path.parent in self.index.by_folder else Path(path.anchor)
-        self.found.unread.append(Unread(path, reason, below=below, misnamed=True))
+        self.found.unread.append(Unread(reason, below=below, stems=partial(stems_like, path)))
         if file.labels.places and not owners and not file.labels.detected:
             self.found.orphans.append(path)
 
@@ -183,7 +185,7 @@ class LabelFinder:
                 self.report(reason)
                 self.found.faulty.add(file.owner)
             else:
-                self.found.unread.append(Unread(file.path, reason))
+                self.found.unread.append(Unread(reason))
 
     def _winners(self, claimants: dict[LabelFile, list[str]]) -> list[LabelFile]:
         """Near files win over far ones, then an earlier rank, and then times over tags."""
@@ -240,7 +242,7 @@ class LabelFinder:
                 continue
             if owners := [one for one in self.index.named_after(file)[:2] if one not in self.found]:
                 reason = f"{file} is in a format that is not read: export it, or move it away"
-                self.found.unread.append(Unread(file, reason, owners))
+                self.found.unread.append(Unread(reason, owners))
 
 
 def _label_files(folder: Path) -> list[Path]:

@@ -2,28 +2,29 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sed.errors import UserError
 from sed.formats.labels.model import Span
-from sed.formats.labels.names import recording_name
+from sed.formats.labels.names import name_parts, recording_name
 from sed.formats.tables import column_key
+from sed.formats.text import read_text
 
 
 @dataclass(frozen=True)
 class Unread:
     """A file that was not taken for labels, and the recordings that it may label all the same.
 
-    These are `recordings`, and those `below` a folder: all of them, or if the file is `misnamed`
-    those with a name like its own.
+    These are `recordings`, and those `below` a folder: those with one of the `stems`, or all
+    where there are none.
     """
 
-    file: Path
     reason: str
     recordings: Sequence[Path] = ()
     below: Path | None = None
-    misnamed: bool = False
+    stems: Callable[[], Collection[str]] = set
 
 
 @dataclass
@@ -45,10 +46,10 @@ class Found:
         """Those of these recordings that an unread file may label, with why it is unread."""
         named: dict[Path, str] = {}
         below: dict[tuple[Path, str | None], str] = {}
-        for one in reversed(self.unread):
+        for one in reversed(self.unread if bare else []):
             named |= dict.fromkeys(one.recordings, one.reason)
             if one.below:
-                stems = _ends(column_key(recording_name(one.file))) if one.misnamed else [None]
+                stems = one.stems() or [None]
                 below |= {(one.below, stem): one.reason for stem in stems}
         suspects = {}
         for path in bare:
@@ -58,9 +59,18 @@ class Found:
         return suspects
 
 
-def _ends(name: str) -> Iterator[str]:
-    """The name, and how it starts and ends, without cutting a number in two."""
-    yield name
-    for cut in range(1, len(name)):
-        if not re.fullmatch(r"\d\d", name[cut - 1 : cut + 1]):
-            yield from (name[:cut], name[cut:])
+def stems_like(file: Path) -> set[str]:
+    """What a misnamed label file may be meant for: its name, and how that starts and ends."""
+    name = column_key(recording_name(file))
+    cuts = (cut for cut in range(1, len(name)) if not name[cut - 1 : cut + 1].isdecimal())
+    return {name, *(end for cut in cuts for end in (name[:cut], name[cut:]))}
+
+
+def stems_in(file: Path) -> set[str]:
+    """Every word and cell of a file, as the stem of a recording. A workbook gives none."""
+    try:
+        cells = set(re.split(r"[\t\n;,|\"<>=]", read_text(file)))
+    except UserError:
+        return set()
+    words = cells.union(*(cell.split() for cell in cells))
+    return {column_key(name_parts(word)[-1]) for word in words} | stems_like(file)
