@@ -33,7 +33,8 @@ def youtube_video(name: str) -> str | None:
 
 def without_cut_clips(subset: Subset) -> Subset:
     """Count as missing the clips of videos that were shortened after they were labelled."""
-    assert subset.events is not None
+    if subset.events is None:
+        return subset
     audio = dict(subset.audio)
     for name, onset in subset.events.groupby("filename")["onset"].max().items():
         if 0 < wav_seconds(path := audio[name]) < onset:
