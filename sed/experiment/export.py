@@ -44,10 +44,8 @@ def export_model(
         else:
             log.info("dev has no strong labels, so the fixed post-processing is kept")
     data = store and store.fingerprint()
-    provenance = _provenance(phase, record)
+    provenance, history = _provenance(phase, record)
     provenance["tuned_on"] = store and "dev"
-    history = DataHistory.read(phase.parent / name for name in provenance["phases"])
-    provenance["ancestors"] = history.ancestors
     inputs = {"weights": weights, "rest": [decoding.as_json(), data, provenance]}
     if _is_exported(Stamp(target / STAMP, **inputs)):
         log.info("%s is exported and its inputs are unchanged: skipped", target)
@@ -121,7 +119,7 @@ def _outputs(kept: Path, predictor: Predictor, store: AudioStore) -> dict[str, O
     }
 
 
-def _provenance(phase: Path, last: PhaseRecord) -> dict[str, Any]:
+def _provenance(phase: Path, last: PhaseRecord) -> tuple[dict[str, Any], DataHistory]:
     chain = {phase.name: last}
     while earlier := next(reversed(chain.values())).settings["init"]:
         chain[earlier] = PhaseRecord.finished(
@@ -132,11 +130,15 @@ def _provenance(phase: Path, last: PhaseRecord) -> dict[str, Any]:
         for name, record in reversed(chain.items())
     }
     used = [record.settings["valid_set"] for record in chain.values()]
-    return {
+    history = DataHistory.read(phase.parent / name for name in phases)
+    used += [ancestor["selected_on"] for ancestor in history.ancestors]
+    provenance = {
         "version": sed.__version__,
         "commit": last.commit,
         "seed": last.settings["seed"],
         "selected_on": next((name for name in used if name != "dev"), "dev"),
         "weights": phases[phase.name]["weights"],
         "phases": phases,
+        "ancestors": history.ancestors,
     }
+    return provenance, history

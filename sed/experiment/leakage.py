@@ -18,11 +18,20 @@ from sed.formats.fingerprints import Fingerprint
 from sed.formats.freshness import file_identity
 from sed.formats.text import a_few
 from sed.preparation.corpus import is_training
-from sed.runtime.card import MODEL_WEIGHTS
+from sed.runtime.card import MODEL_WEIGHTS, ModelCard
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 2
 HISTORY = "heard.json"
+SCORING = (
+    "were in {other} when the model was made: take them out of {name}, or split anew and train "
+    "again with `./run.sh --tag NEW`"
+)
+FINE_TUNING = (
+    "were in {other} when the --init_model was made: take them out of {name}, or add the new "
+    "recordings to that model's own recipe, which keeps its split"
+)
+TRAINING = "are in {other} too: remove them from {other}"
 
 
 @dataclass
@@ -76,7 +85,7 @@ class DataHistory:
         self.sets[name].hashes.update(_path_hashes(store).values())
         self.sets[name].fingerprints.update(_fingerprints(store).values())
 
-    def refuse_leakage(self, name: str, store: AudioStore, mend: str = "") -> None:
+    def refuse_leakage(self, name: str, store: AudioStore, advice: str = SCORING) -> None:
         """The set `name` must hold nothing that the model met as part of another."""
         paths, samples, ours = _path_hashes(store), store.sample_hashes(), _fingerprints(store)
         for other, theirs in self.sets.items():
@@ -88,11 +97,8 @@ class DataHistory:
             leaks |= {clip for clip in paths if paths[clip] in theirs.hashes}
             leaks |= {clip for clip in ours if digest(samples[clip]) in theirs.hashes}
             if leaks:
-                mend = mend or "split anew and train again with `./run.sh --tag NEW`"
-                raise UserError(
-                    f"{len(leaks)} recordings of {name} ({a_few(sorted(leaks))}) were in {other} "
-                    f"when the model was made: take them out of {name}, or {mend}"
-                )
+                found = f"{len(leaks)} recordings of {name} ({a_few(sorted(leaks))})"
+                raise UserError(f"{found} {advice.format(name=name, other=other)}")
 
 
 def refuse_training_on(names: Iterable[str]) -> None:
@@ -108,16 +114,23 @@ def refuse_training_on(names: Iterable[str]) -> None:
 def history_for_training(stores: Mapping[str, AudioStore], init_model: Path | None) -> DataHistory:
     """A new phase's history. Leakage is refused now, and not when the training is over."""
     history = DataHistory.read([init_model] if init_model else [])
+    held_out = _held_out(stores)
     if init_model:
         if not history.sets:
             log.warning("%s has no %s, so leakage from its data goes unseen", init_model, HISTORY)
-        weights = file_identity(init_model / MODEL_WEIGHTS)
-        history.ancestors.append({"model": str(init_model.resolve()), "weights": weights})
-        mend = f"add the new recordings to the recipe that made {init_model}, which keeps its split"
-        for name, store in _held_out(stores).items():
-            history.refuse_leakage(name, store, mend)
+        for name, store in held_out.items():
+            history.refuse_leakage(name, store, FINE_TUNING)
+        history.ancestors.append(
+            {
+                "model": str(init_model.resolve()),
+                "weights": file_identity(init_model / MODEL_WEIGHTS),
+                "selected_on": ModelCard.read(init_model).provenance.get("selected_on", "dev"),
+            }
+        )
     for name, store in stores.items():
         history.add(name, store)
+    for name, store in held_out.items():
+        history.refuse_leakage(name, store, TRAINING)
     return history
 
 

@@ -42,6 +42,9 @@ def split(corpus: Corpus, sets: dict[str, DataFolder], placements: Placements, j
             if listing == name and (home in targets or is_training(home))
         }
         homes = {clip: home if home in targets else name for clip, home in homes.items()}
+        # A late copy is dropped if its original is held out, so that the held-out set stays as is.
+        settled = {groups[clip] for clip in homes if not corpus.origin(clip)}
+        homes = {clip: name for clip, group in groups.items() if group in settled} | homes
         divided |= _divided_origins(homes, corpus.origin)
         for target, share in targets.items():
             folder, placed = sets[name], {clip: home == target for clip, home in homes.items()}

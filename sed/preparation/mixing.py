@@ -210,7 +210,7 @@ def _write_clips(mixer: Mixer, folder: Path, title: str) -> dict[str, object]:
 
 
 def _without_silence(sound: np.ndarray) -> np.ndarray:
-    """Cut the quiet ends, so that the label covers what is heard."""
+    """Cut the quiet ends, so that the label covers what is audible."""
     audible = np.flatnonzero(np.abs(sound) >= np.abs(sound).max() * 10 ** (SILENCE_DB / 20))
     return sound[audible[0] : audible[-1] + 1]
 

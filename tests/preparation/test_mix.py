@@ -66,3 +66,13 @@ def test_nothing_is_overwritten(mix, tmp_path, caplog):
 def test_impossible_settings_are_refused(mix, option):
     with pytest.raises(UserError, match=option[0]):
         mix(*option)
+
+
+def test_a_damaged_clip_is_mixed_again_and_corrected_labels_stay(mix, tmp_path):
+    mix()
+    clip, labels = tmp_path / "out/mix0_000003.wav", tmp_path / "out/events.tsv"
+    content = clip.read_bytes()
+    clip.write_bytes(content[:999])
+    labels.write_text(corrected := labels.read_text().replace("whistle", "flute"))
+    mix()
+    assert (clip.read_bytes(), labels.read_text()) == (content, corrected)
