@@ -12,8 +12,8 @@ import pandas as pd
 from sed.errors import UserError
 from sed.events import COLUMNS, merge_touching
 from sed.formats.audio import AudioSource, as_source, probe_audio
-from sed.formats.datadir import DataFolder, check_times
-from sed.formats.labels import Labels, check_event
+from sed.formats.datadir import DataFolder
+from sed.formats.labels import Labels, check_event, check_times
 from sed.formats.text import Report, a_few, refuse_all
 from sed.preparation.corpus import Corpus, Subset, is_training
 from sed.preparation.holding_out import split

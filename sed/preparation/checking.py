@@ -13,13 +13,13 @@ from sed.formats.audio import AudioSource, probe_audio, stream_audio
 from sed.formats.copies import find_originals
 from sed.formats.datadir import DataFolder, read_data_folder
 from sed.formats.fingerprints import fingerprint_of
+from sed.formats.labels.model import OFFSET_SLACK, overruns
 from sed.formats.tables import column_key
 from sed.formats.text import a_few
 from sed.preparation.corpus import is_training
 from sed.preparation.splitting import classes_by_recording, classes_in, file_of
 
 DURATION_SLACK = 0.1  # seconds
-OFFSET_SLACK = 1.0  # The official DESED labels overrun their clips by this much.
 SET_FILES = ("wav.scp", "utt2dur", "events.tsv", "tags.tsv")
 
 
@@ -133,8 +133,7 @@ def _label_doubts(folder: DataFolder) -> list[str]:
         )
     if (events := folder.events) is None:
         return doubts
-    overrun = events["offset"] - events["filename"].map(folder.durations).astype(float)
-    if len(late := events["filename"][overrun > OFFSET_SLACK + 1e-6]):
+    if len(late := events["filename"][overruns(events, folder.durations).index]):
         doubts.append(
             f"{folder.path}: {len(late)} events end over {OFFSET_SLACK:g} s after their audio "
             f"({a_few(late.unique())}); is it cut short?"

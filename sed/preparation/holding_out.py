@@ -62,9 +62,9 @@ def split(corpus: Corpus, sets: dict[str, DataFolder], placements: Placements, j
             raise UserError(fault)
         log.warning("warning: %s", fault)
     placements.divided_origins = len(divided)
+    drop_leaks(sets, identity)
     if shares:
         placements.add(sets)
-    drop_leaks(sets, identity)
 
 
 def _groups(
