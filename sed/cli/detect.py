@@ -1,75 +1,159 @@
-"""Find events in audio files and folders.
+"""Find events in audio files and folders, or with the input `-` in live audio on a pipe.
 
 With --out, the same command resumes where it stopped. Bad files are listed at the end, and do not
 hold up the others. A file that `detect` did not write, or that was edited since, is never replaced.
 """
 
+from __future__ import annotations
+
 import argparse
+import io
+import logging
 import os
 import sys
 from collections import Counter
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from typing import IO, TYPE_CHECKING, cast
 
 import sed
 from sed.cli.hardware import keep_freed_memory
 from sed.cli.options import Parser, positive_int
 from sed.config.decoding import SAMPLING_KEYS
 from sed.errors import UserError
-from sed.formats.detections import FORMATS, Detected
-from sed.formats.files import atomic_path, digest, exclusive
-from sed.formats.resume_cache import FOLDER_LEDGER, ResumeCache, ledger_of
+from sed.formats.audio import AudioSource
+from sed.formats.detections import FORMATS, Detected, LiveText
+from sed.formats.files import atomic_path, digest, exclusive, naming_full_disk
+from sed.formats.pcm import read_pipe
+from sed.formats.resume_cache import FOLDER_LEDGER, Origin, ResumeCache, ledger_of
 from sed.formats.text import refuse_all
+from sed.runtime.card import model_fingerprint
+from sed.runtime.files import FileJob, detect_files, name_recordings
+from sed.runtime.postprocessing import per_class
+
+if TYPE_CHECKING:
+    from sed.runtime.detector import Detector
+
+log = logging.getLogger(__name__)
+PIPE_BYTES = 1 << 20
 
 
 def add_options(parser: Parser) -> None:
     add = parser.add_argument
-    add("inputs", type=Path, nargs="+", metavar="INPUT", help="audio files, or folders of them")
+    add("inputs", nargs="+", metavar="INPUT", help="audio files, folders of them, or - for a pipe")
     add("--model", type=Path, required=True, help="an exported model, such as exp/small/model")
     add("--out", help="one file; or a folder (ending in /), for a file per recording")
     add("--format", choices=FORMATS, help="(default: the suffix of --out, or tsv)")
     add("--threshold", action="append", default=[], metavar="[CLASS=]VALUE", help="may be repeated")
+    add("--channel", type=positive_int, help="the one to listen to, from 1 (default: their mix)")
     add("--plot", type=Path, metavar="DIR", help="draw the events over spectrograms, in DIR")
+    add("--sample_rate", type=positive_int, help="of raw 16-bit mono samples on the pipe")
+    add("--delay", type=float, metavar="SECONDS", help="print live events sooner than by default")
     add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
     for key in SAMPLING_KEYS:
         add(f"--{key}", type=positive_int, help="for a diffusion decoder (default: the model's)")
 
 
 def run(options: argparse.Namespace) -> None:
-    from sed.runtime.card import model_fingerprint
-    from sed.runtime.files import FileDetector, name_recordings
-    from sed.runtime.postprocessing import per_class
-
     keep_freed_memory()
     options.format = options.format or _format_named_by(options.out or "")
-    recordings, form = name_recordings(options.inputs), FORMATS[options.format]
-    sampling = {key: getattr(options, key) for key in SAMPLING_KEYS if getattr(options, key)}
-    detector = sed.load(options.model, options.device, **sampling)
-    thresholds = per_class(options.threshold, detector.classes, "--threshold")
-    detector.rules_for(thresholds)  # A mistake here is no fault of the files.
+    if "-" in options.inputs:
+        _listen(options)
+    elif options.sample_rate or options.delay is not None:
+        raise UserError("--sample_rate and --delay are for live audio, with the input -")
+    else:
+        _detect_in_files(options)
+
+
+def _sampling(options: argparse.Namespace) -> dict[str, int]:
+    return {key: getattr(options, key) for key in SAMPLING_KEYS if getattr(options, key)}
+
+
+def _load(options: argparse.Namespace) -> tuple[Detector, dict[str, float]]:
+    """The model, and the thresholds that were asked for."""
+    detector = sed.load(options.model, options.device, **_sampling(options))
+    return detector, per_class(options.threshold, detector.classes, "--threshold")
+
+
+def _detect_in_files(options: argparse.Namespace) -> None:
+    recordings = name_recordings([Path(given) for given in options.inputs])
+    detector, thresholds = _load(options)
+    plan, text_of = detector.plan(thresholds), FORMATS[options.format].text
     table, separate = _outputs(options, list(recordings))
-    memory = Path(options.out, FOLDER_LEDGER) if separate else table and ledger_of(table)
     with ExitStack() as stack:
-        if memory:
+        cache, setup = None, ""
+        if memory := Path(options.out, FOLDER_LEDGER) if separate else table and ledger_of(table):
             stack.enter_context(exclusive(table or memory))
-        ledger = stack.enter_context(closing(ResumeCache(memory)))
-        for path in [table] if table else separate.values():
-            ledger.check_replaceable(path)
-        setup = digest([model_fingerprint(options.model), thresholds, sampling])
-        worker, results = FileDetector(detector, thresholds, setup, ledger), []
-        for detected in worker.run(recordings):
-            if separate:
-                ledger.write(separate[detected.name], _encoded(form.text([detected])))
-            else:
-                results.append(detected)
+            cache = stack.enter_context(closing(ResumeCache(memory)))
+            if table:
+                cache.check_replaceable(table)
+            for name, path in separate.items():
+                cache.check_replaceable(path, recordings[name])
+            model = model_fingerprint(options.model)
+            setup = digest([sed.__version__, model, thresholds, _sampling(options)])
+        jobs = [
+            FileJob(name, AudioSource(path, channel=options.channel), setup, cache)
+            for name, path in recordings.items()
+        ]
+        for job in stack.enter_context(closing(detect_files(plan, jobs))):
+            if cache and separate:
+                content = text_of([job.detected(plan)]).encode()
+                cache.write(separate[job.name], content, Origin(job.path, job.identity))
             if options.plot:
-                _plot(detected, options.plot)
-        if table and results:
-            ledger.write(table, _encoded(form.text(results)))
-        elif results:
-            sys.stdout.buffer.write(_encoded(form.text(results)))
-            sys.stdout.flush()
-    refuse_all(worker.faults, most=len(recordings))
+                _plot(job.detected(plan), options.plot / job.name)
+        good = [job for job in jobs if not job.fault]
+        if good and not separate:
+            text = text_of([job.detected(plan) for job in good])
+            if cache and table:
+                cache.write(table, text.encode())
+            else:
+                _print(text, sys.stdout.buffer)
+    detector.warn_of_missing_band(good)
+    refuse_all([job.fault for job in jobs if job.fault], most=len(jobs))
+
+
+def _listen(options: argparse.Namespace) -> None:
+    out = options.out and Path(options.out)
+    if len(options.inputs) > 1 or options.plot or options.format == "raven":
+        raise UserError("the input - is no file: it takes no other input, --plot or --format raven")
+    if out and (out.exists() or options.out.endswith(os.sep)):
+        raise UserError(f"--out {out}: live events cannot be made again, so name a new file")
+    pipe = cast(io.BufferedIOBase, sys.stdin.buffer)
+    if pipe.isatty():
+        raise UserError("the input - reads a pipe, as in: arecord | sed-recipes detect --model M -")
+    with suppress(ImportError, AttributeError, OSError):
+        import fcntl  # Where a pipe can be enlarged, it holds the audio while the network is busy.
+
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+    detector, thresholds = _load(options)
+    encoding, blocks = read_pipe(pipe, options.sample_rate)
+    stream = detector.stream(
+        encoding.rate,
+        thresholds,
+        delay=options.delay,
+        channel=options.channel,
+        channels=encoding.channels,
+    )
+    log.info("Listening. Events are printed within %.2f s of their ends.", stream.delay)
+    text, interrupted = LiveText(options.format, "-"), False
+    with ExitStack() as stack:
+        if out:
+            out.parent.mkdir(parents=True, exist_ok=True)
+        stack.enter_context(naming_full_disk(out or Path("the output")))
+        file = stack.enter_context(out.open("xb")) if out else sys.stdout.buffer
+        _print(text.opening, file)
+        while True:
+            try:
+                block = next(blocks)
+            except (StopIteration, KeyboardInterrupt) as end:  # Ctrl-C loses no event.
+                interrupted = isinstance(end, KeyboardInterrupt)
+                break
+            if len(events := stream.push_block(block)):
+                _print(text.lines(stream.plan.detections(events)), file)
+        _print(text.lines(stream.plan.detections(stream.finish())), file)
+        _print(text.closing(stream.seconds), file)
+    if interrupted:
+        raise KeyboardInterrupt
 
 
 def _format_named_by(out: str) -> str:
@@ -96,13 +180,14 @@ def _outputs(options: argparse.Namespace, names: list[str]) -> tuple[Path | None
     }
 
 
-def _encoded(text: str) -> bytes:
-    return text.encode("utf-8", "surrogateescape")  # File names need not be valid UTF-8.
+def _print(text: str, file: IO[bytes]) -> None:
+    file.write(text.encode())
+    file.flush()
 
 
-def _plot(detected: Detected, folder: Path) -> None:
+def _plot(detected: Detected, stem: Path) -> None:
     from sed.reporting.pictures import pictures
 
     for start, png in pictures(detected):
-        with atomic_path(folder / f"{detected.name}.{start}s.png") as partial:
+        with atomic_path(stem.with_name(f"{stem.name}.{start}s.png")) as partial:
             partial.write_bytes(png)

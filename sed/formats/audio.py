@@ -147,7 +147,7 @@ def find_audio(folder: Path) -> list[Path]:
     return find_files(folder, AUDIO_SUFFIXES)
 
 
-def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+def find_files(folder: Path, suffixes: Collection[str] | None = None) -> list[Path]:
     """The files at any depth, sorted. Links are followed; hidden names are skipped."""
     if not Path(folder).is_dir():
         raise UserError(f"{folder}: no such folder")
@@ -160,7 +160,7 @@ def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         found += (Path(parent, name) for name in files if not name.startswith("."))
-    return sorted(path for path in found if path.suffix.lower() in suffixes)
+    return sorted(path for path in found if suffixes is None or path.suffix.lower() in suffixes)
 
 
 def _reraise(error: OSError) -> None:

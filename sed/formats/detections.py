@@ -1,15 +1,16 @@
 """Detections as other programs read them."""
 
+import csv
+import io
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from sed.events import COLUMNS, CONFIDENCE
-from sed.formats.tables import table_text
+from sed.formats.audio import printable
 
 FORMULA = re.compile(r"=|[-+@].*[(|]")
 RAVEN_COLUMNS = (
@@ -43,11 +44,19 @@ class Detected:
     duration: float
     highest_hertz: float
     events: list[Detection]
+    channel: int | None = None
 
 
 def _as_text(cell: str) -> str:
     """A spreadsheet would run a cell that looks like a formula."""
     return f"'{cell}" if FORMULA.match(cell) else cell
+
+
+def _lines(rows: Iterable[Sequence[object]], separator: str = "\t") -> str:
+    """As `tables.table_text`, whose module would bring pandas into `detect`."""
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, lineterminator="\n").writerows(rows)
+    return text.getvalue()
 
 
 def as_table(recordings: Sequence[Detected], separator: str = "\t") -> str:
@@ -56,7 +65,7 @@ def as_table(recordings: Sequence[Detected], separator: str = "\t") -> str:
         for one in recordings
         for onset, offset, label, confidence in one.events
     ]
-    return table_text([(*COLUMNS, CONFIDENCE), *rows], separator)
+    return _lines([("filename", *Detection._fields), *rows], separator)
 
 
 def as_raven(recordings: Sequence[Detected]) -> str:
@@ -69,12 +78,11 @@ def as_raven(recordings: Sequence[Detected]) -> str:
     for one in (one for one in recordings if one.events):
         for onset, offset, label, confidence in one.events:
             times = round(before + onset, 6), round(before + offset, 6)
-            place = 0, one.highest_hertz, one.path.absolute(), onset
-            rows.append(
-                (len(rows), "Spectrogram 1", 1, *times, *place, _as_text(label), confidence)
-            )
+            place = 0, one.highest_hertz, printable(one.path.absolute()), onset
+            view = "Spectrogram 1", one.channel or 1
+            rows.append((len(rows), *view, *times, *place, _as_text(label), confidence))
         before += one.duration
-    return table_text(rows)
+    return _lines(rows)
 
 
 def as_audacity(recordings: Sequence[Detected]) -> str:
@@ -106,3 +114,25 @@ FORMATS = {
     "audacity": Format(as_audacity, ".txt"),
     "json": Format(as_json, ".json"),
 }
+
+
+class LiveText:
+    """One recording's text in parts, with a line for each event. Together they are a valid file."""
+
+    def __init__(self, form: str, name: str) -> None:
+        self.form, self.name, self.count = form, name, 0
+        opening = f'[{{"filename": {json.dumps(name)}, "events": [\n'
+        self.opening = opening if form == "json" else FORMATS[form].text([])
+
+    def lines(self, events: list[Detection]) -> str:
+        if self.form != "json":
+            text = FORMATS[self.form].text([Detected(self.name, Path(), 0, 0, events)])
+            return text.removeprefix(self.opening)
+        first, self.count = self.count, self.count + len(events)
+        return "".join(
+            f"{',' if number else ' '}{json.dumps(event._asdict(), ensure_ascii=False)}\n"
+            for number, event in enumerate(events, first)
+        )
+
+    def closing(self, duration: float) -> str:
+        return f'], "duration": {duration}}}]\n' if self.form == "json" else ""

@@ -2,15 +2,20 @@
 
 import hashlib
 import json
+import math
+import os
 import sqlite3
-from collections.abc import Iterable
-from contextlib import closing
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sed.errors import UserError
-from sed.formats.files import atomic_path
+from sed.formats.files import NoSpaceError, atomic_path
+from sed.formats.freshness import file_identity
 
 FOLDER_LEDGER = ".folder.detect.sqlite"
 
@@ -19,44 +24,97 @@ def ledger_of(table: Path) -> Path:
     return table.with_name(f".{table.name}.detect.sqlite")
 
 
+class Origin(NamedTuple):
+    """The recording that a file of results is about."""
+
+    path: Path
+    identity: str
+
+
 class ResumeCache:
-    def __init__(self, path: Path | None) -> None:
-        """Without a `path` nothing outlasts the run."""
-        self.path = path
-        try:
-            self.database = sqlite3.connect(path or ":memory:", isolation_level=None)
-            self.database.execute("CREATE TABLE IF NOT EXISTS results (key PRIMARY KEY, value)")
-            self.database.execute("CREATE TABLE IF NOT EXISTS written (file PRIMARY KEY)")
-        except sqlite3.Error as error:
-            raise UserError(
-                f"cannot use {path} ({error}): delete it, or take another --out"
-            ) from error
+    """Any thread may ask it. Results are saved together, so a crash loses the last second's."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.saved_at, self.lock = path, -math.inf, threading.RLock()
+        with self._using():
+            self.database = sqlite3.connect(path, check_same_thread=False)
+        self._execute("CREATE TABLE IF NOT EXISTS results (key PRIMARY KEY, value)")
+        self._execute("CREATE TABLE IF NOT EXISTS written (file PRIMARY KEY)")
+        self._execute("CREATE TABLE IF NOT EXISTS origins (file PRIMARY KEY, path, identity)")
 
     def result(self, key: str) -> Any:
-        row = self.database.execute("SELECT value FROM results WHERE key = ?", [key]).fetchone()
+        row = self._execute("SELECT value FROM results WHERE key = ?", key)
         return row and json.loads(row[0])
 
     def remember(self, key: str, value: Any) -> None:
-        self.database.execute("REPLACE INTO results VALUES (?, ?)", [key, json.dumps(value)])
+        self._execute("REPLACE INTO results VALUES (?, ?)", key, json.dumps(value))
+        self.save(unless_within=1.0)
 
-    def check_replaceable(self, path: Path) -> None:
-        """Only a file that we wrote, and that nobody has edited since, may be replaced."""
+    def save(self, unless_within: float = 0.0) -> None:
+        if time.monotonic() - self.saved_at >= unless_within:
+            with self._using():
+                self.database.commit()
+            self.saved_at = time.monotonic()
+
+    def check_replaceable(self, path: Path, recording: Path | None = None) -> None:
+        """Only a file that we wrote, and that nobody has edited since, may be replaced.
+
+        One recording's file is replaced only for that `recording`, wherever it has been moved.
+        """
         if not path.exists():
             return
-        query = "SELECT 1 FROM written WHERE file = ?"
-        if not self.database.execute(query, [_mark(path, path.read_bytes())]).fetchone():
+        if not self._execute(
+            "SELECT 1 FROM written WHERE file = ?", _mark(path, path.read_bytes())
+        ):
             raise UserError(
                 f"{path} exists, and is not as `detect` left it: move it, or take another --out"
             )
+        origin = self._execute(
+            "SELECT path, identity FROM origins WHERE file = ?", self._name(path)
+        )
+        if not (recording and origin and recording.is_file()) or origin[0] == bytes(recording):
+            return
+        if origin[1] != file_identity(recording):
+            raise UserError(
+                f"{path} holds the events of {os.fsdecode(origin[0])}, and would be replaced by "
+                f"those of {recording}: take another --out, or give both inputs in one command"
+            )
 
-    def write(self, path: Path, content: bytes) -> None:
+    def write(self, path: Path, content: bytes, origin: Origin | None = None) -> None:
         self.check_replaceable(path)
-        self.database.execute("REPLACE INTO written VALUES (?)", [_mark(path, content)])
-        with atomic_path(path) as partial:
-            partial.write_bytes(content)
+        self._execute("REPLACE INTO written VALUES (?)", _mark(path, content))
+        if origin:
+            row = self._name(path), bytes(origin.path), origin.identity
+            self._execute("REPLACE INTO origins VALUES (?, ?, ?)", *row)
+        if not (path.exists() and path.read_bytes() == content):
+            self.save()  # First, or a crash would leave a file that we do not know for ours.
+            with atomic_path(path) as partial:
+                partial.write_bytes(content)
 
     def close(self) -> None:
-        self.database.close()
+        with closing(self.database):
+            self.save()
+
+    def _name(self, path: Path) -> bytes:
+        return bytes(path.relative_to(self.path.parent))
+
+    def _execute(self, statement: str, *values: object) -> Any:
+        with self._using():
+            return self.database.execute(statement, values).fetchone()
+
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        try:
+            with self.lock:
+                yield
+        except sqlite3.Error as error:
+            if error.sqlite_errorname.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+                raise NoSpaceError(
+                    f"cannot write {self.path} ({error}): make room on that disk, and run again"
+                ) from error
+            raise UserError(
+                f"cannot use {self.path} ({error}): delete it, or take another --out"
+            ) from error
 
 
 def written_by_detect(files: Iterable[Path]) -> set[Path]:

@@ -5,6 +5,7 @@ import soxr
 
 BLOCK_FRAMES = 1 << 17
 MEND = "copy it again, or re-encode it to keep what is there"
+RESAMPLER_BACKLOG = 1600  # Samples, at the lower rate, that soxr may hold.
 
 MIX_SECONDS = 0.5  # How often channels are checked for cancelling,
 MIX_STRIDE = 7  # and on every how many samples.
@@ -83,11 +84,18 @@ class ToMono:
 
     def __init__(self, rate: float, target: int) -> None:
         self.downmix, self.resampler = Downmix(rate), Resampler(rate, target)
-        self.rate, self.frames, self.channels = rate, 0, 1
+        self.rate, self.target, self.frames, self.channels = rate, target, 0, 1
 
     @property
     def seconds(self) -> float:
         return self.frames / self.rate
+
+    def latency(self, channels: int) -> float:
+        """The most seconds of audio that it holds back."""
+        resampling = (
+            RESAMPLER_BACKLOG / min(self.rate, self.target) if self.rate != self.target else 0
+        )
+        return resampling + (MIX_SECONDS if channels > 1 else 0)
 
     def push(self, block: np.ndarray) -> np.ndarray:
         self.frames, self.channels = self.frames + len(block), block.shape[1]

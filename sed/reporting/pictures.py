@@ -8,12 +8,13 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.image import imread
 
-from sed.formats.audio import read_audio
+from sed.formats.audio import AudioSource, read_audio
 from sed.formats.detections import Detected
 from sed.reporting.clips import spectrogram_jpeg
 
 PAGE_SECONDS = 30
 MOST_PAGES = 20
+TICKS = (500, 2000, 4000, 8000, 16000, 32000, 64000, 128000)  # Hz
 
 
 def pictures(recording: Detected) -> Iterator[tuple[int, bytes]]:
@@ -27,14 +28,14 @@ def _draw(recording: Detected, start: float, stop: float) -> bytes:
     events = [event for event in recording.events if event.onset < stop and event.offset > start]
     labels = sorted({event.event_label for event in events})
     rate = round(2 * recording.highest_hertz)
-    samples = read_audio(recording.path, rate, start, stop)
+    samples = read_audio(AudioSource(recording.path, channel=recording.channel), rate, start, stop)
     samples = samples / max(np.abs(samples).max(), 1e-6)
     lanes_height = 0.3 * max(1, len(labels))
     figure = Figure(figsize=(10, 2.8 + lanes_height), layout="constrained")
     sound, lanes = figure.subplots(2, sharex=True, height_ratios=[2, lanes_height])
     image = imread(io.BytesIO(spectrogram_jpeg(samples, rate)), format="jpeg")
     sound.imshow(image, extent=(start, stop, 0, 1), aspect="auto")
-    hertz = np.array([tick for tick in (500, 2000, 4000, 8000, 16000) if tick <= rate / 2])
+    hertz = np.array([tick for tick in TICKS if tick <= rate / 2])
     sound.set_yticks(
         np.log1p(hertz / 700) / np.log1p(rate / 1400), [f"{tick / 1000:g} kHz" for tick in hertz]
     )

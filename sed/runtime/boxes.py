@@ -1,51 +1,87 @@
-"""Change-point sound event bounding boxes, cSEBB (Ebbers et al. 2024, arXiv:2406.04212)."""
+"""Change-point sound event bounding boxes, cSEBB (Ebbers et al. 2024, arXiv:2406.04212).
+
+A box opens at a peak, and closes at a trough, of the change in a class's scores. Neighbours merge
+where the gap's lowest score is within `depth` of both their highest: as a difference, or if
+`relative` as a ratio. A stream runs `advance` as it stands, and tuning runs it compiled.
+"""
+
+from collections.abc import Sequence
+from math import inf
 
 import numpy as np
-from numba import njit
+
+# First frame, frame after the last, and mean score.
+Box = tuple[int, int, float]
+# An instant is its number and the sum of the scores before it. `advance` names the rest.
+NEVER = (-1, 0.0)
+START = (NEVER, NEVER, NEVER, NEVER, NEVER, -inf, False, 0.0, 0.0, 0.0, inf, inf)
 
 
-@njit(cache=True)
-def change_point_boxes(scores: np.ndarray, half: int, depth: float, relative: bool) -> np.ndarray:
-    """One class's (frames,) scores to (boxes, 3): first frame, frame after the last, mean score.
+def changes_at(instants: np.ndarray, sums: np.ndarray, half: int | np.ndarray) -> np.ndarray:
+    """The `half` scores after each instant less those before, from (frames + 1, columns) sums.
 
-    A box opens at a peak, and closes at a trough, of the mean of the `half` frames after an
-    instant less that of those before. Neighbours merge where the gap's lowest score is within
-    `depth` of both their highest: as a difference, or if `relative` as a ratio.
+    Beyond the ends the scores count as zero.
     """
-    count = len(scores)
-    sums = np.zeros(count + 1)
-    sums[1:] = np.cumsum(scores.astype(np.float64))
-    change = np.zeros(count + 1)
-    for t in range(count + 1):
-        change[t] = round(sums[min(count, t + half)] - 2 * sums[t] + sums[max(0, t - half)], 9)
-    boxes = np.zeros((count + 1, 3))
-    found, onset, last_peak, t = 0, -1, 0.0, 0
-    while t <= count:
-        end = t
-        while end < count and change[end + 1] == change[t]:
-            end += 1
-        # Beyond the ends the scores count as zero, so the change there leads back to zero.
-        rose = change[t] > (change[t - 1] if t > 0 else -np.inf)
-        falls = change[t] > (change[end + 1] if end < count else np.inf)
-        if rose and falls and onset < 0:
-            onset = end  # An event shorter than `half` has flat extremes that touch it.
-        elif not rose and not falls and 0 <= onset < t:
-            peak = scores[onset:t].max()
-            merges = False
-            if found:
-                highest, lowest = (
-                    max(peak, last_peak),
-                    scores[int(boxes[found - 1, 1]) : onset].min(),
-                )
-                merges = highest < depth * lowest if relative else highest - lowest < depth
-            if not merges:
-                boxes[found, 0] = onset
-                found += 1
-            boxes[found - 1, 1], last_peak, onset = t, peak, -1
-        t = end + 1
-    if 0 <= onset < count:
-        boxes[found, 0], boxes[found, 1] = onset, count
-        found += 1
-    for box in boxes[:found]:
-        box[2] = (sums[int(box[1])] - sums[int(box[0])]) / (box[1] - box[0])
-    return boxes[:found]
+    here, columns = instants[:, None], np.arange(sums.shape[1])
+    later = sums[np.minimum(here + half, len(sums) - 1), columns]
+    earlier = sums[np.maximum(here - half, 0), columns]
+    return (later - 2 * sums[instants] + earlier).round(9)
+
+
+def advance(
+    state: tuple, changes: Sequence[float], scores: Sequence[float], depth: float, relative: bool
+) -> tuple[tuple, list[Box]]:
+    """Go on through some instants, given the change at each and the score of the frame before it.
+
+    A change of infinity ends the recording. Returns the boxes that nothing can merge with any more.
+    """
+    # `onset` is of the open box; `first`, `stop` and `peak` are of the one before it. The change
+    # has stayed at `level` since `flat`. `high` is the highest score since the onset, and `low`
+    # the lowest in the gap; `high_at_flat` and `low_since_flat` are for a box that closes there.
+    now, flat, onset, first, stop, level, rose, peak, high, high_at_flat, low, low_since_flat = (
+        state
+    )
+    boxes = []
+    for change, score in zip(changes, scores):  # noqa: B905 (Numba has no `strict`.)
+        if rose and change < level and onset[0] < 0:
+            onset, high = now, -inf  # An event shorter than `half` has flat extremes that touch it.
+        elif not rose and change > level and 0 <= onset[0] < flat[0]:
+            highest = max(peak, high_at_flat)
+            if first[0] < 0:
+                first = onset
+            elif not (highest < depth * low if relative else highest - low < depth):
+                boxes.append((first[0], stop[0], (stop[1] - first[1]) / (stop[0] - first[0])))
+                first = onset
+            stop, peak, low, onset = flat, high_at_flat, low_since_flat, NEVER
+        if change == inf:
+            break
+        now = now[0] + 1, now[1] + score
+        if score > high:
+            high = score
+        if score < low and onset[0] < 0:
+            low = score
+        if change != level:
+            flat, rose, level, high_at_flat, low_since_flat = now, change > level, change, high, inf
+        elif score < low_since_flat:
+            low_since_flat = score
+    ended = len(changes) > 0 and changes[-1] == inf
+    if first[0] >= 0 and (ended or not (peak < depth * low if relative else peak - low < depth)):
+        boxes.append((first[0], stop[0], (stop[1] - first[1]) / (stop[0] - first[0])))
+        first = NEVER
+    if ended and 0 <= onset[0] < now[0]:
+        boxes.append((onset[0], now[0], (now[1] - onset[1]) / (now[0] - onset[0])))
+    state = (
+        now,
+        flat,
+        onset,
+        first,
+        stop,
+        level,
+        rose,
+        peak,
+        high,
+        high_at_flat,
+        low,
+        low_since_flat,
+    )
+    return state, boxes

@@ -1,20 +1,41 @@
 """An exported model, ready to find events in any audio."""
 
-from collections.abc import Callable, Iterator, Mapping
+from __future__ import annotations
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-import pandas as pd
-import soxr
 from numpy.typing import ArrayLike
 
 from sed.errors import UserError
-from sed.formats.audio import stream_audio
+from sed.formats.arrays import ArrayRecording, checked_rate
+from sed.formats.audio import AudioSource, find_audio, printable
+from sed.formats.samples import ToMono
+from sed.formats.text import Report, a_few, refuse
+from sed.runtime.archive import Job, run_jobs
+from sed.runtime.live import Stream
+from sed.runtime.outputs import Outputs, as_frames, concatenated
+from sed.runtime.pipeline import Plan
 from sed.runtime.postprocessing import PostProcessing
 from sed.runtime.predictor import Predictor
+from sed.runtime.windows import Window
 
-MOST_CHANNELS = 64
+if TYPE_CHECKING:
+    import pandas as pd
+
+log = logging.getLogger(__name__)
+NARROW_SHARE = 0.9  # 44.1 kHz audio lacks next to nothing of what a 48 kHz model hears.
+
+Audio = str | PathLike[str] | Iterable[str | PathLike[str]] | ArrayLike
+Threshold = float | Mapping[str, float] | None
+AnyJob = TypeVar("AnyJob", bound=Job)
 
 
 class Detector:
@@ -22,64 +43,169 @@ class Detector:
         self.predictor, self.postprocessing = predictor, postprocessing
         self.classes = tuple(postprocessing.by_class)
         self.sample_rate = predictor.system.sample_rate
+        self._narrow_rates: set[float] = set()
 
     def detect(
         self,
-        audio: str | PathLike[str] | ArrayLike,
+        audio: Audio,
         sample_rate: int | None = None,
-        threshold: float | Mapping[str, float] | None = None,
+        threshold: Threshold = None,
         on_progress: Callable[[float], object] | None = None,
+        *,
+        channel: int | None = None,
+        on_error: Report = refuse,
     ) -> pd.DataFrame:
-        """The events in a file, or in samples at `sample_rate`, with or without a channel axis.
+        """The events in a file, a folder, a list of those, or samples at `sample_rate`.
 
         The columns are filename, onset, offset, event_label and confidence. `threshold` replaces
-        the model's own, for all classes or for those it names. `on_progress` is told the seconds
-        of each block of audio as it is read.
+        the model's own, for all classes or for those it names. `channel` counts from 1.
+        `on_progress` is told the seconds of each further stretch of audio that is done. With
+        `on_error`, a bad file's message goes there, and the other files are done.
         """
-        if isinstance(audio, str | PathLike):
-            name, blocks = str(audio), stream_audio(Path(audio).expanduser(), self.sample_rate)
-        else:
-            name, blocks = "", iter([self._mono(audio, sample_rate)])
-        rules, samples = self.rules_for(threshold), 0
+        plan, jobs = self.plan(threshold), _jobs(Job, audio, sample_rate, channel)
+        good = self._run(plan, jobs, on_progress, on_error)
+        return plan.rules.table({job.name: job.events for job in good})
 
-        def counted() -> Iterator[np.ndarray]:
-            nonlocal samples
-            for block in blocks:
-                samples += len(block)
-                if on_progress:
-                    on_progress(len(block) / self.sample_rate)
-                yield block
+    def scores(
+        self,
+        audio: Audio,
+        sample_rate: int | None = None,
+        *,
+        filtered: bool = False,
+        channel: int | None = None,
+        on_error: Report = refuse,
+    ) -> pd.DataFrame:
+        """A row for each frame: filename, onset, offset, and each class's score.
 
-        pieces = self.predictor.stream(self.predictor.windows(counted()))
-        events = rules.stream(name, pieces, self.predictor.system.frame_seconds)
-        events["offset"] = events["offset"].clip(upper=round(samples / self.sample_rate, 4))
-        return events[events["offset"] > events["onset"]].reset_index(drop=True)
+        `filtered` gives them after the model's filters, as the thresholds see them. For a model
+        with an event decoder, a frame has the confidence of the best proposal there.
+        """
+        import pandas as pd
 
-    def rules_for(self, threshold: float | Mapping[str, float] | None) -> PostProcessing:
+        step, jobs = (
+            self.predictor.system.frame_seconds,
+            _jobs(_Scored, audio, sample_rate, channel),
+        )
+        names, edges, values = (
+            [],
+            [np.zeros((0, 2))],
+            [np.zeros((0, len(self.classes)), np.float32)],
+        )
+        for job in self._run(self.plan(), jobs, None, on_error):
+            outputs = concatenated(job.pieces)
+            frames = as_frames(outputs, max(1, math.ceil(job.duration / step - 1e-6)), step)
+            if filtered and outputs.frames is not None:
+                frames = self.postprocessing.filtered(frames, step)
+            times = np.append(np.arange(len(frames)) * step, job.duration).round(4)
+            names += [job.name] * len(frames)
+            edges.append(np.column_stack([times[:-1], times[1:]]))
+            values.append(frames)
+        places = pd.DataFrame(np.concatenate(edges), columns=["onset", "offset"])
+        places.insert(0, "filename", pd.Series(names, dtype=str))
+        scores = pd.DataFrame(np.concatenate(values), columns=list(self.classes))
+        return pd.concat([places, scores], axis=1)
+
+    def stream(
+        self,
+        sample_rate: int,
+        threshold: Threshold = None,
+        *,
+        delay: float | None = None,
+        channel: int | None = None,
+        channels: int = 1,
+    ) -> Stream:
+        """Detect in live audio, with `push(samples)` and at the end `flush()`.
+
+        At the model's own delay the events are those of the same audio in a file. A shorter `delay`
+        costs time and some accuracy. Given the number of `channels`, it allows for mixing them.
+        """
+        mono = ToMono(checked_rate(sample_rate), self.sample_rate)
+        plan = self.plan(threshold, delay, mono.latency(1 if channel else channels))
+        self._warn_if_narrow(sample_rate, ["the stream"])
+        return Stream(plan, sample_rate, channel)
+
+    def plan(
+        self, threshold: Threshold = None, delay: float | None = None, latency: float = 0.0
+    ) -> Plan:
         if "detection" not in self.predictor.system.tasks:
             raise UserError("this model names given segments: it was not trained to find events")
         if threshold is not None and not isinstance(threshold, Mapping):
             threshold = dict.fromkeys(self.classes, threshold)
-        return self.postprocessing.with_thresholds(threshold or {})
+        rules = self.postprocessing.with_thresholds(threshold or {})
+        return Plan(self.predictor, rules, delay, latency)
 
-    def _mono(self, audio: ArrayLike, sample_rate: int | None) -> np.ndarray:
-        try:
-            samples = np.asarray(audio)
-        except ValueError:  # Such as the pair that soundfile.read returns.
-            samples = np.array(None)
-        if samples.dtype.kind not in "fiu":
-            raise UserError("detect takes one file's path, or an array of samples and sample_rate")
-        if samples.dtype in (np.int64, np.uint64):
-            raise UserError("64-bit integers have no full scale: give int16, int32 or floats")
-        if sample_rate is None or sample_rate <= 0:
-            raise UserError("samples need their rate: detect(samples, sample_rate=...)")
-        if samples.dtype.kind in "iu":
-            limits = np.iinfo(samples.dtype)
-            samples = (samples.astype(float) - limits.min) / (limits.max + 1 - limits.min) * 2 - 1
-        if samples.ndim == 2 and 0 < min(samples.shape) <= MOST_CHANNELS:
-            samples = samples.mean(int(np.argmin(samples.shape)))
-        if samples.ndim != 1 or not samples.size or not np.isfinite(samples).all():
-            raise UserError(
-                "samples must be finite and not empty, with at most a channel axis more"
+    def warn_of_missing_band(self, jobs: Iterable[Job]) -> None:
+        by_rate = defaultdict(list)
+        for job in jobs:
+            by_rate[job.sample_rate].append(printable(job.name) or "the array")
+        for rate, names in by_rate.items():
+            self._warn_if_narrow(rate, names)
+
+    def _warn_if_narrow(self, rate: float, names: Sequence[str]) -> None:
+        """Once for each rate, so that a loop over files does not fill the screen."""
+        if rate < NARROW_SHARE * self.sample_rate and rate not in self._narrow_rates:
+            self._narrow_rates.add(rate)
+            log.warning(
+                "warning: the model listens up to %g kHz, but there is nothing above %g kHz in "
+                "%s%s: higher sounds cannot be found there",
+                self.sample_rate / 2000,
+                rate / 2000,
+                f"{len(names)} recordings, " if len(names) > 1 else "",
+                a_few(names),
             )
-        return soxr.resample(samples.astype(np.float32), sample_rate, self.sample_rate)
+
+    def _run(
+        self,
+        plan: Plan,
+        jobs: list[AnyJob],
+        on_progress: Callable[[float], object] | None,
+        on_error: Report,
+    ) -> list[AnyJob]:
+        """Returns the jobs that went well."""
+        told: dict[Job, float] = defaultdict(float)
+        with closing(run_jobs(plan, jobs)) as running:
+            for job in running:
+                if job.done and job.fault:
+                    on_error(job.fault)
+                elif on_progress and job.heard > told[job]:
+                    on_progress(job.heard - told[job])
+                    told[job] = job.heard
+        good = [job for job in jobs if not job.fault]
+        self.warn_of_missing_band(good)
+        return good
+
+
+class _Scored(Job):
+    """A job that keeps the network's outputs."""
+
+    pieces: list[Outputs]
+
+    def windows(self, plan: Plan) -> Iterator[Window]:
+        self.pieces = []
+        return super().windows(plan)
+
+    def take(self, window: Window, outputs: Outputs) -> Outputs:
+        self.pieces.append(piece := super().take(window, outputs))
+        return piece
+
+
+def _jobs(
+    kind: type[AnyJob], audio: Any, sample_rate: int | None, channel: int | None
+) -> list[AnyJob]:
+    """A file is named as it was given, and one in a folder by its path through that folder."""
+    given = [audio] if isinstance(audio, str | PathLike) else audio
+    if isinstance(given, Iterable) and getattr(getattr(given, "dtype", None), "kind", "O") in "OU":
+        given = given if hasattr(given, "__len__") else list(given)
+        if all(isinstance(one, str | PathLike) for one in given) and (
+            len(given) or not sample_rate
+        ):
+            paths: dict[str, Path] = {}
+            for one in given:
+                if not (path := Path(one).expanduser()).is_dir():
+                    paths[str(one)] = path
+                elif files := find_audio(path):
+                    paths |= {str(Path(one, file.relative_to(path))): file for file in files}
+                else:
+                    raise UserError(f"{one} holds no audio files")
+            return [kind(printable(n), AudioSource(p, channel=channel)) for n, p in paths.items()]
+    return [kind("", ArrayRecording(given, sample_rate, channel))]

@@ -3,16 +3,23 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 
+import numpy as np
+
 from sed.errors import UserError
-from sed.formats.audio import find_audio, probe_audio
-from sed.formats.detections import Detected, Detection
+from sed.formats.audio import AUDIO_SUFFIXES, AudioSource, Recording, find_files, printable
+from sed.formats.detections import Detected
 from sed.formats.files import digest
+from sed.formats.freshness import file_identity
 from sed.formats.resume_cache import ResumeCache
+from sed.formats.text import a_few
 from sed.progress import progress
-from sed.runtime.detector import Detector
+from sed.runtime.archive import Job, run_jobs
+from sed.runtime.pipeline import Plan
+from sed.runtime.windows import Window
 
 log = logging.getLogger(__name__)
 
@@ -21,67 +28,95 @@ def name_recordings(inputs: Sequence[Path]) -> dict[str, Path]:
     """Each file under its name within its input, or where those clash, its longer path."""
     found: dict[Path, str] = {}
     for given in inputs:
+        whole = Path(os.path.normpath(given.absolute()))
         if not given.is_dir():
-            found.setdefault(Path(os.path.normpath(given.absolute())), given.name)
-        elif files := find_audio(given):
-            for path in files:
-                found.setdefault(
-                    Path(os.path.normpath(path.absolute())), path.relative_to(given).as_posix()
-                )
-        else:
-            raise UserError(f"{given} holds no audio files")
+            found.setdefault(whole, given.name)
+            continue
+        for path in _audio_in(whole):
+            found.setdefault(path, "/".join(path.parts[len(whole.parts) :]))
     if max(Counter(found.values()).values()) > 1:
         root = os.path.commonpath(list(found))
         return {path.relative_to(root).as_posix(): path for path in found}
     return {name: path for path, name in found.items()}
 
 
-class FileDetector:
+def _audio_in(folder: Path) -> list[Path]:
+    audio, others = [], Counter[str]()
+    for path in find_files(folder):
+        if (suffix := path.suffix.lower()) in AUDIO_SUFFIXES:
+            audio.append(path)
+        else:
+            others[suffix or "no suffix"] += 1
+    if not audio:
+        raise UserError(f"{folder} holds no audio files")
+    if others:
+        kinds = a_few((f"{count} with {suffix}" for suffix, count in others.most_common()), 6)
+        log.info("Passed over files in %s that are not named as audio: %s", folder, kinds)
+    return audio
+
+
+class FileJob(Job):
     """`setup` stands for the model and the options: results of another are not reused."""
 
     def __init__(
-        self, detector: Detector, thresholds: Mapping[str, float], setup: str, ledger: ResumeCache
+        self, name: str, source: AudioSource, setup: str, cache: ResumeCache | None
     ) -> None:
-        self.detector, self.thresholds, self.setup, self.ledger = (
-            detector,
-            thresholds,
-            setup,
-            ledger,
-        )
-        self.faults: list[str] = []
-        self.skipped = 0
+        super().__init__(name, source)
+        self.path, self.channel, self.setup, self.cache = source.path, source.channel, setup, cache
+        self.identity, self.recalled = "", False
 
-    def run(self, recordings: Mapping[str, Path]) -> Iterator[Detected]:
-        with progress(
-            None,
-            "Detecting",
-            total=len(recordings),
-            bar_format="{l_bar}{bar}| {elapsed}<{remaining}",
-        ) as self.bar:
-            for done, (name, path) in enumerate(recordings.items(), start=1):
-                try:
-                    detected = self._detect(name, path)
-                except (UserError, OSError) as error:
-                    self.faults.append(str(error))
-                else:
-                    yield detected
-                self.bar.update(done - self.bar.n)
-        if self.skipped:
-            log.info("%d of %d files were done already: skipped", self.skipped, len(recordings))
+    def windows(self, plan: Plan) -> Iterator[Window]:
+        if self.cache and self.path.is_file():
+            self.identity = file_identity(self.path)
+            if known := self.cache.result(self._key()):
+                self.sample_rate, self.duration, events = known
+                self.events, self.recalled = np.reshape(events, (-1, 4)), True
+                return iter(())
+        return super().windows(plan)
 
-    def _detect(self, name: str, path: Path) -> Detected:
-        info, status = probe_audio(path), path.stat()
-        key = digest([self.setup, str(path), status.st_size, status.st_mtime_ns])
-        rows = self.ledger.result(key)
-        if rows is None:
-            events = self.detector.detect(
-                path,
-                threshold=self.thresholds,
-                on_progress=lambda seconds: self.bar.update(0.99 * seconds / info.duration),
+    def end(self) -> None:
+        super().end()
+        if self.cache and not (self.fault or self.recalled):
+            self.cache.remember(
+                self._key(), [self.sample_rate, self.duration, self.events.tolist()]
             )
-            rows = events[list(Detection._fields)].to_numpy().tolist()
-            self.ledger.remember(key, rows)
-        else:
-            self.skipped += 1
-        highest = min(info.sample_rate, self.detector.sample_rate) / 2
-        return Detected(name, path, info.duration, highest, [Detection(*row) for row in rows])
+
+    def detected(self, plan: Plan) -> Detected:
+        highest = min(self.sample_rate, plan.predictor.system.sample_rate) / 2
+        events = plan.detections(self.events)
+        return Detected(
+            printable(self.name), self.path, self.duration, highest, events, self.channel
+        )
+
+    def _key(self) -> str:
+        return digest([self.setup, self.name, self.identity, self.channel])
+
+
+def detect_files(plan: Plan, jobs: Sequence[FileJob]) -> Generator[FileJob, None, None]:
+    """Yield each job that goes well as soon as it is done, which need not be in order."""
+    durations: dict[Job, float] = {}  # Of the long recordings that are under way.
+    shape, finished = "{l_bar}{bar}| {elapsed}<{remaining}", 0
+    with (
+        progress(None, "Detecting", total=len(jobs), bar_format=shape) as bar,
+        closing(run_jobs(plan, jobs)) as running,
+    ):
+        for job in running:
+            assert isinstance(job, FileJob)
+            if job.done:
+                finished += 1
+                durations.pop(job, None)
+                if not job.fault:
+                    yield job
+            elif not (bar.disable or job.duration or job in durations):
+                durations[job] = _expected_duration(job.path)
+            under_way = sum(min(0.99, one.heard / whole) for one, whole in durations.items())
+            bar.update(finished + under_way - bar.n)
+    if recalled := sum(job.recalled for job in jobs):
+        log.info("%d of %d files were done already: skipped", recalled, len(jobs))
+
+
+def _expected_duration(path: Path) -> float:
+    try:
+        return Recording(path).duration
+    except (UserError, OSError):  # Its own job reports that.
+        return np.inf

@@ -14,19 +14,19 @@ FRAME_SHARE = 0.3  # The frames' weight in the confidence.
 
 
 def fuse(
-    chances: np.ndarray,
+    probs: np.ndarray,
     edges: np.ndarray,
     tags: np.ndarray,
     frames: np.ndarray,
     frame_seconds: float,
     decoding: Decoding,
 ) -> np.ndarray:
-    """Proposals from (queries, classes) `chances` at (queries, 2) `edges`, and (frames, classes).
+    """Proposals from (queries, classes) `probs` at (queries, 2) `edges`, and (frames, classes).
 
     Each edge moves half-way to the sharpest nearby change in its class's frame scores. The
     confidence is a weighted geometric mean of the decoder's, that rise and that fall.
     """
-    proposals = proposals_of(chances, edges, tags, replace(decoding, max_overlap=0.5))
+    proposals = proposals_of(probs, edges, tags, replace(decoding, max_overlap=0.5))
     sums = np.pad(frames.cumsum(0, dtype=float), ((1, 0), (0, 0)))
     wide = np.pad(sums, ((STEP_FRAMES, STEP_FRAMES), (0, 0)), mode="edge")
     rises = (wide[2 * STEP_FRAMES :] - 2 * sums + wide[: -2 * STEP_FRAMES]) / STEP_FRAMES

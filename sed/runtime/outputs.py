@@ -30,9 +30,22 @@ def concatenated(pieces: Iterable[Outputs]) -> Outputs:
     )
 
 
-def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Of each row of `a` with each of `b`; their first columns are onset and offset."""
-    a, b = a[:, None], b[None]
-    common = np.minimum(a[..., 1], b[..., 1]) - np.maximum(a[..., 0], b[..., 0])
-    hull = np.maximum(a[..., 1], b[..., 1]) - np.minimum(a[..., 0], b[..., 0])
-    return common.clip(0) / hull.clip(1e-9)
+def passing(proposals: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    return proposals[proposals[:, SCORE] > thresholds[proposals[:, CLASS].astype(int)]]
+
+
+def in_order(proposals: np.ndarray) -> np.ndarray:
+    return proposals[np.lexsort((proposals[:, CLASS], proposals[:, ONSET]))]
+
+
+def as_frames(outputs: Outputs, count: int, frame_seconds: float) -> np.ndarray:
+    """The frame scores; for a decoder, `count` frames with the best proposal's score in each."""
+    if outputs.proposals is None:
+        assert outputs.frames is not None
+        return outputs.frames
+    frames = np.zeros((count, len(outputs.tags)), np.float32)
+    for onset, offset, label, score in outputs.proposals.tolist():
+        first = round(onset / frame_seconds)
+        covered = frames[first : max(first + 1, round(offset / frame_seconds)), int(label)]
+        np.maximum(covered, score, out=covered)
+    return frames

@@ -1,24 +1,25 @@
 """From outputs to events: a filter and a threshold for each class, which affect no other class."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import pandas as pd
-from scipy.ndimage import median_filter
 
 from sed.config import Decoding
 from sed.errors import UserError
-from sed.events import CONFIDENCE, event_table, merge_touching
-from sed.runtime.boxes import change_point_boxes
-from sed.runtime.outputs import CLASS, LEAST_SCORE, OFFSET, ONSET, SCORE, Outputs
-from sed.scoring import FrameScores, scores_from_events
+from sed.intervals import runs_above
+from sed.runtime.outputs import CLASS, OFFSET, ONSET, SCORE, Outputs, in_order, passing
 
-# A stream of frame scores is filtered a block at a time, with a margin at either side.
-BLOCK_SECONDS = 1800
-MARGIN_SECONDS = 120
+# `detect` needs only the rules, so what whole sets need is imported where it is used.
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from sed.formats.scores import FrameScores
 
 
 @dataclass(frozen=True)
@@ -31,39 +32,41 @@ class Rule:
     seconds: float
     depth: float = 0.0
 
+    @property
+    def relative(self) -> bool:
+        return self.filter == "relative_boxes"
+
+    def size(self, frame_seconds: float) -> int:
+        return max(1, round(self.seconds / frame_seconds))
+
     def filtered(self, scores: np.ndarray, frame_seconds: float) -> np.ndarray:
-        """One class's (frames,) scores. Boxes come back as flat runs of their confidence."""
-        size = max(1, round(self.seconds / frame_seconds))
-        if self.filter == "median":
-            return median_filter(scores, size, mode="reflect")
-        relative, flat = self.filter == "relative_boxes", np.zeros_like(scores)
-        for first, stop, mean in change_point_boxes(
-            scores, max(1, size // 2), self.depth, relative
-        ):
-            flat[int(first) : int(stop)] = mean if mean >= LEAST_SCORE else 0
-        return flat
+        """(frames, columns), each on its own. Boxes come back as flat runs of their confidence."""
+        size, columns = self.size(frame_seconds), scores.reshape(len(scores), -1)
+        if self.filter != "median":
+            from sed.runtime.compiled_boxes import flat_boxes
 
+            boxes = flat_boxes(columns, max(1, size // 2), self.depth, self.relative)
+            return boxes.reshape(scores.shape)
+        from scipy.ndimage import median_filter
 
-def runs_above(scores: np.ndarray, thresholds: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Proposals for the runs in (frames, classes) that pass, each with its highest score."""
-    flat = np.pad(scores.T, ((0, 0), (1, 1)), constant_values=-1)
-    labels, changes = np.nonzero(np.diff(flat > thresholds[:, None]))
-    peaks = np.maximum.reduceat(flat.ravel(), labels * flat.shape[1] + changes + 1)[::2]
-    return np.column_stack([times[changes[::2]], times[changes[1::2]], labels[::2], peaks])
+        # End to end, the columns take SciPy's quick path for one dimension.
+        mirrored = np.pad(columns.T, ((0, 0), (size // 2, size // 2)), "symmetric")
+        smooth = median_filter(mirrored.ravel(), size).reshape(mirrored.shape)
+        return smooth[:, size // 2 :][:, : len(scores)].T.reshape(scores.shape)
 
 
 @dataclass(frozen=True)
 class Detections:
     """A set's post-processed output, from `frames` or from `proposals`."""
 
-    rules: "PostProcessing"
+    rules: PostProcessing
     durations: Mapping[str, float]
     frames: dict[str, FrameScores]
     proposals: dict[str, np.ndarray]
 
     def above(self, thresholds: np.ndarray) -> pd.DataFrame:
         found = {name: runs_above(s.values, thresholds, s.times) for name, s in self.frames.items()}
-        found |= {name: _passing(rows, thresholds) for name, rows in self.proposals.items()}
+        found |= {name: passing(rows, thresholds) for name, rows in self.proposals.items()}
         return self.rules.table(found)
 
     @cached_property
@@ -78,14 +81,12 @@ class Detections:
 
     @cached_property
     def scores(self) -> dict[str, FrameScores]:
+        from sed.scoring.conversion import scores_from_events
+
         durations = {name: self.durations[name] for name in self.proposals}
         return self.frames or scores_from_events(
             self.candidates, durations, list(self.rules.by_class)
         )
-
-
-def _passing(proposals: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
-    return proposals[proposals[:, SCORE] > thresholds[proposals[:, CLASS].astype(int)]]
 
 
 @dataclass(frozen=True)
@@ -113,12 +114,24 @@ class PostProcessing:
         return np.array([rule.threshold for rule in self.by_class.values()])
 
     def filtered(self, frames: np.ndarray, frame_seconds: float) -> np.ndarray:
-        columns = zip(self.by_class.values(), np.ascontiguousarray(frames.T), strict=True)
-        return np.column_stack([rule.filtered(column, frame_seconds) for rule, column in columns])
+        filtered = np.empty_like(frames)
+        for rule, columns in self._alike.items():
+            filtered[:, columns] = rule.filtered(frames[:, columns], frame_seconds)
+        return filtered
+
+    @cached_property
+    def _alike(self) -> dict[Rule, list[int]]:
+        """The classes of each distinct filter."""
+        alike = defaultdict(list)
+        for column, rule in enumerate(self.by_class.values()):
+            alike[replace(rule, threshold=0)].append(column)
+        return alike
 
     def apply(
         self, outputs: Mapping[str, Outputs], frame_seconds: float, durations: Mapping[str, float]
     ) -> Detections:
+        from sed.formats.scores import FrameScores
+
         frames, proposals = {}, {}
         for name, found in outputs.items():
             if found.frames is not None:
@@ -131,29 +144,12 @@ class PostProcessing:
                 proposals[name] = found.proposals
         return Detections(self, durations, frames, proposals)
 
-    def stream(self, name: str, pieces: Iterable[Outputs], frame_seconds: float) -> pd.DataFrame:
-        """One recording's events, in memory that does not grow with its length."""
-        found: list[np.ndarray] = []
-
-        def frames() -> Iterator[np.ndarray]:
-            for piece in pieces:
-                if piece.frames is not None:
-                    yield piece.frames
-                elif piece.proposals is not None:
-                    found.append(_passing(piece.proposals, self.thresholds))
-
-        runs = []
-        for first, block, core in _blocks(frames(), frame_seconds):
-            scores = self.filtered(block, frame_seconds)[core]
-            times = (first + np.arange(len(scores) + 1)) * frame_seconds
-            runs.append(runs_above(scores, self.thresholds, times))
-        events = self.table({name: np.concatenate(found or runs)})
-        return merge_touching(events) if len(runs) > 1 else events
-
     def table(self, proposals: Mapping[str, np.ndarray]) -> pd.DataFrame:
-        ordered = [
-            rows[np.lexsort((rows[:, CLASS], rows[:, ONSET]))] for rows in proposals.values()
-        ]
+        import pandas as pd
+
+        from sed.events import CONFIDENCE, event_table
+
+        ordered = [in_order(rows) for rows in proposals.values()]
         rows = np.concatenate([np.zeros((0, 4)), *ordered])
         columns = {
             "filename": np.repeat(np.array(list(proposals), object), [len(r) for r in ordered]),
@@ -163,25 +159,6 @@ class PostProcessing:
             CONFIDENCE: rows[:, SCORE].round(4),
         }
         return pd.DataFrame(columns).astype(event_table(confidence=True).dtypes)
-
-
-def _blocks(
-    pieces: Iterable[np.ndarray], frame_seconds: float
-) -> Iterator[tuple[int, np.ndarray, slice]]:
-    """Yield the number of a block's first frame, the block with its margins, and its place."""
-    size, margin = round(BLOCK_SECONDS / frame_seconds), round(MARGIN_SECONDS / frame_seconds)
-    held: list[np.ndarray] = []
-    first = lead = count = 0
-    for piece in pieces:
-        held.append(piece)
-        count += len(piece)
-        while count >= lead + size + margin:
-            block = np.concatenate(held)
-            yield first, block, slice(lead, lead + size)
-            held, first, lead = [block[lead + size - margin :]], first + size, margin
-            count = len(held[0])
-    if held:
-        yield first, np.concatenate(held), slice(lead, None)
 
 
 def per_class(entries: Sequence[str], classes: Sequence[str], option: str) -> dict[str, float]:

@@ -9,11 +9,11 @@ import numpy as np
 
 from sed.config import Decoding, System
 from sed.errors import UserError
+from sed.formats.samples import has_signal
 from sed.runtime.backend import Backend, WindowOutputs
 from sed.runtime.fusion import fuse
 from sed.runtime.outputs import OFFSET, Outputs
 from sed.runtime.proposals import proposals_of
-from sed.runtime.stitching import stitch
 from sed.runtime.windows import Window, cut_windows
 
 Item = TypeVar("Item")
@@ -30,14 +30,13 @@ class Predictor:
     def windows(self, blocks: Iterable[np.ndarray]) -> Iterator[Window]:
         return cut_windows(blocks, self.system, self.decoding.window_overlap)
 
-    def stream(self, windows: Iterable[Window]) -> Iterator[Outputs]:
-        """One recording's outputs, piece by piece."""
-        return stitch(self.predict(windows), self.system)
-
     def predict(self, windows: Iterable[Window]) -> Iterator[tuple[Window, Outputs]]:
+        """A window with no signal scores zero. A front end would scale its rounding up to noise."""
         for batch in self.batches(windows):
-            outputs = self.interpret(self._run(batch), [window.seconds for window in batch])
-            yield from zip(batch, outputs, strict=True)
+            found = self.interpret(self._run(batch), [window.seconds for window in batch])
+            for window, outputs in zip(batch, found, strict=True):
+                sounds = has_signal(window.samples, self.system.sample_rate)
+                yield window, outputs if sounds else _nothing_like(outputs)
 
     def recognise(self, windows: Iterable[Window]) -> np.ndarray:
         """(windows, classes): what each window is, if it is one thing."""
@@ -77,3 +76,12 @@ class Predictor:
         for row, window in zip(samples, windows, strict=True):
             row[: len(window.samples)] = window.samples[: len(row)]
         return self.backend(samples, self.valid_frames([window.seconds for window in windows]))
+
+
+def _nothing_like(outputs: Outputs) -> Outputs:
+    frames, proposals, tags = outputs
+    return Outputs(
+        None if frames is None else np.zeros_like(frames),
+        None if proposals is None else proposals[:0],
+        np.zeros_like(tags),
+    )

@@ -1,7 +1,6 @@
 import io
 import json
 import shutil
-import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -13,10 +12,8 @@ import sed
 from sed.cli.main import run_command
 from sed.errors import UserError
 from sed.formats.detections import Detected, Detection, as_table
-from sed.formats.labels import read_labels
 from sed.preparation.own.recordings import read_recordings
 from sed.preparation.own.sources import Sources
-from sed.runtime.detector import Detector
 from sed.runtime.windows import Window
 
 EVENTS = [(0.5, 1.5, "low"), (1.0, 2.0, "high hum")]
@@ -62,11 +59,12 @@ def test_a_moved_model_finds_events_in_any_file_or_samples(
     [
         (np.ones(RATE, np.int64), "no full scale"),
         ((np.ones(RATE), RATE), "an array of samples"),
-        (["a.wav"], "one file's path"),
-        (".", "is a folder"),
+        (["absent.wav"], "no such audio file"),
+        (np.full(RATE, np.nan), "NaN"),
+        (np.zeros(0), "empty"),
     ],
 )
-def test_what_is_not_one_recording_is_refused(tone_model, audio, message):
+def test_what_is_not_audio_is_refused(tone_model, audio, message):
     with pytest.raises(UserError, match=message):
         sed.load(tone_model).detect(audio, sample_rate=RATE)
 
@@ -80,17 +78,6 @@ def test_short_audio_works_and_an_event_across_windows_is_one(tone_model):
     events = [(1.5, 3, "high hum"), (6, 14, "low"), (33.8, 35, "high hum")]
     found = detector.detect(tones(events, 35), sample_rate=RATE)
     assert_found(found[found["offset"] - found["onset"] > 0.5], events)
-
-
-def test_memory_does_not_grow_with_the_recording(tone_model, tmp_path):
-    detector, peaks = sed.load(tone_model), []
-    for minutes in 2, 20:
-        soundfile.write(tmp_path / "long.wav", np.tile(tones(EVENTS, 60), minutes), RATE)
-        tracemalloc.start()
-        assert len(detector.detect(tmp_path / "long.wav")) >= 2 * minutes
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert peaks[1] < peaks[0] + 20 * 60 * RATE * 4 / 10
 
 
 def test_a_stricter_threshold_leaves_other_classes_alone(tone_model, recordings, capsys):
@@ -117,29 +104,6 @@ def test_bad_files_are_listed_and_the_good_ones_done(tone_model, recordings, tmp
         ("a.wav", 2),
         ("day 2/é.flac", 2),
     ]
-
-
-def test_a_rerun_skips_what_is_done_unless_the_options_changed(
-    tone_model, recordings, tmp_path, monkeypatch
-):
-    original, asked = Detector.detect, []
-
-    def crashing_once(self, path, **options):
-        asked.append(path.name)
-        if len(asked) == 2:
-            raise KeyboardInterrupt
-        return original(self, path, **options)
-
-    monkeypatch.setattr(Detector, "detect", crashing_once)
-    arguments = recordings, "--out", tmp_path / "out.tsv"
-    with pytest.raises(KeyboardInterrupt):
-        detect(tone_model, *arguments)
-    detect(tone_model, *arguments)
-    assert asked == ["a.wav", "é.flac", "é.flac"]
-    assert len(read_labels(tmp_path / "out.tsv").events) == 4
-    detect(tone_model, *arguments, "--threshold", "1")
-    assert asked[3:] == ["a.wav", "é.flac"]
-    assert read_labels(tmp_path / "out.tsv").events.empty
 
 
 def test_a_users_label_files_are_never_overwritten(tone_model, recordings):

@@ -6,12 +6,12 @@ from support import export, train
 from sed.config import Decoding
 from sed.events import event_table
 from sed.experiment.tuning import tune
-from sed.runtime import postprocessing
-from sed.runtime.boxes import change_point_boxes
+from sed.intervals import runs_above
 from sed.runtime.outputs import Outputs
 from sed.runtime.postprocessing import PostProcessing, Rule
 from sed.runtime.predictor import Predictor
 from sed.runtime.proposals import proposals_of
+from sed.runtime.tracking import EventTracker, Tracking
 from sed.scoring import Reference
 
 
@@ -19,10 +19,16 @@ def steps(*runs):
     return np.concatenate([np.full(length, value, np.float32) for value, length in runs])
 
 
+def boxes_in(scores, depth, relative):
+    """First frame, frame after the last, and score of each box, with a step filter of 6 frames."""
+    flat = Rule(0, "relative_boxes" if relative else "boxes", 6, depth).filtered(scores[:, None], 1)
+    return runs_above(flat, 0, np.arange(len(scores) + 1))[:, [0, 1, 3]]
+
+
 def test_boxes_have_the_true_edges_whatever_their_height():
     scores = steps((0.9, 10), (0, 12), (0.25, 15), (0, 10), (0.6, 2), (0, 10), (0.5, 8))
     expected = [[0, 10, 0.9], [22, 37, 0.25], [47, 49, 0.6], [59, 67, 0.5]]
-    np.testing.assert_allclose(change_point_boxes(scores, 3, 0.15, False), expected, rtol=1e-6)
+    np.testing.assert_allclose(boxes_in(scores, 0.15, False), expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -30,9 +36,7 @@ def test_boxes_have_the_true_edges_whatever_their_height():
     [(0.15, False, 2), (0.3, False, 1), (1.2, True, 2), (1.5, True, 1)],
 )
 def test_boxes_merge_across_shallow_gaps(depth, relative, count):
-    boxes = change_point_boxes(
-        steps((0, 10), (0.8, 10), (0.6, 10), (0.8, 10), (0, 10)), 3, depth, relative
-    )
+    boxes = boxes_in(steps((0, 10), (0.8, 10), (0.6, 10), (0.8, 10), (0, 10)), depth, relative)
     assert len(boxes) == count
     assert (boxes[0, 0], boxes[-1, 1]) == (10, 40)
 
@@ -46,16 +50,27 @@ def test_each_class_has_its_own_median_filter():
         np.testing.assert_array_equal(rules.filtered(scores, 0.1)[:, column], expected)
 
 
-def test_streaming_in_blocks_gives_the_whole_recordings_events(monkeypatch):
-    monkeypatch.setattr(postprocessing, "BLOCK_SECONDS", 20)
-    monkeypatch.setattr(postprocessing, "MARGIN_SECONDS", 15)
-    rng = np.random.default_rng(0)
-    frames = rng.random((100, 2)).repeat(20, axis=0) + 0.05 * rng.random((2000, 2))
-    rules = PostProcessing({"a": Rule(0.4, "median", 0.5), "b": Rule(0.4, "boxes", 0.6, 0.1)})
-    pieces = [Outputs(piece, None, None) for piece in np.array_split(frames, 23)]
-    whole = rules.apply({"x": Outputs(frames, None, None)}, 0.1, {"x": 200}).events
-    assert len(whole) > 40
-    pd.testing.assert_frame_equal(rules.stream("x", pieces, 0.1), whole)
+@pytest.mark.parametrize("seed", range(40))
+def test_scores_in_any_pieces_give_the_whole_recordings_events(seed):
+    rng = np.random.default_rng(seed)
+    count = int(rng.choice([1, 2, 5, 60, 400]))
+    levels = rng.choice([0, 0.1, 0.5, 0.9], (count, 6)).repeat(rng.integers(1, 12), axis=0)[:count]
+    frames = (levels + rng.choice([0, 0.1]) * rng.random((count, 6))).astype(np.float32)
+    filters = 2 * [("median", 0), ("boxes", 0.15), ("relative_boxes", 1.5)]
+    rules = PostProcessing(
+        {
+            str(n): Rule(rng.uniform(0, 0.7), kind, rng.uniform(0, 1.5), depth)
+            for n, (kind, depth) in enumerate(filters)
+        }
+    )
+    tracker = EventTracker(Tracking(rules, 0.1))
+    pieces = np.split(frames, np.sort(rng.integers(0, count + 1, rng.integers(count + 1))))
+    found = [tracker.push(Outputs(p, None, None), p is pieces[-1]) for p in pieces]
+    whole = rules.apply({"x": Outputs(frames, None, None)}, 0.1, {"x": count / 10}).events
+    assert len(whole) >= count // 100
+    pd.testing.assert_frame_equal(
+        rules.table({"x": np.concatenate(found)}), whole, check_exact=True
+    )
 
 
 def test_sedts_decoding_gates_by_tags_and_drops_short_and_overlapped_events():
