@@ -59,4 +59,4 @@ def selection_notes(provenance: dict[str, Any], name: str) -> list[str]:
         f"{use} on {name}, the set reported here, so these figures are optimistic."
         for key, use in uses.items()
         if provenance.get(key) == name
-    ]
+    ] + provenance.get("leakage", {}).get(name, [])
