@@ -15,10 +15,14 @@ LOG_SECONDS = 60
 
 
 @cache
+def _opened(name: str) -> TextIO:
+    return Path(name).open("w")
+
+
 def _terminal() -> TextIO:
     """A recipe pipes standard error into a log, and names its own terminal in SED_TERMINAL."""
     name = os.environ.get("SED_TERMINAL", "")
-    return Path(name).open("w") if os.access(name, os.W_OK) else sys.stderr
+    return _opened(name) if os.access(name, os.W_OK) else sys.stderr
 
 
 def progress(items: Iterable[Any] | None, title: str, show: bool = True, **options: Any) -> tqdm:

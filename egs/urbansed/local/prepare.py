@@ -4,8 +4,7 @@ from pathlib import Path
 
 from sed.errors import UserError
 from sed.formats.audio import find_audio
-from sed.formats.labels import join_labels
-from sed.formats.tracks import read_audacity
+from sed.formats.labels import join_labels, read_labels
 from sed.preparation.corpus import Corpus, Subset, locate
 
 SPLITS = {"train": "train", "dev": "validate", "test": "test"}
@@ -19,7 +18,7 @@ def read_split(folder: Path, split: str) -> Subset:
     annotations = locate(folder, f"annotations/{split}", within=["URBAN-SED_v2.0.0"])
     clips = annotations.parents[1] / "audio" / split
     tracks = sorted(annotations.glob("[!.]*.txt"))
-    labels = join_labels([read_audacity(track, f"{track.stem}.wav") for track in tracks])
+    labels = join_labels([read_labels(track, recording=f"{track.stem}.wav") for track in tracks])
     audio = {name: clips / name for name in labels.recordings}
     for clip in find_audio(clips) if clips.is_dir() else ():
         if clip.name not in audio:
