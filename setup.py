@@ -13,7 +13,7 @@ class BuildWithTemplate(build_py):
         if self.editable_mode:
             return
         # The links in the template are left out: a wheel cannot hold them, and `new` makes them.
-        for folder in "egs/TEMPLATE", "utils":
+        for folder in "egs/TEMPLATE", "egs/conf", "utils":
             for source in Path(folder).rglob("*"):
                 if source.is_file() and not source.is_symlink() and source.suffix != ".pyc":
                     target = Path(self.build_lib, "sed", "bundled", source)

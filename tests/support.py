@@ -146,16 +146,36 @@ def start(arguments, **options):
     )
 
 
-def built(arguments, world=None):
-    """The method and the batches that a `train` command line would train."""
-    import torch
-
+def parsed(arguments):
+    """The options of `train ARGUMENTS`."""
     from sed.cli import train as command
-    from sed.cli.options import Parser, for_phase
-    from sed.experiment.phase import build, open_stores
-    from sed.training.distributed import DistributedContext
+    from sed.cli.options import Parser
 
     parser = Parser("train", None)
     command.add_options(parser)
-    job = command.job_of(parser.parse_args(for_phase(arguments[1:])))
+    return parser.parse_args(arguments)
+
+
+def built(arguments, world=None):
+    """The job, the task and the batches that a `train` command line would train."""
+    import torch
+
+    from sed.cli.train import job_of
+    from sed.experiment.building import build, open_stores
+    from sed.training.distributed import DistributedContext
+
+    job = job_of(parsed(arguments[1:]))
     return job, *build(job, open_stores(job), world or DistributedContext(torch.device("cpu")))
+
+
+def configs(preset, phase):
+    """The options with which a recipe runs this phase of a preset's folder."""
+    files = [preset / f"{name}.yaml" for name in ("common", "decode", phase)]
+    return [*(word for file in files for word in ("--config", str(file))), "--phase", phase]
+
+
+def resolved(arguments):
+    """The phase, the decoding and the run settings that `train ARGUMENTS` resolves."""
+    from sed.cli.train import read_phase
+
+    return read_phase(parsed(["--print_config=true", *arguments]))

@@ -1,72 +1,108 @@
-"""Settings as options and flat YAML files. Later files win; the command line wins over all."""
+"""Settings on the command line: `--config FILE`, `--KEY VALUE` and `--PHASE.KEY VALUE`."""
 
 import argparse
-import difflib
+import textwrap
 from collections.abc import Sequence
-from dataclasses import fields
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, get_args
-
-import configargparse
-import yaml
+from typing import Any
 
 from sed.cli.options import Parser, boolean, positive_int
-from sed.config import Augmentation, Decoding, Losses, Optimisation, Pretext, Run, System
-from sed.config.fields import Settings
+from sed.config import ALL_GROUPS, Settings
+from sed.config.fields import keys_of
+from sed.config.files import PHASES, Layer, as_yaml, flow, layers_of, preset_layers
+from sed.config.parts import Part
+from sed.config.reference import described, sections
+from sed.config.resolution import Resolved, keys_with, resolve, user_parts
 from sed.errors import UserError
 
-ALL_GROUPS = (System, Optimisation, Augmentation, Losses, Pretext, Decoding, Run)
+COMMAND_LINE = "the command line"
 
 
-def add_settings(parser: Parser, groups: Sequence[type[Settings]]) -> None:
+def add_settings(parser: Parser, groups: Sequence[type[Settings]] = ALL_GROUPS) -> None:
     parser.add_argument(
-        "--config", type=Path, action="append", default=[], help="flat YAML; may be repeated"
+        "--config", type=Path, action="append", default=[], help="flat YAML; later files win"
     )
-    for group in groups:
-        section = parser.add_argument_group(group.__doc__)
-        for key in fields(group):
-            several = bool(get_args(key.type))
-            kind: Any = get_args(key.type)[0] if several else key.type
-            default: Any = key.default
-            shown = " ".join(map(str, default)) if several else default
-            section.add_argument(
-                f"--{key.name}",
-                type=boolean if kind is bool else kind,
-                nargs="+" if several else None,
-                choices=key.metadata["choices"] or None,
-                metavar=None if key.metadata["choices"] else kind.__name__.upper(),
-                help=f"{key.metadata['help']} (default: {shown})",
-            )
+    parser.add_argument(
+        "--print_config",
+        type=boolean,
+        nargs="?",
+        const=True,
+        action=_Instead,
+        help="only print the settings, and where each came from",
+    )
+    parser.describe_rest = partial(_help, groups)
 
 
-def read_settings(options: argparse.Namespace, groups: Sequence[type[Settings]]) -> dict[str, Any]:
-    """The values that the files and the command line give."""
-    keys = [key.name for group in groups for key in fields(group)]
-    layers = [*(_read_config(path, groups, keys) for path in options.config), options]
-    return {k: v for layer in layers for k in keys if (v := getattr(layer, k)) is not None}
+class _Instead(argparse.Action):
+    """Like --help, it makes the command's required options needless."""
+
+    def __call__(self, parser: Any, options: Any, value: Any, _: object = None) -> None:
+        setattr(options, self.dest, value)
+        for action in parser._actions if value else ():
+            action.required = False
 
 
-def _read_config(
-    path: Path, groups: Sequence[type[Settings]], keys: list[str]
-) -> argparse.Namespace:
-    """Each file is parsed alone: given several, configargparse would drop all but the last."""
-    parser = Parser("train", None, config_file_parser_class=configargparse.YAMLConfigFileParser)
-    add_settings(parser, groups)
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        values, unknown = parser.parse_known_args([], config_file_contents=text)
-    except (UserError, UnicodeError) as error:
-        raise UserError(f"{path}: {' '.join(str(error).split())}") from error
-    if unknown:
-        key = unknown[0].removeprefix("--").partition("=")[0]
-        hint = "".join(
-            f"; did you mean {near}?" for near in difflib.get_close_matches(key, keys, 1)
-        )
-        raise UserError(f"{path}: {key} is not a key of this file{hint}")
-    # configargparse passes over these, which would quietly leave the default.
-    if blank := [key for key, value in (yaml.safe_load(text) or {}).items() if value is None]:
-        raise UserError(f"{path}: {blank[0]} has no value: give one, or delete the line")
-    return values
+def read_settings(
+    options: argparse.Namespace,
+    groups: Sequence[type[Settings]] = ALL_GROUPS,
+    under: Sequence[Layer] = (),
+) -> Resolved:
+    """The values that the files and the command line give. `under` lies between the two."""
+    files = [layer for path in options.config for layer in layers_of(path)]
+    typed = typed_layers(options.rest)
+    if groups == ALL_GROUPS:
+        keys = keys_with(_own_parts(options.config, options.rest))
+    else:
+        keys = {key.name: key for group in groups for key in keys_of(group)}
+    resolve(list(typed.values()), keys)  # Another phase's mistake is found now, not in its turn.
+    ours = [typed[name] for name in ("", options.phase) if name in typed]
+    return resolve([*files, *under, *ours], keys)
+
+
+def typed_layers(words: Sequence[str], origin: str = COMMAND_LINE) -> dict[str, Layer]:
+    """By phase; the keys for all phases are under the empty name."""
+    layers: dict[str, Layer] = {}
+    values: list[str] | None = None
+    for word in words:
+        if word.startswith("--"):
+            name, equals, value = word[2:].partition("=")
+            phase, _, key = name.replace("-", "_").rpartition(".")
+            if phase and phase not in PHASES:
+                raise UserError(f"{word}: the phases are {', '.join(PHASES)}")
+            layer = layers.setdefault(phase, Layer(origin, {}))
+            values = layer.words[key] = [value] if equals else []
+        elif values is None:
+            raise UserError(f"expected an option, not {word!r} (see --help)")
+        else:
+            values.append(word)
+    return layers
+
+
+def print_settings(values: dict[str, Any], resolved: Resolved) -> None:
+    print(as_yaml(values, dict.fromkeys(values, "default") | resolved.origins), end="")
+
+
+def _own_parts(configs: Sequence[Path], words: Sequence[str]) -> dict[str, type[Part]]:
+    """Those of the whole preset, since `--train_args` gives every phase the options of each."""
+    layers = [layer for path in configs for layer in layers_of(path)]
+    for preset in {path.parent for path in configs if path.name == "common.yaml"}:
+        layers += [layer for chain in preset_layers(preset).values() for layer in chain]
+    return user_parts([*layers, *typed_layers(words).values()])
+
+
+def _help(groups: Sequence[type[Settings]], words: Sequence[str]) -> str:
+    configs = [Path(value) for name, value in pairwise(words) if name == "--config"]
+    own = _own_parts(configs, [word for word in words if word != "-h"])
+    lines = []
+    for title, keys in sections(groups, own):
+        lines += ["", f"{title}:"]
+        for key in keys:
+            text = f"{described(key)} (default: {flow(key.default)})"
+            first = f"  --{key.name:<21} "
+            lines += textwrap.wrap(text, 100, initial_indent=first, subsequent_indent=" " * 26)
+    return "\n".join(lines) + "\n"
 
 
 def add_folders(parser: Parser) -> None:

@@ -2,15 +2,22 @@
 
 import argparse
 import re
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import configargparse
 
+from sed.config.files import PHASES
 from sed.errors import UserError
 
-PHASES = ("warmup", "pretrain", "adapt", "finetune", "train")
+
+class _Once(argparse._StoreAction):
+    """argparse would keep the last of `--model A --model B`, and drop the other unremarked."""
+
+    def __call__(self, parser: Any, options: Any, value: Any, name: str | None = None) -> None:
+        if vars(options).setdefault("given", {}).setdefault(self.dest, value) != value:
+            parser.error(f"{name} is given twice, and takes one value")
+        super().__call__(parser, options, value, name)
 
 
 class Parser(configargparse.ArgumentParser):
@@ -24,6 +31,23 @@ class Parser(configargparse.ArgumentParser):
             add_config_file_help=False,
             formatter_class=argparse.RawDescriptionHelpFormatter,
             **options,
+        )
+        self.register("action", None, _Once)
+        self.words: Sequence[str] = ()
+        self.describe_rest: Callable[[Sequence[str]], str] | None = None
+        """Set by a command that takes further words, as `options.rest`: their help."""
+
+    def parse_args(self, words: Any = None, namespace: Any = None) -> Any:  # type: ignore[override]
+        self.words = words
+        options, rest = self.parse_known_args(words, namespace)
+        if rest and not self.describe_rest:
+            self.error(f"unrecognized arguments: {' '.join(rest)}")
+        options.rest = rest
+        return options
+
+    def format_help(self) -> str:
+        return super().format_help() + (
+            self.describe_rest(self.words) if self.describe_rest else ""
         )
 
     def add_phase_option(self, required: bool = True) -> None:
@@ -39,20 +63,8 @@ def with_underscores(arguments: Sequence[str]) -> list[str]:
     return [name.sub(lambda found: found[0].replace("-", "_"), word) for word in arguments]
 
 
-def for_phase(arguments: Sequence[str]) -> list[str]:
-    """Keep `--PHASE.KEY VALUE` as `--KEY VALUE` if that is the `--phase`, and else drop it."""
-    phase = dict(pairwise(arguments)).get("--phase")
-    general: list[str] = []
-    specific: list[str] = []
-    target = general
-    for word in arguments:
-        if word.startswith("--"):
-            prefix, dot, key = word[2:].partition(".")
-            target = general
-            if dot and prefix in PHASES:
-                target, word = specific if prefix == phase else [], f"--{key}"
-        target.append(word)
-    return general + specific
+def for_phase(arguments: Sequence[str]) -> Sequence[str]:
+    return arguments
 
 
 def boolean(text: str) -> bool:

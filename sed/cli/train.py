@@ -5,17 +5,22 @@
 
 import argparse
 import logging
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sed.cli.configs import ALL_GROUPS, add_folders, add_settings, read_settings
+from sed.cli.configs import COMMAND_LINE, add_folders, add_settings, print_settings, read_settings
 from sed.cli.hardware import add_gpu_option, become_torchrun, count_gpus, keep_freed_memory
 from sed.cli.options import Parser, boolean, positive_int
 from sed.config import Decoding, Phase, Run
+from sed.config.resolution import Resolved
 from sed.errors import UserError
+from sed.runtime.code import allow_code
 
 if TYPE_CHECKING:
-    from sed.experiment.phase import Job
+    from sed.experiment.building import Job
+
+log = logging.getLogger(__name__)
 
 
 def add_options(parser: Parser) -> None:
@@ -26,38 +31,45 @@ def add_options(parser: Parser) -> None:
     parser.add_argument("--force", type=boolean, default=False, help="move a differing phase aside")
     add_gpu_option(parser)
     parser.add_argument("--num_nodes", type=positive_int, default=1)
-    add_settings(parser, ALL_GROUPS)
+    add_settings(parser)
 
 
 def add_start_options(parser: Parser) -> None:
     """What `--train_args` may hold besides settings."""
     parser.add_argument("--init_model", type=Path, help="fine-tune this exported model")
+    parser.add_argument("--trust_code", type=boolean, default=False, help="import its own parts")
     parser.add_argument("--share", type=Path, help="keep phases here, for other experiments to use")
     parser.add_argument("--processes", type=positive_int, help="on a node (default: one per GPU)")
 
 
 def read_phase(options: argparse.Namespace) -> tuple[Phase, Decoding, Run]:
-    values = read_settings(options, ALL_GROUPS)
+    values = _resolved(options).values
+    return Phase.of(values), Decoding.of(values), Run.of(values)
+
+
+def _resolved(options: argparse.Namespace) -> Resolved:
+    values, origins = resolved = read_settings(options)
     if options.init_model:
         from sed.runtime.card import ModelCard
 
-        card = ModelCard.read(options.init_model)
-        theirs = card.system.method
-        if (ours := values.get("method", theirs)) != theirs:
+        system = ModelCard.read(options.init_model).system
+        allow_code(system, options.init_model, options.trust_code)
+        if (ours := values.get("method", system.method)) != system.method:
             raise UserError(
-                f"{options.init_model} is a {theirs} model, and this recipe is {ours}'s: "
-                f'take that method\'s folder, or insist with --train_args "--method {theirs}"'
+                f"{options.init_model} is a {system.method} model, and this recipe is {ours}'s: "
+                f'take that method\'s folder, or add --train_args "--method {system.method}"'
             )
-        values |= card.system.as_json() | {"init": ""}
-    return Phase.of(values), Decoding.of(values), Run.of(values)
+        values |= (theirs := system.as_json() | {"init": ""})
+        origins |= dict.fromkeys(theirs, str(options.init_model))
+    return resolved
 
 
 def job_of(options: argparse.Namespace) -> "Job":
     phase, decoding, running = read_phase(options)
-    from sed.experiment.phase import Job
+    from sed.experiment.building import Job, with_lookups
 
     return Job(
-        phase,
+        with_lookups(phase),
         decoding,
         running,
         folder=options.exp / options.phase,
@@ -70,15 +82,27 @@ def job_of(options: argparse.Namespace) -> "Job":
 
 
 def run(options: argparse.Namespace) -> None:
+    resolved = _resolved(options)
+    used = {k: v for group in read_phase(options) for k, v in group.as_json().items()}
+    if options.print_config:
+        print_settings(used, resolved)
+        return
+    for key, origin in resolved.origins.items():
+        if origin == COMMAND_LINE and key not in used:
+            log.warning(
+                "warning: --%s does nothing in %s: none of its parts reads it", key, options.phase
+            )
     job, gpus = job_of(options), count_gpus(options.ngpu)
     become_torchrun(options.processes or max(1, gpus), options.num_nodes)
     if job.run.fast:
         keep_freed_memory()
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
     from sed.experiment.phase import run_phase
-    from sed.models import fast_path
     from sed.training.distributed import distributed_context
 
-    with distributed_context(use_gpu=gpus > 0) as world, fast_path.use(job.run.fast):
+    kernels = nullcontext() if job.run.fast else sdpa_kernel(SDPBackend.MATH)
+    with distributed_context(use_gpu=gpus > 0) as world, kernels:
         if not world.is_main:
             logging.getLogger("sed").setLevel(logging.ERROR)
         run_phase(job, world)

@@ -1,12 +1,14 @@
 """Tune post-processing on dev, and export EXP/model. Tuning again runs no network."""
 
 import argparse
+import shlex
 from pathlib import Path
 
-from sed.cli.configs import add_folders, add_settings, read_settings
-from sed.cli.hardware import add_gpu_option, count_gpus, keep_freed_memory
+from sed.cli.configs import add_folders, add_settings, print_settings, read_settings, typed_layers
+from sed.cli.hardware import add_gpu_option, choose_device, keep_freed_memory
 from sed.cli.options import Parser
 from sed.config import Decoding
+from sed.config.files import Layer
 from sed.formats.files import exclusive
 
 
@@ -15,15 +17,28 @@ def add_options(parser: Parser) -> None:
     parser.add_argument("--phase", required=True, help="the phase whose weights are exported")
     add_folders(parser)
     add_gpu_option(parser)
+    parser.add_argument(
+        "--train_args", default="", help="training's; its decoding keys count here too"
+    )
     add_settings(parser, [Decoding])
 
 
 def run(options: argparse.Namespace) -> None:
-    decoding = Decoding.of(read_settings(options, [Decoding]))
+    typed = typed_layers(shlex.split(options.train_args), "--train_args")
+    keys = Decoding().as_json()
+    trained_with = [
+        Layer(layer.origin, {key: words for key, words in layer.words.items() if key in keys})
+        for layer in (typed[name] for name in ("", options.phase) if name in typed)
+    ]
+    resolved = read_settings(options, [Decoding], trained_with)
+    decoding = Decoding.of(resolved.values)
+    if options.print_config:
+        print_settings(decoding.as_json(), resolved)
+        return
     from sed.experiment.export import export_model
 
     keep_freed_memory()
-    device = "cuda" if count_gpus(options.ngpu) else "cpu"
+    device = choose_device(options.ngpu)
     with exclusive(options.exp):
         export_model(
             options.exp / options.phase, decoding, options.datadir, options.dumpdir, device

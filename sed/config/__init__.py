@@ -1,16 +1,22 @@
-"""Every key of a config file, as typed records. No torch."""
+"""Settings, the parts that they name, and the files that hold them. No torch."""
 
 from sed.config.decoding import Decoding
+from sed.config.fields import FRACTION, POSITIVE, Settings, setting
 from sed.config.system import System
-from sed.config.training import Augmentation, Losses, Optimisation, Phase, Pretext, Run
+from sed.config.training import Curriculum, Optimisation, Phase, Run
+
+ALL_GROUPS = (System, Optimisation, Curriculum, Decoding, Run)
 
 __all__ = [
-    "Augmentation",
+    "ALL_GROUPS",
+    "FRACTION",
+    "POSITIVE",
+    "Curriculum",
     "Decoding",
-    "Losses",
     "Optimisation",
     "Phase",
-    "Pretext",
     "Run",
+    "Settings",
     "System",
+    "setting",
 ]

@@ -1,15 +1,11 @@
 """From the network's outputs to events. These settings can change without training again."""
 
-from dataclasses import dataclass
-
 from sed.config.fields import FRACTION, POSITIVE, Settings, setting
 
 # What a user of an exported model may trade between speed and accuracy.
 SAMPLING_KEYS = ("decode_queries", "sampling_steps", "noise_draws")
 
 
-# Stored models rely on these defaults for keys added after they were written: never change one.
-@dataclass(frozen=True)
 class Decoding(Settings):
     """Decoding"""
 
@@ -21,7 +17,7 @@ class Decoding(Settings):
     window_overlap: float = setting(0.25, "of neighbouring windows", within=(0.05, 0.5))
     temperature: float = setting(1.0, "divides the frame logits", within=POSITIVE)
     weak_masking: bool = setting(False, "multiply frame scores by the pooled score")
-    local_hop_seconds: float = setting(0.31, "step of the fused sliding windows", within=POSITIVE)
+    local_hop_seconds: float = setting(0.31, "step of the fused sliding windows; 0 for none")
     decode_queries: int = setting(
         0, "queries of a diffusion decoder; 0 as trained", within=(0, 1000)
     )

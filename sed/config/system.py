@@ -1,13 +1,14 @@
 """The network: what an exported model needs to be built again."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import field, replace
+from typing import Any, Self
 
 from sed.config.fields import FRACTION, POSITIVE, Settings, setting
+from sed.config.parts import USER_PART, declaration, options_of
 from sed.errors import UserError
 
 
-# Stored models rely on these defaults for keys added after they were written: never change one.
-@dataclass(frozen=True)
 class System(Settings):
     """The network"""
 
@@ -16,36 +17,22 @@ class System(Settings):
         ("detection",), "find events, name given segments, or both", ("detection", "recognition")
     )
     sample_rate: int = setting(16000, "audio is resampled to this rate", within=(4000, 384000))
-    window_seconds: float = setting(10.0, "audio heard at once", within=(0.1, 600))
+    window_seconds: float = setting(10.0, "audio that the network takes at once", within=(0.1, 600))
     hop_seconds: float = setting(0.04, "time step of the front end", within=POSITIVE)
     frame_seconds: float = setting(0.08, "time step of the frame scores", within=POSITIVE)
-    front_end: str = setting(
-        "plain",
-        "the spectrogram; whisper adds a frozen Whisper encoder's states to it",
-        ("plain", "whisper", "passt", "dcase", "sedt", "epic"),
-    )
-    remove_background: bool = setting(False, "subtract each band's lower quartile")
-    whisper_layers: tuple[int, ...] = setting((2, 4), "Whisper's layers to read", within=(1, 4))
-    encoder: str = setting("conv", "spectrogram to frames", ("conv", "passt", "resnet50", "crnn"))
-    conv_channels: int = setting(16, "first channels of the conv encoder", within=POSITIVE)
-    context: str = setting(
-        "relative", "the network over frames", ("relative", "transformer", "gru", "none")
-    )
-    context_layers: int = setting(2, "its depth", within=POSITIVE)
-    width: int = setting(128, "width of the context network and the decoder", within=POSITIVE)
-    heads: int = setting(4, "attention heads", within=POSITIVE)
-    feed_forward: int = setting(256, "inner width of transformer layers", within=POSITIVE)
-    dropout: float = setting(0.0, "in the context network and the decoder", within=FRACTION)
-    encoder_dropout: float = setting(0.0, "in the conv and crnn encoders", within=FRACTION)
+    encoder: str = setting("conv", "turns audio into frames", parts=("encoder",))
+    context: str = setting("relative", "the network over those frames", parts=("context",))
     frame_head: str = setting(
-        "linear", "how frame scores are pooled into clip scores", ("linear", "attention", "none")
+        "linear", "scores frames, and pools them into clip scores", ("none",), parts=("frame_head",)
     )
+    decoder: str = setting("none", "outputs whole events", ("none",), parts=("decoder",))
+    width: int = setting(128, "width of the context network and the decoder", within=POSITIVE)
+    heads: int = setting(4, "their attention heads", within=POSITIVE)
+    feed_forward: int = setting(256, "inner width of their transformer layers", within=POSITIVE)
+    dropout: float = setting(0.0, "their dropout", within=FRACTION)
     local_seconds: float = setting(0.0, "sliding windows fused with the whole clip; 0 for none")
-    decoder: str = setting("none", "the event decoder", ("none", "sedt", "diffsed", "diffsed_bb"))
-    decoder_layers: int = setting(3, "its depth", within=POSITIVE)
-    num_queries: int = setting(30, "event queries in training", within=(1, 1000))
-    signal_scale: float = setting(0.4, "scale of the clean latents", within=POSITIVE)
-    span_guided: bool = setting(False, "aid: each query reads and refines a span of the audio")
+    options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """Those of the parts named above."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -59,6 +46,31 @@ class System(Settings):
             raise UserError("frame_seconds must lie between hop_seconds and window_seconds / 4")
         if self.local_seconds >= self.window_seconds:
             raise UserError("local_seconds must be below window_seconds")
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """This imports any part of a user's that `values` names, to learn its options."""
+        encoder = declaration(("encoder",), values.get("encoder", cls.encoder))
+        system = super().of(values := {**encoder.defaults, **values})
+        return replace(system, options=options_of(system, values))
+
+    @classmethod
+    def stored(cls, values: Mapping[str, Any]) -> Self:
+        """The inverse of `as_json`. It imports nothing."""
+        system = super().of(values)
+        core = system.as_json()
+        return replace(system, options={k: v for k, v in values.items() if k not in core})
+
+    def as_json(self) -> dict[str, Any]:
+        return super().as_json() | dict(self.options)
+
+    @property
+    def user_parts(self) -> list[str]:
+        """Each `module:Class` among its settings: the code that building it imports."""
+        values = [
+            v if isinstance(v, list) else [v] for k, v in self.as_json().items() if k != "method"
+        ]
+        return [name for some in values for name in map(str, some) if USER_PART.fullmatch(name)]
 
     @property
     def window_samples(self) -> int:

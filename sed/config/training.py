@@ -1,11 +1,13 @@
 """One training phase."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from sed.config.fields import FRACTION, POSITIVE, Settings, setting
+from sed.config.parts import options_of
 from sed.config.system import System
+from sed.errors import UserError
 
 METRICS = (
     "psds1",
@@ -17,9 +19,9 @@ METRICS = (
     "top1",
     "detection_map",
 )
+USUAL_AUGMENTATIONS = ("shift", "time_mask", "mixup", "warp", "filter", "band_jitter")
 
 
-@dataclass(frozen=True)
 class Optimisation(Settings):
     """Optimisation; schedules are given in fractions of max_steps"""
 
@@ -31,12 +33,12 @@ class Optimisation(Settings):
     init: str = setting("", "the earlier phase to start from")
     init_parts: str = setting("all", "what is taken from it", ("all", "encoder"))
     pretrained: str = setting(
-        "public", "weights of PaSST, Whisper or ResNet: public, random, a file or an address"
+        "public", "a pretrained encoder's weights: public, random, a file or an address"
     )
     optimiser: str = setting("adamw", "muon takes the matrices, AdamW the rest", ("adamw", "muon"))
     lr: float = setting(1e-3, "learning rate of the heads and the decoder")
     encoder_lr: float = setting(1e-3, "of the encoder; 0 freezes it")
-    encoder_top_scale: float = setting(1.0, "multiplies it in PaSST's last four blocks")
+    encoder_top_scale: float = setting(1.0, "multiplies it in the encoder's last four blocks")
     context_lr: float = setting(1e-3, "of the context network; 0 freezes it")
     weight_decay: float = setting(1e-4, "decoupled, as in AdamW")
     clip_norm: float = setting(20.0, "largest gradient norm; 0 for no limit")
@@ -58,65 +60,51 @@ class Optimisation(Settings):
     )
 
 
-@dataclass(frozen=True)
-class Augmentation(Settings):
-    """Augmentation"""
+class Curriculum(Settings):
+    """Objectives and augmentations"""
 
-    shift_seconds: float = setting(0.0, "deviation of the circular shift")
-    mixup_rate: float = setting(0.0, "share of batches that are mixed", within=FRACTION)
-    mixup_beta: tuple[float, ...] = setting((10.0, 0.5), "Beta's two parameters", within=POSITIVE)
-    time_mask_seconds: float = setting(0.0, "longest stretch blanked, with its labels")
-    warp: float = setting(0.0, "largest frequency warp, as a share of the bands", within=(0, 0.15))
-    filter_gain: float = setting(0.0, "FilterAugment's largest offset, in the front end's units")
-    band_jitter: bool = setting(False, "move the edges of PaSST's filter bank")
-
-
-@dataclass(frozen=True)
-class Losses(Settings):
-    """Detection losses"""
-
-    pooled_weight: float = setting(0.5, "pooled frame scores against tags")
-    tagging_weight: float = setting(2.0, "the tagging head against tags")
-    tag_strong_clips: bool = setting(False, "strong clips give tags even beside weak ones")
-    consistency: float = setting(0.0, "final weight of agreement with the teacher")
-    consistency_ramp: float = setting(0.5, "it rises until here", within=FRACTION)
-    consistency_shape: str = setting("linear", "how it rises", ("linear", "sigmoid", "exponential"))
-    teacher_hop_seconds: float = setting(0.0, "step of the teacher's sliding windows; 0 for none")
-    set_weight: float = setting(1.0, "the decoder's set loss")
-    no_event_weight: float = setting(0.1, "of unmatched queries in the class loss")
-    pure_noise_rate: float = setting(0.0, "aid: share of clips given t = 999", within=FRACTION)
-    match_repeats: int = setting(1, "aid: queries matched to each event", within=POSITIVE)
-    quality_targets: bool = setting(False, "aid: a query's class target is its IoU")
-
-
-@dataclass(frozen=True)
-class Pretext(Settings):
-    """Pretraining"""
-
-    pretext: str = setting("none", "none trains the detector", ("none", "shuffle", "mask"))
-    block_seconds: float = setting(0.05, "block shuffle: length of a block", within=POSITIVE)
-    block_rate: float = setting(0.75, "p_b, blocks moved; 0 drops this view", within=FRACTION)
-    block_noise: float = setting(0.1, "deviation of the noise on moved blocks")
-    flip_rate: float = setting(0.0, "moved blocks that are reversed", within=FRACTION)
-    frame_block_seconds: float = setting(0.2, "frame shuffle: length of a block", within=POSITIVE)
-    frame_block_rate: float = setting(
-        0.5, "p_fb, blocks chosen; 0 drops this view", within=FRACTION
+    pretext: str = setting(
+        "none", "a task without labels, in place of detection", ("none",), parts=("pretext",)
     )
-    frame_rate: float = setting(0.25, "p_ff, frames moved in such a block", within=FRACTION)
-    mask_seconds: float = setting(0.1, "masking: length of a block", within=POSITIVE)
-    mask_rate: float = setting(0.75, "blocks masked", within=(0.01, 1))
+    objectives: tuple[str, ...] = setting(
+        ("auto",),
+        "the losses, each as NAME or NAME=WEIGHT; auto is the pretext, or else every head's loss",
+        ("auto",),
+        parts=("objective", "pretext"),
+    )
+    augmentations: tuple[str, ...] = setting(
+        ("auto",),
+        "in their order; auto is all of the package's, each off until one of its keys is set",
+        ("auto", "none"),
+        parts=("augmentation",),
+    )
+
+    def spelt_out(self, system: System) -> Self:
+        """With each `auto` replaced by what it stands for."""
+        losses = ["sets"] * (system.decoder != "none") + ["frames"] * (system.frame_head != "none")
+        usual = [*losses, "tags", "consistency"] if self.pretext == "none" else [self.pretext]
+        objectives = _expanded(self.objectives, usual)
+        if self.pretext not in ("none", *(entry.partition("=")[0] for entry in objectives)):
+            raise UserError(f"pretext is {self.pretext}, and objectives leaves it out: add auto")
+        augmentations = _expanded(self.augmentations, USUAL_AUGMENTATIONS)
+        return replace(self, objectives=objectives, augmentations=augmentations)
 
 
-@dataclass(frozen=True)
+def _expanded(entries: Sequence[str], usual: Sequence[str]) -> tuple[str, ...]:
+    """An entry that repeats a name takes the place of the earlier one."""
+    spelt = [one for entry in entries for one in (usual if entry == "auto" else [entry])]
+    return tuple({entry.partition("=")[0]: entry for entry in spelt if entry != "none"}.values())
+
+
 class Run(Settings):
     """Running; these may change when a phase resumes"""
 
     checkpoint_steps: int = setting(500, "steps between checkpoints", within=POSITIVE)
     log_steps: int = setting(50, "steps between lines of the log", within=POSITIVE)
-    accumulate: int = setting(1, "pieces in which a process takes its share", within=POSITIVE)
+    accumulate: int = setting(1, "micro-batches of each process in a step", within=POSITIVE)
     workers: int = setting(-1, "loader processes; -1 is 4 per GPU, none on a CPU", within=(-1, 64))
     valid_pattern: str = setting("", "validate only on the recordings whose ids match this regex")
-    fast: bool = setting(True, "the fast path; false computes everything plainly")
+    fast: bool = setting(True, "false turns off the feature cache, fused kernels and bfloat16")
 
 
 @dataclass(frozen=True)
@@ -125,19 +113,16 @@ class Phase:
 
     system: System
     optimisation: Optimisation
-    augmentation: Augmentation
-    losses: Losses
-    pretext: Pretext
+    curriculum: Curriculum
+    options: Mapping[str, Any]
+    """Those of the objectives and the augmentations."""
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
-        return cls(
-            System.of(values),
-            Optimisation.of(values),
-            Augmentation.of(values),
-            Losses.of(values),
-            Pretext.of(values),
-        )
+        system = System.of(values)
+        curriculum = Curriculum.of(values).spelt_out(system)
+        return cls(system, Optimisation.of(values), curriculum, options_of(curriculum, values))
 
     def as_json(self) -> dict[str, Any]:
-        return {k: v for group in vars(self).values() for k, v in group.as_json().items()}
+        groups = self.system, self.optimisation, self.curriculum
+        return {k: v for group in groups for k, v in group.as_json().items()} | dict(self.options)

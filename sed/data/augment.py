@@ -1,129 +1,94 @@
-"""Augmentation: drawn once for the global batch, then applied to a piece of it on the device."""
+"""Augmentation: drawn once for the global batch, then applied to a micro-batch on the device."""
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from sed.config import Augmentation, System
-from sed.errors import UserError
+from sed.config import Phase
+from sed.config.parts import part_class
+from sed.data.augmentations.base import Augmentation
 
-VIEWS = 2  # The student's and the teacher's.
-NARROWEST_FILTER = 4
+Features = dict[str, Tensor]
+
+
+def augmentations_of(phase: Phase, mel_bands: int) -> list[Augmentation]:
+    names = phase.curriculum.augmentations
+    return [part_class(name, "augmentation")(phase, mel_bands) for name in names]
+
+
+def changes_audio(augmentations: Sequence[Augmentation]) -> bool:
+    return any(type(one).waveforms is not Augmentation.waveforms for one in augmentations)
 
 
 @dataclass(frozen=True)
-class Draws:
-    shift: Tensor
-    """(loaded,), in hops."""
-    blank: Tensor
-    """(loaded, 2), the hops that time masking covers."""
-    own: Tensor
+class AugmentParams:
+    """What was drawn for the loaded clips: a batch's own, and those that they are mixed with."""
+
+    drawn: list[tuple[Augmentation, np.ndarray]]
+    own: np.ndarray
     """(batch,), each clip's place among the loaded ones."""
-    partner: Tensor
-    """(batch,), the clip that it is mixed with; itself for none."""
-    weight: Tensor
+    partner: np.ndarray
+    """(batch,), the place of the clip that it is mixed with; its own for none."""
+    share: np.ndarray
     """(batch,), mixup's share of the clip itself."""
-    warp: Tensor
-    """(views, bands, bands), a resampling matrix."""
-    gains: Tensor
-    """(batch, views, bands), FilterAugment's offsets."""
-    jitter: tuple[int, int]
-    used: Augmentation
 
-    def apply(self, change: Callable[[Tensor], Tensor]) -> "Draws":
-        changed = {k: change(v) if isinstance(v, Tensor) else v for k, v in vars(self).items()}
-        return Draws(**changed)  # type: ignore[arg-type]
+    @classmethod
+    def draw(
+        cls, augmentations: Sequence[Augmentation], rng: np.random.Generator, kinds: Sequence[str]
+    ) -> Self:
+        drawn, own = [(one, one.draw(rng, kinds)) for one in augmentations], np.arange(len(kinds))
+        unmixed = own, np.ones(len(own))
+        partner, share = next((rows.T for one, rows in drawn if one.mixes), unmixed)
+        return cls(drawn, own, partner.astype(int), share)
 
-    def share(self, own: np.ndarray, loaded: list[int]) -> "Draws":
-        """The draws of the clips `own`, when the clips `loaded` are at hand."""
-        place = torch.zeros_like(self.own)
-        place[loaded] = torch.arange(len(loaded))
-        return replace(
-            self,
-            shift=self.shift[loaded],
-            blank=self.blank[loaded],
-            own=place[own],
-            partner=place[self.partner[own]],
-            weight=self.weight[own],
-            gains=self.gains[own],
-        )
+    def for_clips(self, own: np.ndarray, loaded: list[int]) -> Self:
+        """From the global batch's, those of the clips `own`, when `loaded` are at hand."""
+        place = np.zeros_like(self.own)
+        place[loaded] = np.arange(len(loaded))
+        drawn = [(one, rows[loaded]) for one, rows in self.drawn]
+        return type(self)(drawn, place[own], place[self.partner[own]], self.share[own])
+
+    def events(self, clip: int, events: np.ndarray) -> np.ndarray:
+        """A loaded clip's events, before mixup."""
+        for one, rows in self.drawn:
+            events = one.events(events, rows[clip])
+        return events
+
+    def analyse(
+        self, waveforms: Tensor, network: nn.Module, compute: Callable[[Tensor], Features]
+    ) -> Features:
+        """The features of the first loaded clips, which came as (clips, samples)."""
+        with ExitStack() as stack:
+            for one, rows in self.drawn:
+                waveforms = one.waveforms(waveforms, rows[: len(waveforms)])
+                stack.enter_context(one.front_end(network, rows[: len(waveforms)]))
+            return compute(waveforms)
+
+    def apply(self, loaded: Features) -> Features:
+        """All that the labels follow: (loaded, channels, time) to (batch, channels, time)."""
+        for one, rows in self.drawn:
+            loaded = one.clips(loaded, rows)
+        return {name: self.mix(value) for name, value in loaded.items()}
+
+    def view(self, features: Features, view: int) -> Features:
+        for one, rows in self.drawn:
+            features = one.view(features, rows[self.own], view)
+        return features
 
     def mix(self, loaded: Tensor) -> Tensor:
         """Mixup of features or labels: (loaded, ...) to (batch, ...)."""
-        own = loaded.index_select(0, self.own)
-        if not self.used.mixup_rate:
+
+        def beside(values: np.ndarray) -> Tensor:
+            return torch.from_numpy(values).to(loaded.device, non_blocking=True)
+
+        in_order = np.array_equal(self.own, np.arange(len(loaded)))
+        own = loaded.contiguous() if in_order else loaded.index_select(0, beside(self.own))
+        if np.array_equal(self.own, self.partner):
             return own
-        weight = self.weight.view(-1, *[1] * (loaded.dim() - 1))
-        return loaded.index_select(0, self.partner).lerp_(own, weight)
-
-
-def draw_augmentation(
-    rng: np.random.Generator, groups: Sequence[str], system: System, used: Augmentation, bands: int
-) -> Draws:
-    """`groups` names each clip's kind of label: clips mix only with their own kind."""
-    if len(used.mixup_beta) != 2:
-        raise UserError("mixup_beta takes two numbers")
-    count = len(groups)
-    shift = np.rint(rng.normal(0, used.shift_seconds / system.hop_seconds, count))
-    longest = min(system.hops, round(used.time_mask_seconds / system.hop_seconds))
-    lengths = rng.integers(longest + 1, size=count)
-    starts = rng.integers(system.hops - lengths + 1)
-    partner, weight = np.arange(count), np.ones(count)
-    if rng.random() < used.mixup_rate:
-        for group in sorted(set(groups) - {"trimmed", "unlabelled"}):
-            members = np.flatnonzero(np.array(groups) == group)
-            partner[members], weight[members] = rng.permutation(members), rng.beta(*used.mixup_beta)
-    warps = [warp_matrix(bands, rng.uniform(0, used.warp), rng.random()) for _ in range(VIEWS)]
-    gains = [used.filter_gain * _filter_steps(rng, count, bands) for _ in range(VIEWS)]
-    jitter = (int(rng.integers(10)), int(rng.integers(-999, 1001))) if used.band_jitter else (0, 0)
-    return Draws(
-        shift=torch.from_numpy(shift).long(),
-        blank=torch.from_numpy(np.column_stack([starts, starts + lengths])),
-        own=torch.arange(count),
-        partner=torch.from_numpy(partner),
-        weight=torch.from_numpy(weight).float(),
-        warp=torch.from_numpy(np.stack(warps)).float(),
-        gains=torch.from_numpy(np.stack(gains, axis=1)).float(),
-        jitter=jitter,
-        used=used,
-    )
-
-
-def warp_matrix(bands: int, depth: float, phase: float) -> np.ndarray:
-    """Band k moves to k + bands·depth·sin(2π(k/bands + phase)), and is linearly resampled."""
-    band = np.arange(bands)
-    moved = band + bands * depth * np.sin(2 * math.pi * (band / bands + phase))
-    return np.maximum(0, 1 - np.abs(np.interp(band, moved, band)[:, None] - band))
-
-
-def _filter_steps(rng: np.random.Generator, clips: int, bands: int) -> np.ndarray:
-    """(clips, bands) in [-1, 1]: two to four steps, whose edges the batch shares."""
-    steps = rng.integers(2, 5)
-    slack = np.sort(rng.integers(bands - steps * NARROWEST_FILTER + 1, size=steps - 1))
-    edges = slack + NARROWEST_FILTER * np.arange(1, steps)
-    return rng.uniform(-1, 1, (clips, steps))[:, np.searchsorted(edges, np.arange(bands), "right")]
-
-
-def shift_and_mix(features: Tensor, draws: Draws) -> Tensor:
-    """What the labels follow: (loaded, rows, hops) to (batch, rows, hops)."""
-    used, hops = draws.used, torch.arange(features.shape[-1], device=features.device)
-    if used.shift_seconds:
-        origin = (hops - draws.shift[:, None]) % len(hops)
-        features = features.gather(2, origin[:, None].expand_as(features))
-    if used.time_mask_seconds:
-        blank = (draws.blank[:, :1] <= hops) & (hops < draws.blank[:, 1:])
-        features = torch.where(blank[:, None], features.amin(2, keepdim=True), features)
-    return draws.mix(features)
-
-
-def colour(features: Tensor, draws: Draws, view: int) -> Tensor:
-    """Frequency warp, then FilterAugment. The student and the teacher each have their `view`."""
-    if not (draws.used.warp or draws.used.filter_gain):
-        return features
-    bands = draws.gains.shape[-1]
-    mels = draws.warp[view] @ features[:, :bands] + draws.gains[:, view, :, None]
-    return torch.cat([mels, features[:, bands:]], dim=1)
+        share = beside(self.share.astype(np.float32)).view(-1, *[1] * (loaded.dim() - 1))
+        return loaded.index_select(0, beside(self.partner)).lerp_(own, share)

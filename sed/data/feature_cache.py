@@ -1,71 +1,67 @@
-"""A front end's output for the recordings that fit in one window, kept beside the dump."""
+"""The features of the recordings that fit in one window, kept beside the dump."""
 
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import h5py
 import numpy as np
-import torch
 
+from sed.config import System
 from sed.data.store import AudioStore, padded
-from sed.formats.files import atomic_path, digest, lock_for, remove_partials
-from sed.models import fast_path
-from sed.models.front_ends import FrontEnd
+from sed.formats.files import lock_for, remove_partials
+from sed.formats.freshness import Stamp
+from sed.formats.hdf5 import atomic_hdf5
+from sed.formats.samples import has_signal
 from sed.progress import progress
 
-FEATURE_KEYS = ("front_end", "window_seconds", "hop_seconds", "remove_background", "whisper_layers")
+
+class Extractor(NamedTuple):
+    system: System
+    fingerprint: str
+    """Of all that decides the features."""
+    compute: Callable[[np.ndarray], dict[str, np.ndarray]]
+    """From a window's samples to its named (channels, time) arrays."""
 
 
 class FeatureCache:
-    """Empty unless the front end is `cached`. Like the store, it holds no open file."""
+    """Empty without an extractor. Like the store, it holds no open file."""
 
-    def __init__(self, store: AudioStore, front_end: FrontEnd) -> None:
+    def __init__(self, store: AudioStore, extractor: Extractor | None) -> None:
         self.places: dict[str, tuple[Path, str]] = {}
-        if not (front_end.cached and fast_path.enabled):
+        if extractor is None:
             return
-        suffix, durations = f".{_fingerprint(front_end)}.h5", store.folder.durations
+        system, durations = extractor.system, store.folder.durations
         for shard in progress(store.shards, f"Features of {store.folder.path.name}"):
-            path = shard.path.with_suffix(suffix)
+            path = shard.path.with_suffix(f".{extractor.fingerprint}.h5")
+            keys = {
+                n: store.places[n][1] for n in shard.sources if system.fits_window(durations[n])
+            }
+            stamp = Stamp.beside(path, keys=list(keys.values()))
             with lock_for(path):
-                if not path.exists():
-                    names = [
-                        n
-                        for n in shard.sources
-                        if durations[n] <= 1.1 * front_end.system.window_seconds
-                    ]
-                    _write(path, {store.places[n][1]: n for n in names}, store.read, front_end)
+                if not stamp.is_current():
+                    _write(path, keys, store, extractor)
+                    stamp.save([path])
             with h5py.File(path, locking=False) as file:
-                for name in shard.sources:
-                    key = store.places[name][1]
-                    if key in file and front_end.system.fits_window(durations[name]):
-                        self.places[name] = path, key
+                self.places |= {name: (path, key) for name, key in keys.items() if key in file}
 
-    def get(self, recording: str) -> np.ndarray | None:
+    def get(self, recording: str) -> dict[str, np.ndarray] | None:
         return self[recording] if recording in self.places else None
 
-    def __getitem__(self, recording: str) -> np.ndarray:
-        """(rows, hops), in float16."""
+    def __getitem__(self, recording: str) -> dict[str, np.ndarray]:
+        """In float16."""
         path, key = self.places[recording]
         with h5py.File(path, locking=False) as file:
-            return file[key][()]
+            return {name: array[()] for name, array in file[key].items()}
 
 
-def _fingerprint(front_end: FrontEnd) -> str:
-    weights = hashlib.sha256()
-    for tensor in front_end.state_dict().values():
-        weights.update(tensor.cpu().contiguous().numpy().data)
-    return digest([weights.hexdigest(), *(getattr(front_end.system, key) for key in FEATURE_KEYS)])
-
-
-@torch.no_grad()
-def _write(
-    path: Path, names: dict[str, str], read: Callable[[str], np.ndarray], front_end: FrontEnd
-) -> None:
+def _write(path: Path, keys: dict[str, str], store: AudioStore, extractor: Extractor) -> None:
     remove_partials(path.parent, path.name)
-    with atomic_path(path) as partial, h5py.File(partial, "w", locking=False) as file:
-        for key, name in names.items():
-            waveform = torch.from_numpy(padded(read(name), front_end.system.window_samples))
-            file[key] = (
-                front_end(waveform[None].to(front_end.window.device))[0].half().cpu().numpy()
-            )
+    with atomic_hdf5(path) as file:
+        for name, key in keys.items():
+            # Without a signal a clip has no events, which decoding must see from its samples.
+            if has_signal(samples := store.read(name), store.sample_rate):
+                features = extractor.compute(padded(samples, extractor.system.window_samples))
+                file.create_group(key).update(
+                    {k: v.astype(np.float16) for k, v in features.items()}
+                )

@@ -9,6 +9,7 @@ import numpy as np
 from sed.config import System
 from sed.data.feature_cache import FeatureCache
 from sed.data.store import AudioStore, padded
+from sed.data.targets import cut_events
 from sed.errors import UserError
 
 NO_EVENTS = np.zeros((0, 3))
@@ -54,8 +55,10 @@ class Clip:
     events: np.ndarray
     """(events, 3): onset and offset from the window's start, and the class."""
     tags: tuple[int, ...]
+    tag_weight: float
+    """A tag says only that some window of its recording has it, so it counts once over them all."""
 
-    def cached_features(self) -> np.ndarray | None:
+    def cached_features(self) -> dict[str, np.ndarray] | None:
         return None if self.source.trimmed else self.source.cache.get(self.recording)
 
     def waveform(self) -> np.ndarray:
@@ -128,12 +131,5 @@ class Source:
             events = cut_events(
                 self.events.get(stretch.recording, NO_EVENTS), start, start + seconds
             )
-        return Clip(
-            self, stretch.recording, start, seconds, events, self.tags.get(stretch.recording, ())
-        )
-
-
-def cut_events(events: np.ndarray, start: float, stop: float) -> np.ndarray:
-    """The parts of (events, 3) between `start` and `stop`, timed from `start`."""
-    cut = np.column_stack([events[:, :2].clip(start, stop) - start, events[:, 2]])
-    return cut[cut[:, 1] - cut[:, 0] > 1e-6]
+        tags, weight = self.tags.get(stretch.recording, ()), 1 / self._windows_in(stretch)
+        return Clip(self, stretch.recording, start, seconds, events, tags, weight)

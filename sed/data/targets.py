@@ -3,7 +3,6 @@
 import numpy as np
 
 from sed.config import System
-from sed.data.sources import cut_events
 
 
 def joined(events: np.ndarray) -> np.ndarray:
@@ -17,21 +16,16 @@ def joined(events: np.ndarray) -> np.ndarray:
     return np.array(result).reshape(-1, 3)
 
 
-def rolled(events: np.ndarray, seconds: float, period: float) -> np.ndarray:
-    """Shifted circularly: an event that leaves at one end comes in at the other."""
-    if not seconds:
-        return events
-    start = -seconds % period
-    twice = np.concatenate([events, events + np.array([period, period, 0])])
-    return cut_events(joined(twice), start, start + period)
+def together(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """The events of two mixed clips. Those of a corpus that keeps overlaps apart stay apart."""
+    both = np.concatenate([ours, theirs])
+    return joined(both) if len(joined(ours)) + len(joined(theirs)) == len(both) else both
 
 
-def blanked(events: np.ndarray, start: float, stop: float) -> np.ndarray:
-    """Without what lies between `start` and `stop`."""
-    if start == stop:
-        return events
-    after = cut_events(events, stop, np.inf) + np.array([stop, stop, 0])
-    return np.concatenate([cut_events(events, 0, start), after])
+def cut_events(events: np.ndarray, start: float, stop: float) -> np.ndarray:
+    """The parts of (events, 3) between `start` and `stop`, timed from `start`."""
+    cut = np.column_stack([events[:, :2].clip(start, stop) - start, events[:, 2]])
+    return cut[cut[:, 1] - cut[:, 0] > 1e-6]
 
 
 def frame_targets(events: np.ndarray, system: System, classes: int) -> np.ndarray:

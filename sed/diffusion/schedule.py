@@ -10,7 +10,7 @@ LAST_STEP = STEPS - 1
 
 
 def _cosine_schedule() -> Tensor:
-    times = torch.arange(STEPS + 1, dtype=torch.float64) / STEPS
+    times = torch.arange(STEPS + 1, dtype=torch.float64, device="cpu") / STEPS
     curve = torch.cos(math.pi / 2 * (times + 0.008) / 1.008) ** 2
     betas = (1 - curve[1:] / curve[:-1]).clamp_max(0.999)
     return (1 - betas).cumprod(0)

@@ -1,27 +1,18 @@
-"""One phase from start to finish: its data, its initial weights, its method and its result."""
+"""One phase from start to finish: claiming its folder, training it, and keeping its result."""
 
 import logging
-import math
 import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
-import torch
-from safetensors.torch import load_file, save_file
-
-from sed.config import Augmentation, Decoding, Phase, Run
-from sed.data.batches import Batches
-from sed.data.feature_cache import FeatureCache
-from sed.data.sources import Source, SourceSpec, parse_batch
 from sed.data.store import AudioStore
 from sed.errors import UserError
-from sed.experiment.leakage import marks_of, write_heard
+from sed.experiment.building import Job, build, build_validator, open_stores
+from sed.experiment.leakage import history_for_training
 from sed.experiment.record import WEIGHTS, PhaseRecord, open_phase
-from sed.experiment.validation import DetectorValidator, PretextValidator, selected
-from sed.formats.datadir import read_data_folder
 from sed.formats.files import (
     atomic_path,
     digest,
@@ -31,41 +22,13 @@ from sed.formats.files import (
     move_aside,
     remove_partials,
 )
-from sed.methods.base import NetworkMethod
-from sed.methods.detection import Detection
-from sed.methods.reconstruction import Reconstruction
-from sed.models.network import Network
-from sed.models.pretrained import load_pretrained
-from sed.models.weights import ENCODER_PARTS, load_weights, onto_new_classes
-from sed.runtime.card import MODEL_WEIGHTS, ModelCard
+from sed.models.weights import (
+    write_weights,
+)
 from sed.training.distributed import DistributedContext
 from sed.training.loop import Loop
-from sed.training.method import Validator
 
 log = logging.getLogger(__name__)
-
-STATISTICS_CLIPS = 512
-
-
-@dataclass(frozen=True)
-class Job:
-    phase: Phase
-    decoding: Decoding
-    run: Run
-    folder: Path
-    datadir: Path
-    dumpdir: Path
-    init_model: Path | None = None
-    share: Path | None = None
-    """Where experiments keep the phases that they have in common."""
-    force: bool = False
-
-    @property
-    def initial_weights(self) -> Path | None:
-        if self.init_model:
-            return self.init_model / MODEL_WEIGHTS
-        earlier = self.phase.optimisation.init
-        return self.folder.parent / earlier / WEIGHTS if earlier else None
 
 
 def run_phase(job: Job, world: DistributedContext) -> None:
@@ -75,84 +38,16 @@ def run_phase(job: Job, world: DistributedContext) -> None:
         if record.result is not None:
             log.info("%s is trained and its inputs are unchanged: skipped", job.folder)
             return
+        world.on_main(lambda: history_for_training(stores, job.init_model).write(job.folder))
         method, batches = build(job, stores, world)
         validator = build_validator(job, stores, method)
         world.on_main(lambda: record.write(job.folder))
         if world.is_main:
-            write_heard(job.folder, {name: marks_of(one) for name, one in stores.items()})
             locks.enter_context(_logging_to(job.folder / "train.log"))
         settings = job.phase.optimisation
         loop = Loop(method, validator, job.folder, settings, job.run, record.planned_steps, world)
         loop.train(batches)
         world.on_main(lambda: _finish(loop, record))
-
-
-def open_stores(job: Job) -> dict[str, AudioStore]:
-    settings = job.phase.optimisation
-    names = [spec.set_name for spec in parse_batch(settings.batch)]
-    if settings.valid_set in names:
-        raise UserError(
-            f"{settings.valid_set} selects the checkpoint, so batch must not train on it"
-        )
-    folders = {name: read_data_folder(job.datadir / name) for name in [*names, settings.valid_set]}
-    if len({folder.classes for folder in folders.values()}) > 1:
-        raise UserError(
-            f"classes.txt differs among {', '.join(folders)} in {job.datadir}: make it one list"
-        )
-    rate = job.phase.system.sample_rate
-    return {name: AudioStore(folder, job.dumpdir, rate) for name, folder in folders.items()}
-
-
-def build(
-    job: Job, stores: dict[str, AudioStore], world: DistributedContext
-) -> tuple[NetworkMethod, Batches]:
-    phase, settings = job.phase, job.phase.optimisation
-    valid = stores[settings.valid_set]
-    torch.manual_seed(settings.seed)
-    network = Network(phase.system, valid.folder.classes)
-    _initialise(network, job)
-    network.to(world.device)
-    sources = [
-        Source(spec, store, FeatureCache(store, network.front_end), phase.system)
-        for spec in parse_batch(settings.batch)
-        for store in [stores[spec.set_name]]
-    ]
-    bands = network.front_end.bands
-    batches = Batches(sources, phase.system, phase.augmentation, bands, settings.seed)
-    if job.initial_weights is None:
-        steps = range(math.ceil(STATISTICS_CLIPS / batches.size))
-        network.front_end.fit(batches[step, 0, 1].waveforms.to(world.device) for step in steps)
-    if phase.pretext.pretext != "none":
-        return Reconstruction(network, phase), batches
-    kinds = {source.kind for source in sources}
-    if "strong" not in kinds and ("weak" not in kinds or phase.system.decoder != "none"):
-        raise UserError("batch lacks labels: a decoder needs strong ones, a frame head any")
-    return Detection(network, phase), batches
-
-
-def build_validator(job: Job, stores: dict[str, AudioStore], method: NetworkMethod) -> Validator:
-    system, settings, network = job.phase.system, job.phase.optimisation, method.network
-    cache = FeatureCache(stores[settings.valid_set], network.front_end)
-    store = selected(stores[settings.valid_set], job.run.valid_pattern)
-    if job.phase.pretext.pretext == "none":
-        return DetectorValidator(network, store, cache, job.decoding, settings.select_by)
-    spec = SourceSpec(settings.valid_set, trimmed=False, clips=min(8, len(store.folder.audio)))
-    source, bands = Source(spec, store, cache, system), network.front_end.bands
-    return PretextValidator(method, Batches([source], system, Augmentation(), bands, settings.seed))
-
-
-def _initialise(network: Network, job: Job) -> None:
-    if job.initial_weights is None:
-        load_pretrained(network, job.phase.optimisation.pretrained)
-        return
-    weights = load_file(job.initial_weights)
-    parts = ENCODER_PARTS if job.phase.optimisation.init_parts == "encoder" else ("",)
-    if job.init_model:
-        weights, parts = (
-            onto_new_classes(weights, ModelCard.read(job.init_model).classes, network),
-            ("",),
-        )
-    load_weights(network, weights, job.initial_weights, parts)
 
 
 def _claim(job: Job, stores: dict[str, AudioStore], locks: ExitStack) -> PhaseRecord:
@@ -195,7 +90,7 @@ def _finish(loop: Loop, record: PhaseRecord) -> None:
     for name, best in loop.best.items():
         path = loop.folder / (WEIGHTS if name == winner else f"best_{name}.safetensors")
         with atomic_path(path) as partial:
-            save_file(best["weights"], partial)
+            write_weights(partial, best["weights"])
             if path.exists() and file_digest(path) != file_digest(partial):
                 move_aside(path)
     best = loop.best[winner]

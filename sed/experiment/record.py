@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from sed.config import Phase
+from sed.config.resolution import REMOVED
 from sed.errors import UserError
 from sed.formats.files import check_version, move_aside, read_json, write_json
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD = "phase.json"
 WEIGHTS = "weights.safetensors"
 
@@ -19,7 +20,7 @@ WEIGHTS = "weights.safetensors"
 @dataclass(frozen=True)
 class PhaseRecord:
     settings: dict[str, Any]
-    """Among them any that the release which began the phase had, and this one lacks."""
+    """Version 1 has every key of its release, whether the phase's parts read it or not."""
     classes: list[str]
     data: dict[str, str]
     """A fingerprint of each set."""
@@ -53,7 +54,7 @@ class PhaseRecord:
         found = {
             key: f"{key} was {self.settings[key]} and is now {new}"
             for key, new in wanted.settings.items()
-            if self.settings[key] != new
+            if self.settings.get(key, new) != new
         }
         for name in sorted(self.data.keys() & wanted.data.keys()):
             if self.data[name] != wanted.data[name]:
@@ -69,7 +70,7 @@ def open_phase(folder: Path, wanted: PhaseRecord, force: bool) -> PhaseRecord:
     if old is None:
         return wanted
     for key, value in old.settings.items():
-        if value and key not in wanted.settings:
+        if value and key in REMOVED:
             log.warning("%s began with %s %s; any further steps go without", folder, key, value)
     differences = old.differences(wanted)
     if not differences:

@@ -1,5 +1,6 @@
 """Running a network over a dumped set."""
 
+import inspect
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count, groupby
@@ -8,14 +9,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from sed.config import Decoding, System
-from sed.data.feature_cache import FeatureCache
+from sed.config.parts import Part
+from sed.data.feature_cache import Extractor, FeatureCache
 from sed.data.store import AudioStore
 from sed.events import event_table
 from sed.formats.datadir import DataFolder
+from sed.formats.files import digest, file_digest
 from sed.models.backend import TorchBackend, load_network
 from sed.models.network import Network
+from sed.models.weights import checksum
 from sed.runtime.outputs import Outputs, concatenated
 from sed.runtime.predictor import Predictor
 from sed.runtime.stitching import stitch
@@ -43,7 +48,27 @@ def load_predictor(
 
 def cache_for(predictor: Predictor, store: AudioStore) -> FeatureCache:
     assert isinstance(predictor.backend, TorchBackend)
-    return FeatureCache(store, predictor.backend.network.front_end)
+    return FeatureCache(store, extractor_of(predictor.backend.network))
+
+
+def extractor_of(network: Network) -> Extractor | None:
+    """What fills the feature cache, if the network's features are worth keeping."""
+    if not network.cached:
+        return None
+
+    @torch.no_grad()
+    def compute(samples: np.ndarray) -> dict[str, np.ndarray]:
+        features = network.features(torch.from_numpy(samples)[None].to(network.device))
+        return {name: value[0].cpu().numpy() for name, value in features.items()}
+
+    system, encoder = network.system, network.encoder
+    settings, module = encoder.feature_recipe()
+    # An edit of a part's code changes its features too.
+    files = {inspect.getfile(type(part)) for part in module.modules() if isinstance(part, Part)}
+    code = sorted(file_digest(Path(file)) for file in files)
+    times = [system.sample_rate, system.window_seconds, system.hop_seconds]
+    recipe = [settings, checksum(module.state_dict()), code, times, network.encoder_is_cached]
+    return Extractor(system, digest(recipe), compute)
 
 
 def predict_set(
@@ -105,11 +130,11 @@ def recognise_segments(
             np.linspace(first, max(first, last - length), RECOGNITION_VIEWS).astype(int)
         )
         views += [(number, row.filename, start, min(last, start + length)) for start in starts]
-    chances = predictor.recognise(
+    probs = predictor.recognise(
         Window(0, (stop - start) / rate, store.read(name, start, stop))
         for _, name, start, stop in views
     )
-    return pd.DataFrame(chances).groupby(np.array([view[0] for view in views])).mean().to_numpy()
+    return pd.DataFrame(probs).groupby(np.array([view[0] for view in views])).mean().to_numpy()
 
 
 def reference_of(folder: DataFolder) -> Reference:

@@ -1,1 +1,1 @@
-"""Front ends, encoders, context networks, heads and the query decoder."""
+"""The network and its parts: front ends, encoders, context networks and heads."""

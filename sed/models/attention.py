@@ -1,12 +1,10 @@
 """Multi-head attention, and the pieces that transformer layers share."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sed.models import fast_path
+BIAS_ALIGNMENT = 16
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
@@ -18,13 +16,12 @@ def attend(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None, dropout: float = 0.0
 ) -> Tensor:
     """Attention over split heads, with `bias` added to its logits: (batch, queries, width)."""
-    if fast_path.enabled:
-        bias = None if bias is None else bias.to(query.dtype)
-        mixed = F.scaled_dot_product_attention(query, key, value, bias, dropout)
-    else:
-        logits = query @ key.mT / math.sqrt(query.shape[-1])
-        weights = (logits if bias is None else logits + bias).softmax(-1)
-        mixed = F.dropout(weights, dropout) @ value
+    if bias is not None:
+        bias = bias.to(query.dtype)
+        if bias.is_cuda:  # cuDNN's kernel faults on a view that starts at an odd element.
+            keys = bias.shape[-1]
+            bias = F.pad(bias, (0, -keys % BIAS_ALIGNMENT)).contiguous()[..., :keys]
+    mixed = F.scaled_dot_product_attention(query, key, value, bias, dropout)
     return mixed.transpose(1, 2).flatten(2)
 
 
@@ -66,6 +63,8 @@ class Attention(nn.Module):
 class EncoderBlock(nn.Module):
     """The pre-norm block of PaSST and Whisper, under the names of PaSST's checkpoint."""
 
+    compilable = True  # The blocks share their code, so compiling takes seconds, not minutes.
+
     def __init__(self, width: int, heads: int, eps: float) -> None:
         super().__init__()
         self.heads = heads
@@ -81,10 +80,3 @@ class EncoderBlock(nn.Module):
         q, k, v = split_heads(self.attn["qkv"](self.norm1(x)), 3 * self.heads).chunk(3, dim=1)
         x = x + self.attn["proj"](attend(q, k, v))
         return x + self.mlp["fc2"](F.gelu(self.mlp["fc1"](self.norm2(x))))
-
-
-def compile_blocks(model: nn.Module) -> None:
-    """Compile every `EncoderBlock`. They share their code, so it takes seconds, not minutes."""
-    for module in model.modules():
-        if isinstance(module, EncoderBlock):
-            module.compile()

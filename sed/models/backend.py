@@ -5,15 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor
 
 from sed.config import Decoding, System
 from sed.errors import UserError
+from sed.models.encoders.base import Features
+from sed.models.heads.spans import to_edges
 from sed.models.network import Network
-from sed.models.spans import to_edges
-from sed.models.weights import load_weights
+from sed.models.weights import load_weights, read_weights
 from sed.runtime.backend import WindowOutputs
 
 BATCH_WINDOWS = {"cpu": 8, "cuda": 32}
@@ -26,53 +25,55 @@ class TorchBackend:
 
     @torch.no_grad()
     def __call__(self, windows: np.ndarray, valid_frames: np.ndarray) -> WindowOutputs:
-        waveforms = torch.from_numpy(windows).to(self.network.device)
-        return self._run(self.network.front_end(waveforms), valid_frames)
+        return self._run(self.network.features(self._tensor(windows)), valid_frames)
 
     @torch.no_grad()
-    def from_cache(self, features: Sequence[np.ndarray], valid_frames: np.ndarray) -> WindowOutputs:
-        stacked = torch.from_numpy(np.stack(features)).to(self.network.device)
-        return self._run(stacked.float(), valid_frames)
+    def from_cache(
+        self, windows: Sequence[dict[str, np.ndarray]], valid_frames: np.ndarray
+    ) -> WindowOutputs:
+        stacked = {name: np.stack([window[name] for window in windows]) for name in windows[0]}
+        return self._run({k: self._tensor(v).float() for k, v in stacked.items()}, valid_frames)
 
-    def _run(self, features: Tensor, valid_frames: np.ndarray) -> WindowOutputs:
-        network, system, decoding = self.network, self.network.system, self.decoding
-        mask = torch.arange(system.frames) < torch.from_numpy(valid_frames)[:, None]
-        memory, frames, tag_logits = network(
-            features, decoding.local_hop_seconds, mask.to(features.device), decoding.temperature
-        )
-        found = {}
-        if frames is not None:
-            found["frames"] = frames.scores * (
-                frames.pooled[:, None] if decoding.weak_masking else 1
-            )
-            tag_logits = frames.pooled.logit(1e-7) if tag_logits is None else tag_logits
-            found |= {"tags": tag_logits.sigmoid(), "recognition": tag_logits.softmax(-1)}
-        if decoding.output != "frames" or (
-            system.decoder != "none" and "recognition" in system.tasks
-        ):
-            draws = [
-                network.queries.sample(network.decoder, memory, decoding, draw)
-                for draw in range(1 if system.decoder == "sedt" else decoding.noise_draws)
-            ]
-            probs = torch.cat([draw.logits[-1] for draw in draws], dim=1).softmax(-1)[..., :-1]
-            edges = to_edges(torch.cat([draw.spans[-1] for draw in draws], dim=1))
-            tag_logits = torch.stack([draw.tag_logits for draw in draws]).mean(0)
-            found |= {"query_probs": probs, "query_edges": edges * system.window_seconds}
-            found["recognition"] = tag_logits.softmax(-1)
-            if decoding.recognise_by == "queries":
-                found["recognition"] = probs.amax(1) / probs.amax(1).sum(-1, keepdim=True)
-            if decoding.output != "frames":
-                found["tags"] = tag_logits.sigmoid()
+    def _run(self, features: Features, valid_frames: np.ndarray) -> WindowOutputs:
+        found = probabilities(self.network, self.decoding, features, self._tensor(valid_frames))
         return WindowOutputs(**{name: value.float().cpu().numpy() for name, value in found.items()})
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.network.device)
+
+
+def probabilities(
+    network: Network, decoding: Decoding, features: Features, valid_frames: Tensor
+) -> dict[str, Tensor]:
+    """The fields of `WindowOutputs` that the network gives."""
+    system, found = network.system, {}
+    valid_mask = torch.arange(system.frames, device=valid_frames.device) < valid_frames[:, None]
+    memory, frames, tag_logits = network(
+        features, valid_mask, decoding.local_hop_seconds, decoding.temperature
+    )
+    if frames is not None:
+        found["frames"] = frames.scores * (frames.pooled[:, None] if decoding.weak_masking else 1)
+        tag_logits = frames.pooled.logit(1e-7) if tag_logits is None else tag_logits
+        found |= {"tags": tag_logits.sigmoid(), "recognition": tag_logits.softmax(-1)}
+    if network.decoder is None or (
+        decoding.output == "frames" and "recognition" not in system.tasks
+    ):
+        return found
+    draws = network.decoder.sample(memory, decoding)
+    probs = torch.cat([draw.logits[-1] for draw in draws], dim=1).softmax(-1)[..., :-1]
+    edges = to_edges(torch.cat([draw.spans[-1] for draw in draws], dim=1))
+    tag_logits = torch.stack([draw.tag_logits for draw in draws]).mean(0)
+    found |= {"query_probs": probs, "query_edges": edges * system.window_seconds}
+    found["recognition"] = tag_logits.softmax(-1)
+    if decoding.recognise_by == "queries":
+        found["recognition"] = probs.amax(1) / probs.amax(1).sum(-1, keepdim=True)
+    return found if decoding.output == "frames" else found | {"tags": tag_logits.sigmoid()}
 
 
 def load_network(system: System, classes: Sequence[str], path: Path, device: str | None) -> Network:
     with torch.random.fork_rng(devices=[]):  # Building must not use up the caller's draws.
         network = Network(system, classes)
-    try:
-        load_weights(network, load_file(path), path)
-    except SafetensorError as error:
-        raise UserError(f"{path} is damaged ({error}): copy it again") from error
+    load_weights(network, read_weights(path), path)
     try:
         return network.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
     except RuntimeError as error:

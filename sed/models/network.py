@@ -1,155 +1,122 @@
-"""Every system is this network: front end, encoder, context, then a frame head or a decoder."""
+"""Every system is this network: an encoder, a context network, and a frame head or a decoder."""
 
-from collections.abc import Callable, Sequence
-from itertools import groupby
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from sed.config import System
-from sed.models import fast_path, front_ends
-from sed.models.context import Recurrent, RelativeTransformer, TemporalTransformer
-from sed.models.decoder import QueryDecoder
-from sed.models.encoders import ConvEncoder, CrnnEncoder, Encoder, ResNetEncoder
-from sed.models.heads import FrameHead, FrameOutput
-from sed.models.passt import Passt
-from sed.models.queries import BoxQueries, LatentQueries, LearnedQueries
-from sed.models.whisper import WhisperFrontEnd
-
-FRONT_ENDS: dict[str, Callable[[System], front_ends.FrontEnd]] = {
-    "plain": front_ends.PlainFrontEnd,
-    "whisper": WhisperFrontEnd,
-    "passt": front_ends.PasstFrontEnd,
-    "dcase": front_ends.DcaseFrontEnd,
-    "sedt": front_ends.SedtFrontEnd,
-    "epic": front_ends.EpicFrontEnd,
-}
-ENCODERS: dict[str, Callable[[System, front_ends.FrontEnd], Encoder]] = {
-    "conv": ConvEncoder,
-    "passt": Passt,
-    "crnn": CrnnEncoder,
-    "resnet50": lambda _, front_end: ResNetEncoder(front_end),
-}
-# Sliding windows encoded at once. More gain nothing on a CPU, and cost memory.
-LOCAL_BATCH = {"cpu": 4, "cuda": 128}
+from sed.config.parts import part_class
+from sed.models.contexts.base import Context
+from sed.models.encoders.base import Encoded, Encoder, Features
+from sed.models.heads.decoder import Decoder
+from sed.models.heads.linear import FrameHead, FrameOutput
+from sed.models.sliding import fuse_sliding_windows
+from sed.models.time import stretch, to_length
 
 
-class Heard(NamedTuple):
+class ModelOutput(NamedTuple):
     memory: Tensor
-    """(batch, tokens, width), what the decoder attends to."""
+    """(batch, tokens, width): the context network's output, which a decoder attends to."""
     frames: FrameOutput | None
     tag_logits: Tensor | None
-    """(batch, classes), unless the decoder or the attention pooling does the tagging."""
+    """(batch, classes), unless the decoder or the frame head does the tagging."""
 
 
 class Network(nn.Module):
     def __init__(self, system: System, classes: Sequence[str]) -> None:
         super().__init__()
-        self.system, self.classes = system, tuple(classes)
-        self.front_end = FRONT_ENDS[system.front_end](system)
-        self.encoder = ENCODERS[system.encoder](system, self.front_end)
-        # SEDT's transformer takes the encoder's grid as it is; the others take frames.
-        self.keeps_grid = system.context == "transformer"
-        self.tokens_per_frame = self.encoder.bands if self.keeps_grid else 1
-        self.tap = self._tap()
-        self.context = self._context()
-        count = len(classes)
-        self.frame_head = self.tagger = None
+        self.system, self.classes, count = system, tuple(classes), len(classes)
+        self.encoder: Encoder = part_class(system.encoder, "encoder")(system)
+        self.encoder_is_cached = False
+        context = part_class(system.context, "context")
+        width = self.encoder.width if context.takes_any_width else system.width
+        self.tokens_per_step = self.encoder.bands if context.reads_grid else 1
+        self.projection = nn.Sequential()
+        if width != self.encoder.width:
+            self.projection.append(nn.Linear(self.encoder.width, width))
+        if context.takes_normalised:
+            self.projection.append(nn.LayerNorm(width))
+        self.context: Context = context(system, width, self.tokens_per_step)
+        self.frame_head: FrameHead | None = None
+        self.tagger: nn.Linear | None = None
+        self.decoder: Decoder | None = None
         if system.frame_head != "none":
-            self.frame_head = FrameHead(system.width, count, system.frame_head)
-        if system.frame_head == "linear" and system.decoder == "none":
-            self.tagger = nn.Linear(self.encoder.width, count)
+            self.frame_head = part_class(system.frame_head, "frame_head")(system, count)
         if system.decoder != "none":
-            self.queries = self._queries()
-            self.decoder = QueryDecoder(system, count, self.tokens_per_frame)
-
-    def _tap(self) -> nn.Sequential:
-        """Fits the encoder's tokens to the context network."""
-        layers: list[nn.Module] = []
-        if self.encoder.width != self.system.width and self.system.context != "gru":
-            layers.append(nn.Linear(self.encoder.width, self.system.width))
-        if self.system.context in ("relative", "none"):
-            layers.append(nn.LayerNorm(self.system.width))
-        return nn.Sequential(*layers)
-
-    def _context(self) -> nn.Module:
-        match self.system.context:
-            case "relative":
-                return RelativeTransformer(self.system)
-            case "transformer":
-                return TemporalTransformer(self.system, self.tokens_per_frame)
-            case "gru":
-                return Recurrent(self.system, self.encoder.width)
-        return nn.Identity()
-
-    def _queries(self) -> LearnedQueries | LatentQueries | BoxQueries:
-        if self.system.decoder == "diffsed_bb":
-            return BoxQueries(self.system, len(self.classes))
-        return (LearnedQueries if self.system.decoder == "sedt" else LatentQueries)(self.system)
+            self.decoder = part_class(system.decoder, "decoder")(
+                system, count, self.tokens_per_step
+            )
+        elif self.frame_head is not None and not self.frame_head.tags_clips:
+            self.tagger = nn.Linear(self.encoder.width, count)
 
     @property
     def device(self) -> torch.device:
-        return self.front_end.window.device
+        return next(self.parameters()).device
 
-    def encode(self, features: Tensor, summarise: bool) -> tuple[Tensor, Tensor]:
-        """The context network's input, (batch, tokens, width), and the clip's summary."""
-        tokens, summary = self.encoder(features, summarise)
-        if summary is None:
-            summary = tokens.mean((1, 2))
-        if self.keeps_grid:
-            return self.tap(tokens).flatten(1, 2), summary
-        steps = self.tap(tokens).mean(2)
-        lost = self.system.hops // self.encoder.stride - steps.shape[1]
-        if lost > 0:  # PaSST's patches are unpadded: 99 where there is time for 100.
-            steps = torch.cat([steps, steps[:, -1:].expand(-1, lost, -1)], dim=1)
-        return stretch(steps, self.system.frames), summary
+    @property
+    def cached(self) -> bool:
+        """Whether `features` are worth keeping on disk."""
+        return self.encoder_is_cached or self.encoder.cached
+
+    def cache_encoder(self) -> None:
+        """For a phase that freezes the encoder: its output becomes the `features`, if it can."""
+        self.encoder.eval()
+        self.encoder_is_cached = self.encoder.cached_when_frozen and not self.system.local_seconds
+
+    def features(self, waveforms: Tensor) -> Features:
+        """All that can be computed from (batch, samples) before anything is trained."""
+        if not self.encoder_is_cached:
+            features = self.encoder.analyse(waveforms)
+        else:
+            tokens, summary = self.encoder.encode_audio(waveforms)
+            features = {"tokens": tokens.flatten(2).mT}
+            features |= {"summary": summary()[..., None]} if summary else {}
+        # Rounded as in the cache, so that it makes no difference whether that is used.
+        return {k: v.half().float() for k, v in features.items()} if self.cached else features
+
+    def encode(self, features: Features, valid_mask: Tensor) -> Encoded:
+        if not self.encoder_is_cached:
+            return self.encoder.encode(features, valid_mask)
+        tokens = features["tokens"].mT.unflatten(2, (self.encoder.bands, -1))
+        return Encoded(
+            tokens, (lambda: features["summary"][..., 0]) if "summary" in features else None
+        )
+
+    def context_input(self, tokens: Tensor) -> Tensor:
+        """(batch, time, bands, encoder's width) to (batch, tokens, width)."""
+        if self.context.reads_grid:
+            return self.projection(tokens).flatten(1, 2)
+        steps, system = self.projection(tokens).mean(2), self.system
+        if self.encoder.step_seconds:  # Unpadded patches end early: 99 where there is time for 100.
+            room = int(system.hops * system.hop_seconds / self.encoder.step_seconds + 1e-6)
+            steps = to_length(steps.mT, room).mT if room > steps.shape[1] else steps
+        return stretch(steps, system.frames)
 
     def forward(
         self,
-        features: Tensor,
+        features: Features,
+        valid_mask: Tensor,
         local_hop_seconds: float = 0.0,
-        heard: Tensor | None = None,
         temperature: float = 1.0,
-    ) -> Heard:
-        tokens, summary = self.encode(features, summarise=self.tagger is not None)
-        if local_hop_seconds and self.system.local_seconds and not self.keeps_grid:
-            tokens = self._fuse_local(features, tokens, local_hop_seconds)
-        memory = self.context(tokens)
-        frames = None
+    ) -> ModelOutput:
+        """`valid_mask` is (batch, frames), and false where a frame is padding."""
+        tokens, summary = self.encode(features, valid_mask)
+        tag_logits = None
+        if self.tagger is not None:
+            tag_logits = self.tagger(summary() if summary else tokens.mean((1, 2))).float()
+        x = self.context_input(tokens)
+        if local_hop_seconds and self.system.local_seconds and not self.context.reads_grid:
+            x = fuse_sliding_windows(
+                x, self._steps, features, valid_mask, self.system, local_hop_seconds
+            )
+        memory, frames = self.context(x), None
         if self.frame_head is not None:
-            steps = memory.unflatten(1, (-1, self.tokens_per_frame)).mean(2)
-            frames = self.frame_head(stretch(steps, self.system.frames), heard, temperature)
-        return Heard(memory, frames, None if self.tagger is None else self.tagger(summary).float())
+            steps = memory.unflatten(1, (-1, self.tokens_per_step)).mean(2)
+            frames = self.frame_head(stretch(steps, self.system.frames), valid_mask, temperature)
+        return ModelOutput(memory, frames, tag_logits)
 
-    def _fuse_local(self, features: Tensor, whole: Tensor, hop_seconds: float) -> Tensor:
-        """MAT-SED's fusion: half the whole clip's frames, half those of sliding windows."""
-        system = self.system
-        length = round(system.local_seconds / system.hop_seconds)
-        hop = max(1, round(hop_seconds / system.hop_seconds))
-        frames_per_hop = system.hop_seconds / system.frame_seconds
-        total, covered = torch.zeros_like(whole), whole.new_zeros(system.frames, 1)
-        at_once = (
-            max(1, LOCAL_BATCH.get(whole.device.type, 1) // len(whole)) if fast_path.enabled else 1
-        )
-        starts = list(enumerate(range(0, system.hops - length + hop, hop)))
-        # The last window is cut short, so it cannot share a batch.
-        for _, group in groupby(starts, lambda s: (s[0] // at_once, s[1] + length > system.hops)):
-            batch = [start for _, start in group]
-            windows = torch.cat([features[..., start : start + length] for start in batch])
-            steps = self.tap(self.encoder(windows, False).tokens).mean(2)
-            local = stretch(steps, round(steps.shape[1] * self.encoder.stride * frames_per_hop))
-            for start, frames in zip(batch, local.chunk(len(batch)), strict=True):
-                first = round(start * frames_per_hop)
-                frames = frames[:, : system.frames - first]
-                total[:, first : first + frames.shape[1]] += frames
-                covered[first : first + frames.shape[1]] += 1
-        return torch.where(covered > 0, (whole + total / covered.clamp_min(1)) / 2, whole)
-
-
-def stretch(steps: Tensor, frames: int) -> Tensor:
-    """Interpolate (batch, steps, width) to (batch, frames, width)."""
-    if steps.shape[1] == frames:
-        return steps
-    return F.interpolate(steps.mT, size=frames, mode="linear").mT
+    def _steps(self, features: Features, valid_mask: Tensor) -> tuple[Tensor, float | None]:
+        tokens = self.encoder.encode(features, valid_mask).tokens
+        return self.projection(tokens).mean(2), self.encoder.step_seconds

@@ -1,26 +1,76 @@
-"""Carrying weights from one network to another, strictly."""
+"""Stored weights: writing them with a checksum, reading any release's, and loading strictly."""
 
-from collections.abc import Sequence
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from sed.errors import UserError
+from sed.formats.files import check_version
 from sed.models.network import Network
 
-ENCODER_PARTS = ("front_end.", "encoder.", "tap.")
-# Their first dimension runs over the classes.
-CLASS_LAYERS = (
-    "frame_head.classify.",
-    "frame_head.attention.",
-    "tagger.",
-    "decoder.classify.",
-    "decoder.tag.",
-    "queries.label.",
-)
+FORMAT_VERSION = 2
+ENCODER_PARTS = ("encoder.", "projection.")
+# A tensor's name in version 1, of weights or of a checkpoint, and in version 2. The first wins.
+RENAMED_IN_2 = {
+    r"front_end\.(?=mean|deviation)": "encoder.front_ends.0.",
+    r"front_end\.": "encoder.front_ends.0.encoder.",
+    r"tap\.": "projection.",
+    r"decoder\.": "decoder.transformer.",
+    r"queries\.": "decoder.",
+    r"(?=head\.|mask_token)": "objectives.0.",
+}
 
 
 def snapshot(module: nn.Module) -> dict[str, Tensor]:
     return {k: v.detach().to("cpu", copy=True).contiguous() for k, v in module.state_dict().items()}
+
+
+def write_weights(path: Path, weights: dict[str, Tensor]) -> None:
+    # One key, since safetensors writes several in no fixed order.
+    about = json.dumps({"format_version": FORMAT_VERSION, "sha256": checksum(weights)})
+    try:
+        save_file(weights, path, {"sed": about})
+    except SafetensorError as error:
+        raise UserError(f"cannot write {path} ({error}): free some space, and run again") from error
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    try:
+        with safe_open(path, "pt") as file:
+            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            about = json.loads((file.metadata() or {}).get("sed", '{"format_version": 1}'))
+        check_version(path, about.get("format_version"), FORMAT_VERSION)
+        if about["format_version"] > 1 and about.get("sha256") != checksum(weights):
+            raise ValueError("its checksum differs")
+    except (SafetensorError, ValueError) as error:
+        raise UserError(f"{path} is damaged ({error}): restore it from a copy") from error
+    return migrated(weights, about["format_version"])
+
+
+def migrated(weights: Mapping[str, Tensor], version: int) -> dict[str, Tensor]:
+    def renamed(name: str) -> str:
+        for old, new in RENAMED_IN_2.items():
+            name, found = re.subn(rf"^((?:network|teacher)\.)?{old}", rf"\g<1>{new}", name)
+            if found:
+                break
+        return name
+
+    return {renamed(name) if version == 1 else name: value for name, value in weights.items()}
+
+
+def checksum(weights: Mapping[str, Tensor]) -> str:
+    total = hashlib.sha256()
+    for name in sorted(weights):
+        total.update(name.encode())
+        total.update(weights[name].cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return total.hexdigest()
 
 
 def load_weights(
@@ -43,8 +93,13 @@ def onto_new_classes(
 ) -> dict[str, Tensor]:
     """A class that keeps its name keeps its row. The others get `network`'s fresh ones."""
     result = dict(weights)
+    layers = ["tagger."] + [
+        f"{place}.{layer}."
+        for place, part in network.named_modules()
+        for layer in getattr(part, "class_layers", ())
+    ]
     for name, fresh in snapshot(network).items():
-        if name.startswith(CLASS_LAYERS):
+        if name.startswith(tuple(layers)):
             for row, label in enumerate(network.classes):
                 if label in old_classes:
                     fresh[row] = weights[name][old_classes.index(label)]

@@ -1,1 +1,1 @@
-"""Pretext tasks and losses."""
+"""Losses and pretext tasks, a module each."""

@@ -1,15 +1,17 @@
 """The exported model: model.json and model.safetensors, complete in themselves."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
 from sed.config import Decoding, System
+from sed.config.resolution import package_keys
 from sed.errors import UserError
-from sed.formats.files import check_version, digest, file_digest, read_json, write_json
+from sed.formats.files import check_version, digest, read_json, write_json
+from sed.formats.freshness import file_identity
 from sed.runtime.postprocessing import PostProcessing, Rule
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODEL_CARD = "model.json"
 MODEL_WEIGHTS = "model.safetensors"
 
@@ -33,30 +35,44 @@ class ModelCard:
         content = read_json(path)
         try:
             check_version(path, content.get("format_version"), FORMAT_VERSION)
+            system = System.stored(content["system"])
+            _refuse_unknown_keys(content, system)
             rules = {
                 label: Rule(**content["postprocessing"][label]) for label in content["classes"]
             }
-            return cls(
-                tuple(content["classes"]),
-                System.of(content["system"]),
-                Decoding.of(content["decoding"]),
-                PostProcessing(rules),
-                content["provenance"],
-            )
+            decoding = Decoding.of(content["decoding"])
+            return cls(tuple(rules), system, decoding, PostProcessing(rules), content["provenance"])
         except (KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{path} is damaged ({error!r}): export the model again") from error
+        except LookupError as error:
+            raise UserError(
+                f"{path} has {error}, which this release does not know: upgrade sed-recipes"
+            ) from error
 
-    def write(self, folder: Path) -> None:
-        content = {
+    def as_json(self) -> dict[str, Any]:
+        return {
             "format_version": FORMAT_VERSION,
-            "classes": self.classes,
+            "classes": list(self.classes),
             "system": self.system.as_json(),
             "decoding": self.decoding.as_json(),
             "postprocessing": asdict(self.postprocessing)["by_class"],
             "provenance": self.provenance,
         }
-        write_json(folder / MODEL_CARD, content)
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / MODEL_CARD, self.as_json())
+
+
+def _refuse_unknown_keys(content: dict[str, Any], system: System) -> None:
+    """A key that is passed over could be one that changes what the model detects."""
+    unknown = content.keys() - {"format_version", *(field.name for field in fields(ModelCard))}
+    unknown |= content["decoding"].keys() - Decoding().as_json().keys()
+    unknown |= set().union(*content["postprocessing"].values()) - {f.name for f in fields(Rule)}
+    if not system.user_parts:  # Their keys are known only once their code is imported.
+        unknown |= system.options.keys() - package_keys().keys()
+    if unknown:
+        raise LookupError(f"the key {min(unknown)}")
 
 
 def model_fingerprint(folder: Path) -> str:
-    return digest([file_digest(folder / name) for name in (MODEL_CARD, MODEL_WEIGHTS)])
+    return digest([file_identity(folder / name) for name in (MODEL_CARD, MODEL_WEIGHTS)])

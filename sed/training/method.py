@@ -39,5 +39,4 @@ class Method(nn.Module):
         raise NotImplementedError
 
     def restart_from(self, weights: dict[str, Tensor]) -> None:
-        for network in self.candidates().values():
-            network.load_state_dict(weights)
+        raise NotImplementedError

@@ -5,15 +5,26 @@ import pytest
 import torch
 from support import MEAN_TEACHER, PITCHES, RATE, built, dump, train_arguments, write_set
 
-from sed.config import Augmentation, System
-from sed.data.augment import colour, draw_augmentation, warp_matrix
-from sed.data.targets import frame_targets, rolled
+from sed.config import Phase, System
+from sed.data.augmentations.filter import FilterAugment
+from sed.data.augmentations.shift import rolled
+from sed.data.augmentations.warp import warp_matrix
+from sed.data.targets import frame_targets, together
+from sed.objectives.outputs import StepOutputs
+
+
+def outputs_of(method, batch):
+    return StepOutputs(method.network, None, batch, 0)
+
+
+def mels_of(method, batch):
+    return outputs_of(method, batch).features["mels"]
 
 
 def loud_frames(method, features):
     """Where each tone is heard: (batch, frames, classes)."""
     bands = [
-        method.network.front_end.filters[:, round(hertz * 512 / RATE)].argmax()
+        method.network.encoder.front_ends[0].mels.filters[:, round(hertz * 512 / RATE)].argmax()
         for hertz in PITCHES.values()
     ]
     return (features[:, bands, 1::2] > 1.2).mT
@@ -37,7 +48,7 @@ def test_labels_follow_the_sound(tone_corpus, tmp_path, augmentation):
     )
     _, _, plain = built(train_arguments(tone_corpus, tmp_path, batch=["train=32"]))
     batch = batches[0, 0, 1]
-    labelled, heard = batch.targets.frames.bool(), loud_frames(method, method.features(batch))
+    labelled, heard = batch.targets.frames.bool(), loud_frames(method, mels_of(method, batch))
     assert (labelled != plain[0, 0, 1].targets.frames.bool()).float().mean() > 0.02
     assert (labelled & heard).sum() / (labelled | heard).sum() > 0.8
     assert_events_cover(batch, labelled, method.network.system)
@@ -50,13 +61,13 @@ def test_one_mixup_draw_serves_the_input_and_all_its_labels(tone_corpus, tmp_pat
     )
     _, _, plain = built(train_arguments(tone_corpus, tmp_path, **sources))
     after, before = mixed[3, 0, 1], plain[3, 0, 1]
-    partner, weight = after.draws.partner, after.draws.weight
+    partner, weight = after.augment.partner, after.augment.share.tolist()
     assert sorted(partner[:6]) == list(range(6))
     assert sorted(partner[6:12]) == list(range(6, 12))
     assert partner[12:].tolist() == [12, 13, 14]
     assert partner.tolist() != list(range(15))
     pairs = [
-        (method.features(after), method.features(before)),
+        (mels_of(method, after), mels_of(method, before)),
         *zip(after.targets[:2], before.targets[:2], strict=True),
     ]
     for found, alone in pairs:
@@ -77,7 +88,7 @@ def test_a_mixed_clip_gives_a_decoder_the_events_of_both(tone_corpus, tmp_path):
     assert_events_cover(batch, soft > 0, method.network.system)
 
 
-def test_pieces_are_the_global_batch_shared_out(tone_corpus, tmp_path):
+def test_micro_batches_are_the_global_batch_shared_out(tone_corpus, tmp_path):
     _, method, batches = built(train_arguments(tone_corpus, tmp_path, **MEAN_TEACHER))
     for step in range(6):
         whole = batches[step, 0, 1]
@@ -85,7 +96,7 @@ def test_pieces_are_the_global_batch_shared_out(tone_corpus, tmp_path):
             part = batches[step, piece, 3]
             assert (part.seeds, part.totals) == (whole.seeds[piece::3], whole.totals)
             torch.testing.assert_close(part.targets, [target[piece::3] for target in whole.targets])
-            found, expected = (colour(method.features(b), b.draws, 1) for b in (part, whole))
+            found, expected = (outputs_of(method, b).view(1)["mels"] for b in (part, whole))
             torch.testing.assert_close(found, expected[piece::3])
 
 
@@ -109,7 +120,7 @@ def test_windows_of_a_long_recording_cut_its_events_and_segments_come_alone(tmp_
         train_arguments(tmp_path, tmp_path, batch=["train=36", "train:segments=3"])
     )
     batch = batches[0, 0, 1]
-    labelled, heard = batch.targets.frames.bool(), loud_frames(method, method.features(batch))
+    labelled, heard = batch.targets.frames.bool(), loud_frames(method, mels_of(method, batch))
     assert (labelled & heard).sum() / (labelled | heard).sum() > 0.9
     assert batch.targets.edges.min() == 0
     assert batch.targets.edges.max() == 1
@@ -137,13 +148,43 @@ def test_frequency_warp_is_linear_resampling():
 
 def test_filter_augment_adds_two_to_four_steps_that_differ_by_view():
     for seed in range(10):
-        draws = draw_augmentation(
-            np.random.default_rng(seed), ["weak"] * 3, System(), Augmentation(filter_gain=0.6), 128
+        augmentation = FilterAugment(Phase.of({"filter_gain": 0.6}), 128)
+        drawn = augmentation.draw(np.random.default_rng(seed), ["weak"] * 3)
+        student, teacher = (
+            augmentation.view({"mels": torch.zeros(3, 128, 1)}, drawn, view)["mels"][..., 0]
+            for view in (0, 1)
         )
-        student, teacher = (colour(torch.zeros(3, 128, 1), draws, view)[..., 0] for view in (0, 1))
         widths = student[0].unique_consecutive(return_counts=True)[1]
         assert 2 <= len(widths) <= 4
         assert widths.min() >= 4
         assert student.abs().max() <= 0.6
         assert not torch.equal(student[0], student[1])
         assert not torch.equal(student, teacher)
+
+
+def test_events_that_a_corpus_keeps_apart_stay_apart():
+    overlapping = np.array([[1.0, 4, 0], [2, 3, 0]])
+    assert rolled(overlapping, 2, 10).tolist() == [[3, 6, 0], [4, 5, 0]]
+    assert len(together(overlapping, np.array([[7.0, 8, 1]]))) == 3
+
+
+def test_a_tag_of_a_long_recording_counts_once_over_its_windows(tmp_path):
+    write_set(tmp_path / "data/train_weak", [[(1, 2, "low")]], seconds=25.6, kind="weak")
+    write_set(tmp_path / "data/dev", [[(0, 1, "low")]])
+    dump(tmp_path)
+    targets = built(train_arguments(tmp_path, tmp_path, batch="train_weak=10"))[2][0, 0, 1].targets
+    assert targets.tags.tolist() == [[1, 0]] * 10
+    assert targets.tag_weights.sum(0).tolist() == pytest.approx([1, 10])
+
+
+def test_the_encoder_is_told_where_the_padding_went(tmp_path):
+    write_set(tmp_path / "data/train", [[(0, 1.28, "low")]], seconds=1.28)
+    write_set(tmp_path / "data/dev", [[(0, 1, "low")]])
+    dump(tmp_path)
+    _, task, batches = built(train_arguments(tmp_path, tmp_path, shift_seconds=1))
+    seen, batch = [], batches[0, 0, 1]
+    task.network.encoder.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[1]))
+    task(batch, 0)
+    assert seen[0].sum(1).tolist() == [16] * 4
+    assert not seen[0][:, :16].all()
+    assert batch.targets.frames[..., 0][seen[0]].all()

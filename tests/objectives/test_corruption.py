@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from sed.objectives.corruption import block_mask, block_shuffle, frame_shuffle
+from sed.objectives.mask import block_mask
+from sed.objectives.shuffle import block_shuffle, frame_shuffle
 
 PLACES = torch.arange(1000)
 FRAMES = PLACES.float()[:, None].repeat(1, 8)
@@ -64,3 +65,11 @@ def test_masking_changes_the_chosen_blocks_at_its_rates():
     places = torch.cat([PLACES[scored] for _, scored in views])
     assert (values == -1).float().mean().item() == pytest.approx(0.8, abs=0.02)
     assert (values == places).float().mean().item() == pytest.approx(0.1, abs=0.02)
+
+
+def test_the_shortest_window_is_still_shuffled():
+    for corrupt in (
+        lambda g: frame_shuffle(FRAMES[:12], 8, 0.5, 0.25, g),
+        lambda g: block_shuffle(FRAMES[:8], 2, 0.25, 0, 0, g),
+    ):
+        assert any((corrupt(generator(seed)).frames[:, 0].diff() < 0).any() for seed in SEEDS)

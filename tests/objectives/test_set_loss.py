@@ -4,10 +4,9 @@ import math
 import pytest
 import torch
 
-from sed.config import Losses
-from sed.models.decoder import DecoderOutput
-from sed.models.spans import Truth
-from sed.objectives.set_loss import match, set_loss
+from sed.models.heads.spans import EventTargets
+from sed.models.heads.transformer import DecoderOutput
+from sed.objectives.sets import SetLoss, match, set_loss
 
 QUERIES, CLASSES, EVENTS = 4, 3, [0, 1, 3, 6]
 
@@ -49,7 +48,7 @@ def brute_force(chances, spans, edges, labels):
 @pytest.mark.parametrize("seed", range(5))
 def test_matching_and_loss_equal_brute_force(seed):
     output, edges, labels = example(seed)
-    matched, expected = match(output, Truth(edges, labels, EVENTS), 1), [0.0] * 4
+    matched, expected = match(output, EventTargets(edges, labels, EVENTS), 1), [0.0] * 4
     for layer, clip in itertools.product(range(2), range(4)):
         chances, spans = (
             output.logits[layer, clip].softmax(-1).tolist(),
@@ -65,13 +64,13 @@ def test_matching_and_loss_equal_brute_force(seed):
                 )
             else:
                 expected[clip] -= 0.1 * math.log(chances[q][-1])
-    assert set_loss(output, Truth(edges, labels, EVENTS), Losses()).tolist() == pytest.approx(
-        expected, rel=1e-5
-    )
+    assert set_loss(
+        output, EventTargets(edges, labels, EVENTS), SetLoss.Options()
+    ).tolist() == pytest.approx(expected, rel=1e-5)
 
 
 def test_repeats_never_cost_an_event_its_query():
     output, edges, labels = example(0)
-    matched = match(output, Truth(edges, labels, EVENTS), 3)[0].sort().values.tolist()
+    matched = match(output, EventTargets(edges, labels, EVENTS), 3)[0].sort().values.tolist()
     assert matched[:3] == [[-1, -1, -1, -1], [-1, 0, 0, 0], [-1, 0, 1, 2]]
     assert len(set(matched[3]) - {-1}) == QUERIES

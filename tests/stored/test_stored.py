@@ -7,11 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pinned
 import pytest
-from safetensors.numpy import save_file
-from support import RATE, tones
+import torch
+from safetensors.numpy import load_file, save_file
+from support import RATE, ROOT, configs, dump, resolved, tones, train, write_corpus
 
 import sed
+from sed.errors import UserError
 from sed.experiment.record import PhaseRecord
 
 VERSIONS = sorted(Path(__file__).parent.glob("version*"))
@@ -45,5 +48,88 @@ def test_a_stored_model_finds_the_same_events(version, tmp_path):
 def test_a_stored_phase_keeps_its_settings(version):
     stored = json.loads((version / "phase.json").read_text())
     record = PhaseRecord.read(version)
-    assert stored["settings"].items() <= record.settings.items()
+    expected = stored["settings"] | {"front_end": [stored["settings"]["front_end"]]}
+    assert {key: record.settings[key] for key in expected} == expected
     assert record.result == stored["result"]
+
+
+FIRST = VERSIONS[0]
+TRAINING = json.loads((FIRST / "training.json").read_text())
+
+
+def stored_model(name, folder):
+    stored = json.loads((FIRST / "architectures" / f"{name}.json").read_text())
+    save_file(pinned.seeded_weights(stored["tensors"]), folder / "model.safetensors")
+    (folder / "model.json").write_text(json.dumps(stored["card"]))
+    return stored
+
+
+@pytest.mark.parametrize("name", pinned.ARCHITECTURES)
+@pytest.mark.filterwarnings("ignore:At least one mel")
+def test_every_architecture_of_version_1_gives_its_outputs(name, tmp_path):
+    expected = stored_model(name, tmp_path)["outputs"]
+    predictor = sed.load(tmp_path, "cpu").predictor
+    system = predictor.system
+    samples = tones([(0.2, 0.6, "low"), (0.5, 0.9, "high hum")], 1, rate=system.sample_rate)
+    window = np.pad(samples, (0, system.window_samples - len(samples)))
+    found = predictor.backend(window[None], predictor.valid_frames([1.0]))
+    for field, values in expected.items():
+        np.testing.assert_allclose(getattr(found, field), values, atol=2e-4)
+    (tmp_path / "model.safetensors").unlink()
+
+
+@pytest.mark.parametrize("place", [[], ["system"], ["decoding"], ["postprocessing", "low"]])
+def test_a_model_with_a_key_of_a_later_release_is_refused(place, tmp_path):
+    card = inner = stored_model("conv", tmp_path)["card"]
+    for key in place:
+        inner = inner[key]
+    inner["novelty"] = 1
+    (tmp_path / "model.json").write_text(json.dumps(card))
+    with pytest.raises(UserError, match=r"novelty.*upgrade"):
+        sed.load(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory):
+    root = write_corpus(tmp_path_factory.mktemp("pinned"))
+    for rate in 16000, 32000:
+        dump(root, rate)
+    return root
+
+
+@pytest.mark.parametrize("name", pinned.METHODS)
+@pytest.mark.filterwarnings("ignore:At least one mel")
+def test_each_method_trains_to_the_weights_of_release_0_2(name, corpus, tmp_path):
+    weights = load_file(train(corpus, tmp_path, **pinned.METHODS[name]))
+    assert pinned.sketch(weights) == pytest.approx(TRAINING[name]["sketch"], abs=0.5)
+
+
+@pytest.mark.parametrize("name", ["mask", "jitter_diffsed"])
+def test_a_checkpoint_of_version_1_resumes(name, corpus, tmp_path):
+    settings = pinned.METHODS[name] | {"checkpoint_steps": 2}
+    expected = (weights := train(corpus, tmp_path, **settings)).read_bytes()
+    for path in weights, weights.with_name("checkpoint-000000004.pt"):
+        path.unlink()
+    state = torch.load(path := weights.with_name("checkpoint-000000002.pt"))
+    names = TRAINING[name]["checkpoint_tensors"]
+    # The mask token came first, and all other tensors have kept their places.
+    values = sorted(state["method"].items(), key=lambda item: "mask_token" not in item[0])
+    state["method"] = dict(zip(names, (value for _, value in values), strict=True))
+    torch.save(state | {"format_version": 1}, path)
+    assert train(corpus, tmp_path, **settings).read_bytes() == expected
+
+
+def test_the_presets_have_the_settings_of_release_0_2():
+    presets = json.loads((FIRST / "presets.json").read_text())
+    defaults, changed = presets.pop("defaults"), set()
+    for name, own in presets.items():
+        preset, _, phase = name.rpartition("/")
+        before = defaults | own | {"front_end": [(defaults | own)["front_end"]]}
+        groups = resolved(configs(ROOT / "egs" / preset, phase))
+        now = {key: value for group in groups for key, value in group.as_json().items()}
+        changed |= {(name, key) for key in before.keys() & now.keys() if before[key] != now[key]}
+    # The paper presets with PaSST validate less, to keep that within a fifth of a run.
+    cheaper = {"local_hop_seconds", "validations"}
+    assert {
+        (name, key) for name, key in changed if "paper" not in name or key not in cheaper
+    } == set()

@@ -19,10 +19,15 @@ from torch.nn import functional as F
 
 import sed
 from sed.config import Optimisation
-from sed.data.augment import colour
+from sed.config.ramps import ramp
 from sed.errors import UserError
+from sed.experiment.record import PhaseRecord
+from sed.objectives.outputs import StepOutputs
+from sed.runtime.card import ModelCard
+from sed.training.distributed import DistributedContext
 from sed.training.ema import update_teacher
-from sed.training.schedules import ramp, rate_factor
+from sed.training.schedules import rate_factor
+from sed.training.update import Updater
 
 PRETEXT = {"block_seconds": 0.16, "frame_block_seconds": 0.64, "encoder_lr": 0}
 
@@ -46,8 +51,8 @@ def test_each_phase_moves_exactly_its_weights(tone_corpus, tmp_path, pretext):
     )
     tuned = train(tone_corpus, tmp_path, "finetune", init="adapt", **teacher)
     assert moved(start, pretrained) == {"context"}
-    assert moved(pretrained, adapted) == {"tap", "frame_head", "tagger"}
-    assert moved(adapted, tuned) == {"encoder", "tap", "context", "frame_head", "tagger"}
+    assert moved(pretrained, adapted) == {"projection", "frame_head", "tagger"}
+    assert moved(adapted, tuned) == {"encoder", "projection", "context", "frame_head", "tagger"}
 
 
 @pytest.mark.parametrize(
@@ -68,7 +73,9 @@ def test_the_context_network_gets_each_clip_corrupted_in_its_own_way(
     seen, batch = [], batches[0, 0, 1]
     method.network.context.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     assert len(method.train()(batch, 0)) == len(seen) == views
-    clean = method.network.encode(method.features(batch), False)[0]
+    outputs = StepOutputs(method.network, None, batch, 0)
+    tokens = method.network.encode(outputs.features, outputs.valid_mask).tokens
+    clean = method.network.context_input(tokens)
     for view in seen:
         changed = (view != clean).any(-1)
         assert changed.any(1).all()
@@ -80,9 +87,9 @@ def test_the_context_network_gets_each_clip_corrupted_in_its_own_way(
 def test_the_loss_is_mat_seds(tone_corpus, tmp_path):
     _, method, batches = built(train_arguments(tone_corpus, tmp_path, **MEAN_TEACHER))
     batch, bce, mse = batches[1, 0, 1], F.binary_cross_entropy, F.mse_loss
-    features, targets = method.features(batch), batch.targets
-    _, frames, tags = method.network(colour(features, batch.draws, 0))
-    _, taught, taught_tags = method.teacher(colour(features, batch.draws, 1))
+    outputs, targets = StepOutputs(method.network, None, batch, 0), batch.targets
+    _, frames, tags = method.network(outputs.view(0), outputs.valid_mask)
+    _, taught, taught_tags = method.teacher(outputs.view(1), outputs.valid_mask)
     tags, taught_tags = tags.sigmoid(), taught_tags.sigmoid()
     supervised = (
         bce(frames.scores[:3], targets.frames[:3])
@@ -163,7 +170,7 @@ def test_clips_with_no_events_or_more_than_the_queries_train(tmp_path, decoder, 
         train_arguments(tmp_path, tmp_path, **DIFFSED | {"decoder": decoder})
     )
     method(batches[0, 0, 1], 0)["set"].backward()
-    gradient = method.network.decoder.classify.weight.grad
+    gradient = method.network.decoder.transformer.classify.weight.grad
     assert gradient.isfinite().all()
     assert gradient.any()
 
@@ -204,3 +211,64 @@ def test_weights_of_another_network_are_refused(tone_corpus, tmp_path):
     train(tone_corpus, tmp_path, "adapt", max_steps=0)
     with pytest.raises(UserError, match="another network's"):
         train(tone_corpus, tmp_path, "finetune", init="adapt", context_layers=2)
+
+
+def test_objectives_compose_with_their_weights(tone_corpus, tmp_path):
+    def terms(**settings):
+        _, task, batches = built(train_arguments(tone_corpus, tmp_path, **PRETEXT | settings))
+        return {name: value.item() for name, value in task(batches[0, 0, 1], 0).items()}
+
+    detection, shuffle = terms(), terms(pretext="shuffle")
+    assert terms(objectives=["auto", "tags=3", "shuffle=0.5"]) == pytest.approx(
+        detection | {"tags": 3 * detection["tags"]} | {k: v / 2 for k, v in shuffle.items()}
+    )
+
+
+@pytest.mark.parametrize("rate", [0, 1e-3])
+def test_one_encoder_serves_frozen_and_cached_or_fine_tuned(tmp_path, rate):
+    root = write_corpus(tmp_path)
+    dump(root, 16000)
+    settings = {
+        "encoder": "whisper",
+        "whisper_layers": 1,
+        "pretrained": "random",
+        "encoder_lr": rate,
+    }
+    settings |= {"sample_rate": 16000, "shift_seconds": 1}
+    _, _, batches = built(train_arguments(root, tmp_path, **settings))
+    assert list(batches[0, 0, 1].cached) == ([] if rate else ["tokens"])
+    start = train(root, tmp_path / "a", max_steps=0, **settings)
+    assert ("encoder" in moved(start, train(root, tmp_path / "b", **settings))) == bool(rate)
+
+
+def test_clip_norm_limits_the_gradient_and_top_blocks_have_their_own_rate(tone_corpus, tmp_path):
+    job, task, batches = built(
+        train_arguments(tone_corpus, tmp_path, clip_norm=0.01, encoder_lr=1e-4, encoder_top_scale=3)
+    )
+    top = list(task.network.encoder.temporal.parameters())
+    task.network.encoder.top_parameters = lambda: top
+    updater = Updater(task, job.phase.optimisation, DistributedContext(torch.device("cpu")))
+    assert updater.step([batches[0, 0, 1]], 0, 0)["gradient_norm"] > 0.1
+    norm = torch.cat([weight.grad.flatten() for weight in updater.parameters]).norm()
+    assert norm.item() == pytest.approx(0.01, rel=1e-3)
+    rates = {w: group["lr"] for group in task.parameter_groups() for w in group["params"]}
+    assert (rates[top[0]], rates[task.network.encoder.project.weight]) == pytest.approx(
+        (3e-4, 1e-4)
+    )
+
+
+def test_valid_set_selects_the_checkpoint_and_the_model_says_so(tone_corpus, tmp_path):
+    train(tone_corpus, tmp_path, valid_set="test")
+    assert PhaseRecord.read(tmp_path / "train").data.keys() == {"train", "test"}
+    assert ModelCard.read(export(tone_corpus, tmp_path)).provenance["selected_on"] == "test"
+
+
+@pytest.mark.parametrize("file", ["model/model.safetensors", "train/weights.safetensors"])
+def test_damaged_weights_are_refused(tone_corpus, tmp_path, file):
+    train(tone_corpus, tmp_path, max_steps=0)
+    model = export(tone_corpus, tmp_path)
+    with (tmp_path / file).open("r+b") as weights:
+        weights.seek(-8192, 2)
+        weights.write(bytes(4096))
+    with pytest.raises(UserError, match="is damaged"):
+        sed.load(model) if file.startswith("model") else export(tone_corpus, tmp_path)

@@ -1,21 +1,22 @@
 """Copying the template recipe, and setting values in its configs."""
 
-import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import sed
+from sed.config import files
+from sed.config.files import preset_layers
+from sed.config.resolution import package_keys, resolve
 from sed.errors import UserError
 from sed.formats.files import write_text
 from sed.preparation.own.fitting import Choice
 
 EVENT_METHODS = ("diffsed", "jitter_diffsed")  # They learn from onsets and offsets only.
 LINKS = ("path.sh", "cmd.sh", "utils")
-SETTING = re.compile(r"^(\w+):[ \t]*([^#\n]*?)([ \t]+#.*)?$", re.MULTILINE)
 
 
 def refuse_to_overwrite(folder: Path) -> None:
@@ -46,44 +47,48 @@ def methods(recipe: Path) -> list[Path]:
 def configure(
     recipe: Path, small: Mapping[str, Choice], both: Mapping[str, Choice], sets: Collection[str]
 ) -> None:
-    """Rewrite the settings that each method's common.yaml has, keeping its comments."""
-    for config in recipe.glob("*/conf/*/common.yaml"):
-        choices = {**small, **both} if config.parent.name == "small" else both
-        write_text(config, _rewritten(config.read_text(encoding="utf-8"), choices, sets))
+    """Write each preset out in full, with no includes, so that no upgrade can change it."""
+    template = _bundled("egs") / "TEMPLATE"
+    for method in methods(recipe):
+        for preset in (template / method.name / "conf").iterdir():
+            choices = {**small, **both} if preset.name == "small" else both
+            for name, layers in preset_layers(preset).items():
+                values = resolve(layers, package_keys()).values
+                fitted = {key: choice for key, choice in choices.items() if key in values}
+                values |= {key: choice.value for key, choice in fitted.items()}
+                if "batch" in values:
+                    values["batch"] = fit_batch(values["batch"], sets)
+                meanings = {key: package_keys()[key].meaning for key in values}
+                reasons = {key: f"fitted: {choice.reason}" for key, choice in fitted.items()}
+                text = files.as_yaml(values, meanings | reasons)
+                write_text(method / "conf" / preset.name / name, text)
 
 
 def as_yaml(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    return files.flow(value)
 
 
-def fit_batch(line: str, sets: Collection[str]) -> str:
+def fit_batch(batch: Sequence[str], sets: Collection[str]) -> list[str]:
     """Share a batch such as `[train=12, train_weak=2]` among the sets that exist."""
-    shares = {name: int(count) for name, count in re.findall(r"(\w+)=(\d+)", line)}
+    shares = {name: int(count) for name, count in (entry.split("=") for entry in batch)}
     kept = {name: count for name, count in shares.items() if name in sets}
     # The best-labelled set takes the places of the absent ones.
     first = "train" if "train" in sets else "train_weak"
     kept[first] = kept.get(first, 0) + sum(shares.values()) - sum(kept.values())
-    return "[" + ", ".join(f"{name}={count}" for name, count in kept.items()) + "]"
+    return [f"{name}={count}" for name, count in kept.items()]
 
 
-def _rewritten(text: str, choices: Mapping[str, Choice], sets: Collection[str]) -> str:
-    def rewrite(line: re.Match[str]) -> str:
-        name, value, comment = line.groups("")
-        if name == "batch":
-            return f"{name}: {fit_batch(value, sets)}{comment}"
-        return f"{name}: {as_yaml(choices[name].value)}{comment}" if name in choices else line[0]
-
-    return SETTING.sub(rewrite, text)
+def _bundled(name: str) -> Path:
+    package = Path(sed.__file__).parent
+    return (package / "bundled" if (package / "bundled").is_dir() else package.parent) / name
 
 
 def _copy_template(draft: Path, leave_out: Collection[str]) -> None:
-    package = Path(sed.__file__).parent
-    root = package / "bundled" if (package / "bundled").is_dir() else package.parent
-    template = root / "egs" / "TEMPLATE"
+    template = _bundled("egs") / "TEMPLATE"
     if not methods(template):
         raise UserError(f"{template} is absent or incomplete: install sed-recipes again")
-    unwanted = {"__pycache__", "exp", "data", "dump", "downloads", *leave_out}
-    for source, target in (template, draft), (root / "utils", draft / "utils"):
+    unwanted = {"__pycache__", "conf", "exp", "data", "dump", "downloads", *leave_out}
+    for source, target in (template, draft), (_bundled("utils"), draft / "utils"):
         for file in source.rglob("[!.]*"):
             relative = file.relative_to(source)
             if file.is_file() and not file.is_symlink() and unwanted.isdisjoint(relative.parts):

@@ -1,6 +1,1 @@
-init: pretrain
 max_steps: 30
-lr: 1.0e-2
-context_lr: 0
-encoder_lr: 0
-validations: 1

@@ -1,14 +1,1 @@
-init: warmup
-init_parts: encoder
-pretext: shuffle
-block_seconds: 0.16
-block_rate: 0.75
-block_noise: 0.1
-frame_block_seconds: 0.64
-frame_block_rate: 0.5
-frame_rate: 0.25
 max_steps: 75
-lr: 2.0e-3
-context_lr: 2.0e-3
-encoder_lr: 0
-validations: 1

@@ -1,18 +1,4 @@
 # The DCASE 2023 Task 4 baseline, with real strong labels.
-method: CRNN
-sample_rate: 16000
-window_seconds: 10
-hop_seconds: 0.016
-frame_seconds: 0.064
-front_end: dcase
-encoder: crnn
-conv_channels: 16
-encoder_dropout: 0.5
-context: gru
-context_layers: 2
-width: 256
-dropout: 0.5
-frame_head: attention
-
+include: ../../../../conf/crnn/paper
 batch: [train_strong=6, train_synthetic=6, train_weak=12, train_unlabelled=24]
-select_by: [intersection_f1, tagging_f1]
+valid_pattern: ^Y  # the real clips of dev

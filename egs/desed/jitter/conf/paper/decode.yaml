@@ -1,8 +1,3 @@
-output: frames
-temperature: 0.5
-weak_masking: true
-local_hop_seconds: 0.31
-threshold: 0.5
 median_seconds:
   - 0.32
   - Blender=1.28

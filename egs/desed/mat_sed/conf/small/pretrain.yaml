@@ -1,10 +1,3 @@
-init: warmup
-init_parts: encoder
 pretext: mask
 mask_seconds: 0.16
 mask_rate: 0.75
-max_steps: 150
-lr: 2.0e-3
-context_lr: 2.0e-3
-encoder_lr: 0
-validations: 1

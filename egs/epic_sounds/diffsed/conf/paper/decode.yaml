@@ -1,3 +1,3 @@
-output: events
-sampling_steps: 1
 recognise_by: tags
+tag_gate: 0
+min_seconds: 0

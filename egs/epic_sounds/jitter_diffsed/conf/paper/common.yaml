@@ -1,38 +1,5 @@
-# JiTTER's published network, with a DiffSED decoder beside its frame head. In neither paper.
-method: JiTTER-DiffSED
-sample_rate: 32000
-window_seconds: 10
-hop_seconds: 0.01
-frame_seconds: 0.01
-front_end: passt
-encoder: passt
-pretrained: public  # or the path of passt-s-f128-p16-s10-ap.476-swa.pt
-local_seconds: 5.12
-context: relative
-context_layers: 3
-width: 768
-heads: 12
-feed_forward: 768
-decoder: diffsed
-decoder_layers: 3
-num_queries: 30
-signal_scale: 0.4
-span_guided: true
+include: ../../../../conf/jitter_diffsed/paper
 tasks: [detection, recognition]
-
-set_weight: 0.1
-match_repeats: 3
-quality_targets: true
-pure_noise_rate: 0.5
-tag_strong_clips: true
-
-shift_seconds: 0.9
-warp: 0.03
-filter_gain: 0.6
-band_jitter: true
-
-weight_decay: 1.0e-4
-clip_norm: 20
-decay_shape: gaussian
-validations: 15
+batch: [train=9, "train:segments=3"]
 select_by: [detection_map, top1]
+validations: 5  # dev has hours of audio

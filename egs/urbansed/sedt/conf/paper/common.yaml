@@ -1,22 +1,6 @@
 # SEDT as published.
+include: ../../../diffsed/conf/paper
 method: SEDT
-sample_rate: 44100
-window_seconds: 10
-hop_seconds: 0.02
-frame_seconds: 0.3125
-front_end: sedt
-encoder: resnet50
-pretrained: public
-context: transformer
-context_layers: 3
-width: 256
-heads: 8
-feed_forward: 2048
-dropout: 0.1
-frame_head: none
 decoder: sedt
-decoder_layers: 3
 num_queries: 10
-
-batch: [train=64]
 select_by: event_f1

@@ -1,5 +1,2 @@
-output: events
-vote: true
-max_overlap: 0.1
-threshold: 0.3
-tune: thresholds
+noise_draws: 1
+clean_estimate: embedding

@@ -1,0 +1,1 @@
+include: ../../jitter/small/decode.yaml

@@ -1,0 +1,2 @@
+include: ../../diffsed/small/train.yaml
+consistency: 1

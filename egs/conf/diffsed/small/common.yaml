@@ -1,0 +1,5 @@
+# DiffSED, sized for two CPU cores.
+include: [../../jitter/small/common.yaml, aids.yaml]
+method: DiffSED
+context_layers: 1
+batch: [train=14, train_weak=2]

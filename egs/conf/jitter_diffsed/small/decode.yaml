@@ -1,0 +1,2 @@
+include: ../../diffsed/small/decode.yaml
+output: fused

@@ -1,0 +1,2 @@
+decoder: none
+output: frames

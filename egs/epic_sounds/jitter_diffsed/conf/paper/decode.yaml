@@ -1,8 +1,0 @@
-output: fused
-noise_draws: 3
-clean_estimate: table
-vote: true
-max_overlap: 0.1
-threshold: 0.3
-tune: thresholds
-local_hop_seconds: 0.31

@@ -1,0 +1,74 @@
+"""From layers of settings to their values. Later layers win."""
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from sed.config import ALL_GROUPS
+from sed.config.fields import Key, keys_of
+from sed.config.files import Layer
+from sed.config.parts import USER_PART, Part, built_in, declaration, named_by, user_part
+from sed.errors import UserError
+
+REMOVED = {"overlay_rate": "0.2.0"}
+
+
+class Resolved(NamedTuple):
+    values: dict[str, Any]
+    origins: dict[str, str]
+
+
+@cache
+def package_keys() -> dict[str, Key]:
+    groups = [*ALL_GROUPS, *(part.Options for part in built_in())]
+    return {key.name: key for group in groups for key in keys_of(group)}
+
+
+def user_parts(layers: Iterable[Layer]) -> dict[str, type[Part]]:
+    """Import the user's own parts that any of these layers names."""
+    keys, names = package_keys(), {}
+    for layer in layers:
+        for name in [name for name in layer.words if name in keys and keys[name].parts]:
+            entries = (word.partition("=")[0] for word in layer.words[name])
+            names |= dict.fromkeys(filter(USER_PART.fullmatch, entries))
+    return {name: user_part(name) for name in names}
+
+
+def keys_with(parts: Mapping[str, type[Part]]) -> dict[str, Key]:
+    keys, core = dict(package_keys()), {key.name for group in ALL_GROUPS for key in keys_of(group)}
+    for name, part in parts.items():
+        own = {key.name: key for key in keys_of(part.Options)}
+        if taken := sorted(own.keys() & core):
+            raise UserError(f"{name} declares {taken[0]}, a key that every system has: rename it")
+        keys |= own
+    return keys
+
+
+def resolve(layers: Sequence[Layer], keys: Mapping[str, Key]) -> Resolved:
+    """What the layers set, themselves or through the `defaults` of the parts that they choose."""
+    values, origins = {}, {}
+    for layer in layers:
+        try:
+            own = {name: _key(name, keys).parse(words) for name, words in layer.words.items()}
+            named = [(key, name) for key in own for name in named_by(keys[key], own[key])]
+            parts = [(key, name, declaration(keys[key].parts, name)) for key, name in named]
+        except UserError as error:
+            raise UserError(f"{layer.origin}: {error}") from error
+        for key, name, part in parts:
+            if key == part.kind:  # An encoder that serves as a front end brings nothing.
+                values |= part.defaults
+                origins |= dict.fromkeys(part.defaults, f"{key} {name}")
+        values |= own
+        origins |= dict.fromkeys(own, layer.origin)
+    return Resolved(values, origins)
+
+
+def _key(name: str, keys: Mapping[str, Key]) -> Key:
+    if name in keys:
+        return keys[name]
+    if name in REMOVED:
+        raise UserError(f"{name} was removed in release {REMOVED[name]}: delete it")
+    near = difflib.get_close_matches(name, keys, 1, cutoff=0.75)
+    hint = f"; did you mean {near[0]}?" if near else " (see --help)"
+    raise UserError(f"{name} is not a key here{hint}")

@@ -1,0 +1,1 @@
+"""Augmentations, a module each."""

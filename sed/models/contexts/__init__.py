@@ -1,0 +1,1 @@
+"""Context networks, which relate the frames to each other. A module each."""

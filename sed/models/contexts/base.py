@@ -1,0 +1,34 @@
+"""The base of the context networks, which is also the one that does nothing."""
+
+from torch import Tensor
+
+from sed.config import POSITIVE, Settings, System, setting
+from sed.models.part import NetworkPart
+
+
+class Context(NetworkPart):
+    """`forward` takes (batch, tokens, input_width) to (batch, tokens, width)."""
+
+    kind = "context"
+    reads_grid = False
+    """Whether it takes the encoder's tokens as they are, and not one for each frame."""
+    takes_any_width = False
+    """If not, the encoder's tokens are projected to `width`."""
+    takes_normalised = True
+    """Whether they pass through a layer norm."""
+
+    def __init__(self, system: System, input_width: int, tokens_per_step: int) -> None:
+        super().__init__(system)
+        self.input_width, self.tokens_per_step = input_width, tokens_per_step
+
+
+class LayeredContext(Context):
+    class Options(Settings):
+        context_layers: int = setting(2, "depth of the context network", within=POSITIVE)
+
+
+class NoContext(Context):
+    name = "none"
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x

@@ -1,0 +1,50 @@
+"""The transformer of SEDT and DiffSED (DiffSED's Eq. 4). A time step may be several tokens."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from sed.config import System
+from sed.models.attention import Attention, feed_forward, sinusoids, xavier
+from sed.models.contexts.base import LayeredContext
+
+
+def time_encoding(tokens: Tensor, tokens_per_step: int) -> Tensor:
+    """SEDT's positions for (batch, tokens, width): the frame's index, rescaled to (0, 2π]."""
+    frames = tokens.shape[1] // tokens_per_step
+    times = torch.arange(1, frames + 1, device=tokens.device) * (2 * math.pi / frames)
+    return sinusoids(times.repeat_interleave(tokens_per_step), tokens.shape[2])
+
+
+class TemporalLayer(nn.Module):
+    def __init__(self, system: System) -> None:
+        super().__init__()
+        self.norm1, self.norm2 = nn.LayerNorm(system.width), nn.LayerNorm(system.width)
+        self.attention = Attention(system.width, system.heads, system.dropout)
+        self.mlp = feed_forward(system.width, system.feed_forward, nn.ReLU(), system.dropout)
+        self.dropout = nn.Dropout(system.dropout)
+
+    def forward(self, x: Tensor, positions: Tensor) -> Tensor:
+        normed = self.norm1(x)
+        placed = normed + positions
+        x = x + self.dropout(self.attention(placed, placed, normed))
+        return x + self.dropout(self.mlp(self.norm2(x)))
+
+
+class TemporalTransformer(LayeredContext):
+    name = "transformer"
+    reads_grid, takes_normalised = True, False
+
+    def __init__(self, system: System, input_width: int, tokens_per_step: int) -> None:
+        super().__init__(system, input_width, tokens_per_step)
+        depth = self.options.context_layers
+        self.layers = nn.ModuleList(TemporalLayer(system) for _ in range(depth))
+        self.norm = nn.LayerNorm(system.width)
+        xavier(self)
+
+    def forward(self, x: Tensor) -> Tensor:
+        positions = time_encoding(x, self.tokens_per_step)
+        for layer in self.layers:
+            x = layer(x, positions)
+        return self.norm(x)

@@ -1,0 +1,1 @@
+"""Encoders turn audio into frames. A module each."""

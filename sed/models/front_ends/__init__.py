@@ -1,0 +1,1 @@
+"""Spectrograms, for the encoders that read any. Nothing here is trained."""

@@ -1,0 +1,1 @@
+"""Frame heads, and the decoders that output whole events."""

@@ -1,0 +1,44 @@
+"""The frame head, and the base of any other."""
+
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from sed.config import System
+from sed.models.part import NetworkPart
+
+
+class FrameOutput(NamedTuple):
+    logits: Tensor
+    """(batch, frames, classes)"""
+    scores: Tensor
+    """Their probabilities."""
+    pooled: Tensor
+    """(batch, classes), the clip's probabilities."""
+
+
+class FrameHead(NetworkPart):
+    """Pools by linear softmax, Σp²/Σp."""
+
+    kind = "frame_head"
+    name = "linear"
+    class_layers: tuple[str, ...] = ("classify",)
+    tags_clips = False
+    """Whether the pooled scores serve as the clip's tags. If not, another head gives those."""
+
+    def __init__(self, system: System, classes: int) -> None:
+        super().__init__(system)
+        self.classify = nn.Linear(system.width, classes)
+
+    def pooling_weights(self, frames: Tensor, scores: Tensor) -> Tensor:
+        """(batch, frames, classes), from (batch, frames, width) and the frames' scores."""
+        return scores
+
+    def forward(self, frames: Tensor, valid_mask: Tensor, temperature: float) -> FrameOutput:
+        logits = self.classify(frames).float() / temperature
+        scores = logits.sigmoid()
+        weights = self.pooling_weights(frames, scores)
+        if not self.training:  # In training, padding is silence in which to find nothing.
+            scores, weights = scores * valid_mask[..., None], weights * valid_mask[..., None]
+        pooled = (scores * weights).sum(1) / weights.sum(1).clamp_min(1e-12)
+        return FrameOutput(logits, scores, pooled.clamp(1e-7, 1))

@@ -1,0 +1,29 @@
+"""Binary cross-entropy of the frame scores, and of the clip scores pooled from them."""
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from sed.data.batches import Batch
+from sed.errors import UserError
+from sed.models.network import Network
+from sed.objectives.base import ClipObjective, mean_over
+from sed.objectives.outputs import StepOutputs
+
+
+class FrameLoss(ClipObjective):
+    name = "frames"
+
+    def forward(self, network: Network, batch: Batch, outputs: StepOutputs) -> dict[str, Tensor]:
+        frames, targets = outputs.student.frames, batch.targets
+        if frames is None:
+            raise UserError("the objective frames needs a frame_head")
+        errors = F.binary_cross_entropy_with_logits(frames.logits, targets.frames, reduction="none")
+        terms = {"frames": mean_over(errors, targets.strong, batch.totals["strong"])}
+        errors = _cross_entropy(frames.pooled, targets.tags)
+        return terms | {"pooled": self.options.pooled_weight * self.mean_over_tagged(errors, batch)}
+
+
+def _cross_entropy(probs: Tensor, targets: Tensor) -> Tensor:
+    """torch's own refuses autocast, and raises on NaN where the loop would report it."""
+    probs = probs.clamp(1e-7, 1 - 1e-7)
+    return -(targets * probs.log() + (1 - targets) * (-probs).log1p())

@@ -1,0 +1,40 @@
+"""MAT-SED's pretext: blocks of frames are masked."""
+
+import torch
+from torch import Tensor, nn
+
+from sed.config import POSITIVE, Phase, Settings, setting
+from sed.models.network import Network
+from sed.objectives.reconstruction import Reconstruction, View, share_of
+
+
+class Mask(Reconstruction):
+    name = "mask"
+
+    class Options(Settings):
+        mask_seconds: float = setting(0.1, "length of a block", within=POSITIVE)
+        mask_rate: float = setting(0.75, "blocks masked", within=(0.01, 1))
+
+    def __init__(self, phase: Phase, network: Network) -> None:
+        super().__init__(phase, network)
+        self.mask_token = nn.Parameter(0.02 * torch.randn(network.context.input_width))
+        self.block = self.frames_in("mask_seconds", least_blocks=2)
+
+    def corrupt(self, frames: Tensor, generator: torch.Generator) -> dict[str, View]:
+        rate = self.options.mask_rate
+        return {"mask": block_mask(frames, self.block, rate, self.mask_token, generator)}
+
+
+def block_mask(
+    frames: Tensor, size: int, rate: float, token: Tensor, generator: torch.Generator
+) -> View:
+    """In the chosen blocks 80% of frames become `token`, 10% another frame."""
+    count = len(frames)
+    blocks = -(-count // size)
+    chosen = torch.randperm(blocks, generator=generator) < share_of(rate, blocks)
+    scored = chosen.repeat_interleave(size)[:count]
+    fate = torch.rand(count, generator=generator)
+    others = torch.randint(count, (count,), generator=generator)
+    order = torch.where(scored & (fate >= 0.9), others, torch.arange(count))
+    hidden = (scored & (fate < 0.8)).to(frames.device)
+    return View(torch.where(hidden[:, None], token.to(frames.dtype), frames[order]), scored)
