@@ -2,8 +2,8 @@
 
   tools/venv/bin/python benchmarks/many_classes.py --baseline DIR
 
-DIR holds that copy's `sed` folder; `git worktree add DIR COMMIT` makes one. Each figure is of a
-whole command. The two copies must give the same rules and scores. Run it on an idle machine.
+DIR holds that copy's `sed` folder; `git worktree add DIR COMMIT` makes one. The two copies
+must give the same rules and scores. Run it on an idle machine.
 """
 
 import argparse
@@ -111,28 +111,36 @@ def score_jobs(package: Path) -> Iterator[Job]:
         yield f"score {name}", timed, figures(json.loads(timed.output))
 
 
-def recipe_jobs(package: Path, work: Path, sizes: list[int]) -> Iterator[Job]:
-    """Both copies tune and report the phase that the first one trained."""
+def search_jobs(package: Path, sizes: list[int]) -> Iterator[Job]:
+    os.environ["PYTHONPATH"] = str(package)
+    script = ROOT / "benchmarks" / "tuning_search.py"
+    measure(script, 5)  # Compiles, the first time ever.
     for clips in sizes:
-        data, exp = Path(f"corpus{clips}", "data"), work / f"exp{clips}"
-        if not data.exists():
-            write_set(data / "dev", clips, 0.5, clips)
-            write_set(data / "test", 300, 4.0, 2000)
-        folders = f"--datadir {data} --dumpdir {work}/dump{clips}"
-        if not Path("trained").exists():
-            write_set(Path("corpus", "data", "train"), 8, 2.0, 40)
-            write_set(Path("corpus", "data", "dev"), 4, 2.0, 40)
-            small = "--datadir corpus/data --dumpdir corpus/dump"
-            run(package, f"dump --sample_rate {RATE} {small}")
-            run(package, f"train --exp trained --phase train --ngpu 0 {small} {TINY_MODEL}")
-        shutil.copytree("trained", exp)
-        run(package, f"dump --sample_rate {RATE} {folders}")
-        options = f"--exp {exp} --ngpu 0 {folders}"
-        timed = run(package, f"tune --phase train --tune thresholds median boxes {options}")
-        rules = json.loads((exp / "model" / "model.json").read_text())["postprocessing"]
-        yield f"tune, {clips:,} half-second clips", timed, rules
+        done = measure(script, clips)
+        seconds, cpu_seconds, rules = json.loads(done.output)
+        timed = Timed(seconds, cpu_seconds, done.megabytes, "")
+        yield f"tune's search alone, {clips:,} clips", timed, rules
+
+
+def recipe_jobs(package: Path, exp: Path, clips: int) -> Iterator[Job]:
+    """Both copies tune and report the phase that the first one trained."""
+    if not Path("trained").exists():
+        write_set(Path("tiny", "data", "train"), 8, 2.0, 40)
+        write_set(Path("tiny", "data", "dev"), 4, 2.0, 40)
+        write_set(Path("data", "dev"), clips, 0.5, clips)
+        write_set(Path("data", "test"), 300, 4.0, 2000)
+        tiny = "--datadir tiny/data --dumpdir tiny/dump"
+        run(package, f"dump --sample_rate {RATE} {tiny}")
+        run(package, f"train --exp trained --phase train --ngpu 0 {tiny} {TINY_MODEL}")
+    shutil.copytree("trained", exp)
+    folders = f"--datadir data --dumpdir {exp}_dump"
+    run(package, f"dump --sample_rate {RATE} {folders}")
+    options = f"--exp {exp} --ngpu 0 {folders}"
+    timed = run(package, f"tune --phase train --tune thresholds median boxes {options}")
+    rules = json.loads((exp / "model" / "model.json").read_text())["postprocessing"]
+    yield f"tune, {clips:,} half-second clips", timed, rules
     run(package, f"decode --sets test {options}")
-    timed = run(package, f"report --sets test --exp {exp} --datadir {data}")
+    timed = run(package, f"report --sets test --exp {exp} --datadir data")
     results = json.loads((exp / "results.json").read_text())["test"]
     yield "report, 300 clips of 4 s", timed, figures(results)
 
@@ -140,19 +148,23 @@ def recipe_jobs(package: Path, work: Path, sizes: list[int]) -> Iterator[Job]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--baseline", type=Path, metavar="DIR")
-    parser.add_argument("--clips", type=int, default=1000, help="to tune on; and a quarter of them")
-    parser.add_argument("--only", choices=["score", "recipe"])
+    parser.add_argument("--clips", type=int, default=1000, help="that the command tunes on")
+    parts = ["score", "search", "recipe"]
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     options = parser.parse_args()
     baseline = options.baseline and options.baseline.resolve()
 
-    def jobs(package: Path, work: str, sizes: list[int]) -> dict[str, tuple[Timed, Any]]:
-        done = [*score_jobs(package)] if options.only != "recipe" else []
-        done += recipe_jobs(package, Path(work), sizes) if options.only != "score" else []
-        return {name: (timed, outcome) for name, timed, outcome in done}
+    def jobs(package: Path, exp: str, sizes: list[int]) -> dict[str, tuple[Timed, Any]]:
+        waiting = {
+            "score": score_jobs(package),
+            "search": search_jobs(package, sizes),
+            "recipe": recipe_jobs(package, Path(exp), options.clips),
+        }
+        return {name: (timed, got) for part in options.only for name, timed, got in waiting[part]}
 
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        theirs = jobs(baseline, "theirs", [options.clips]) if baseline else {}
-        ours = jobs(ROOT, "ours", [options.clips // 4, options.clips])
+        theirs = jobs(baseline, "theirs", [200]) if baseline else {}
+        ours = jobs(ROOT, "ours", [200, 2000])
     rows = [["400 classes", "Seconds", "MB", "Baseline's seconds", "MB", "Ratio", "CPU ratio"]]
     for name, (mine, _) in ours.items():
         cells = ["–"] * 4

@@ -27,7 +27,8 @@ from sed.formats.labels import read_durations, read_labels
 from sed.formats.scores import read_score_folder, score_table_name
 from sed.reporting.tables import markdown_table
 from sed.scoring import PSDS1, PSDS2, FrameScores, Reference
-from sed.scoring.psds import exact_rocs, frame_tracks, unit_weights
+from sed.scoring.psds import exact_rocs, unit_weights
+from sed.scoring.tracks import frame_tracks
 
 ROOT = Path(__file__).resolve().parent.parent
 FRAME = 0.01

@@ -4,19 +4,24 @@ A class leans on the mean over all classes, the more the fewer events it has, so
 events cannot pull it far.
 """
 
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
 
 import numpy as np
+import pandas as pd
 from scipy.ndimage import convolve1d
 
+from sed.formats.text import a_few
 from sed.progress import progress
 from sed.runtime.outputs import Outputs
 from sed.runtime.postprocessing import Detections, PostProcessing, Rule
-from sed.scoring import Reference, class_psds, event_counts
+from sed.scoring import Reference, choose_thresholds, class_psds, event_counts
 from sed.scoring.scorecard import f_scores
 from sed.scoring.thresholds import threshold_counts
+
+log = logging.getLogger(__name__)
 
 THRESHOLDS = np.arange(0.1, 0.91, 0.05).round(2)
 LEAST_EVENTS = 10
@@ -72,6 +77,26 @@ def tune(
             for n, (label, won) in enumerate(zip(classes, winners, strict=True))
         }
     )
+
+
+def tune_for_purpose(
+    rules: PostProcessing,
+    outputs: Mapping[str, Outputs],
+    reference: Reference,
+    frame_seconds: float,
+    *,
+    precision: float | None = None,
+    false_alarms: float | None = None,
+) -> tuple[PostProcessing, pd.DataFrame]:
+    """The rules with thresholds for a precision or for false alarms an hour, and what to expect.
+
+    The filters stay, and so does the threshold of a class that cannot reach the precision.
+    """
+    scores = rules.apply(outputs, frame_seconds, reference.durations).scores
+    chosen = choose_thresholds(reference, scores, precision=precision, false_alarms=false_alarms)
+    if unreached := list(chosen.index[chosen["threshold"].isna()]):
+        log.warning("No threshold gives that precision for %s: left as tuned", a_few(unreached))
+    return rules.with_thresholds(chosen["threshold"].dropna().to_dict()), chosen
 
 
 def _filters(what: tuple[str, ...], unit: float, fixed: PostProcessing) -> list[Rule]:

@@ -1,4 +1,4 @@
-"""Plots: PSD-ROCs, training curves and convergence."""
+"""Plots: PSD-ROCs, thresholds, training curves and convergence."""
 
 import io
 import warnings
@@ -8,13 +8,14 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from sed.formats.files import atomic_path
 from sed.reporting.experiment import History, Series
-from sed.reporting.tables import TITLES, title
+from sed.reporting.tables import THRESHOLD_FIGURES, TITLES, title
 from sed.scoring.roc import Curve, PsdRoc
 
 MOST_CLASS_CURVES = 10
@@ -51,6 +52,12 @@ def legend_text(name: str) -> str:
     return " " + shown  # Matplotlib hides a label that begins with `_`.
 
 
+def class_legend(figure: Figure, heading: str, classes: int) -> None:
+    """`heading` says which classes are drawn, if not all are."""
+    entries, partly = figure.axes[0].get_legend_handles_labels(), classes > MOST_CLASS_CURVES
+    figure.legend(*entries, loc="outside right center", title=heading if partly else None)
+
+
 def heights_at(curve: Curve, rates: np.ndarray) -> np.ndarray:
     return np.append(0, curve[1])[np.searchsorted(curve[0], rates, side="right")]
 
@@ -75,10 +82,24 @@ def roc_figure(rocs: Mapping[str, PsdRoc], classes: Sequence[str]) -> bytes:
                 xlim=(0, rates[-1]),
                 ylim=(0, 1.02),
             )
-        heading = "Weakest classes" if len(weakest) > MOST_CLASS_CURVES else None
-        figure.legend(
-            *panels[0].get_legend_handles_labels(), loc="outside right center", title=heading
-        )
+        class_legend(figure, "Weakest classes", len(weakest))
+        return as_svg(figure)
+
+
+def threshold_figure(curves: pd.DataFrame) -> bytes:
+    """From `threshold_curves`: the classes, or the commonest ones where there are many."""
+    events = curves.groupby("event_label", sort=False)["events"].first()
+    with drawing(len(THRESHOLD_FIGURES), width=3.1) as (figure, panels):
+        for label in events.index[np.sort(np.argsort(-events.to_numpy())[:MOST_CLASS_CURVES])]:
+            own = curves[curves["event_label"] == label]
+            for panel, column in zip(panels, THRESHOLD_FIGURES, strict=True):
+                panel.plot(own["threshold"], own[column], linewidth=1, label=legend_text(label))
+        for panel, heading in zip(panels, THRESHOLD_FIGURES.values(), strict=True):
+            panel.set(title=heading, xlabel="Threshold", xlim=(0, 1), ylim=(0, 1.02))
+        panels[-1].set_yscale("symlog", linthresh=1)
+        panels[-1].set_ylim(0, 1 + 1.2 * max(np.max(line.get_ydata()) for line in panels[-1].lines))
+        panels[-1].yaxis.set_major_formatter("{x:,.0f}")
+        class_legend(figure, "Commonest classes", len(events))
         return as_svg(figure)
 
 

@@ -10,13 +10,15 @@ import numpy as np
 from sed.reporting import tables
 from sed.reporting.clips import clip_view
 from sed.reporting.experiment import History
-from sed.reporting.figures import roc_figure, training_figure
+from sed.reporting.figures import roc_figure, threshold_figure, training_figure
 from sed.reporting.mistakes import choose_examples, confusions
 from sed.reporting.scored_set import ScoredSet
 from sed.reporting.summary import provenance_rows
+from sed.scoring import threshold_curves
 
 LARGEST_MATRIX = 20  # classes
 MOST_PAIRS = 12
+LISTED_THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 
 def data_url(content: bytes, kind: str) -> str:
@@ -38,6 +40,20 @@ def confusion_view(matrix: np.ndarray, classes: Sequence[str]) -> dict[str, Any]
     }
 
 
+def threshold_view(scored: ScoredSet) -> dict[str, Any] | None:
+    if scored.scores is None or scored.data.events is None:
+        return None
+    curves = threshold_curves(scored.reference, scored.scores)
+    listed = curves[curves["threshold"].isin(LISTED_THRESHOLDS)]
+    columns = ["event_label", "threshold", *tables.THRESHOLD_FIGURES]
+    rows = [
+        [label, f"{at:g}", *("–" if np.isnan(v) else f"{v:.3f}" for v in shares), f"{rate:,.1f}"]
+        for label, at, *shares, rate in listed[columns].itertuples(index=False)
+    ]
+    header = ["Class", "Threshold", *tables.THRESHOLD_FIGURES.values()]
+    return {"figure": threshold_figure(curves), "rows": [header, *rows]}
+
+
 def set_view(scored: ScoredSet) -> dict[str, Any]:
     classes, rocs = scored.reference.classes, scored.card.rocs
     return {
@@ -46,6 +62,7 @@ def set_view(scored: ScoredSet) -> dict[str, Any]:
         "data": scored.data.path,
         "classes": classes,
         "rocs": roc_figure(rocs, classes) if rocs else None,
+        "thresholds": threshold_view(scored),
         "confusions": {task: confusion_view(m, classes) for task, m in confusions(scored).items()},
         "clips": [clip_view(e, scored.data.audio[e.recording]) for e in choose_examples(scored)],
     }

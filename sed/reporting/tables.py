@@ -35,6 +35,11 @@ HEADLINES = (
     *("psds1", "psds2", "psds", "event_f1", "segment_f1", "tagging_f1", "detection_map"),
     *("top1", "top5", "mca", "map", "mauc"),
 )
+THRESHOLD_FIGURES = {
+    "precision": "Precision",
+    "recall": "Recall",
+    "false_alarms": "False alarms an hour",
+}
 TOO_SMALL = "†"
 TOO_SMALL_KEY = f"{TOO_SMALL} The set is too small for this metric."
 CLASS_COUNTS = {"events": "Events", "detections": "Detections", "segments": "Segments"}

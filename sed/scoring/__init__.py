@@ -6,6 +6,7 @@ from sed.scoring.conversion import events_from_scores, scores_from_events
 from sed.scoring.counts import event_counts
 from sed.scoring.evaluation import detection_map, evaluate
 from sed.scoring.psds import class_psds
+from sed.scoring.purpose import choose_thresholds, threshold_curves
 from sed.scoring.reference import Reference
 from sed.scoring.settings import PSDS1, PSDS2, Collar, PsdsSettings, Settings
 
@@ -17,6 +18,7 @@ __all__ = [
     "PsdsSettings",
     "Reference",
     "Settings",
+    "choose_thresholds",
     "class_psds",
     "detection_map",
     "evaluate",
@@ -24,4 +26,5 @@ __all__ = [
     "events_from_scores",
     "recognition_metrics",
     "scores_from_events",
+    "threshold_curves",
 ]

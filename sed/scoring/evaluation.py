@@ -13,19 +13,12 @@ from sed.formats.text import a_few
 from sed.scoring import counts
 from sed.scoring.clips import add_tagging, add_tagging_map
 from sed.scoring.conversion import events_from_scores
-from sed.scoring.psds import (
-    Tracks,
-    event_tracks,
-    exact_rocs,
-    frame_tracks,
-    operating_point_roc,
-    ordered_scores,
-    unit_weights,
-)
+from sed.scoring.psds import exact_rocs, operating_point_roc, unit_weights
 from sed.scoring.ranking import IOU_THRESHOLDS, class_mean, detection_precisions
 from sed.scoring.reference import Reference
 from sed.scoring.scorecard import Scorecard
 from sed.scoring.settings import DEFAULT_THRESHOLD, Settings
+from sed.scoring.tracks import Tracks, event_tracks, frame_tracks, ordered_scores
 from sed.scoring.trivial import trivial_detection, trivial_detection_map
 
 

@@ -8,10 +8,10 @@ from numba import njit
 from sed.formats.scores import FrameScores
 from sed.intervals import runs_above
 from sed.scoring.counts import match_events, stack_counts
-from sed.scoring.psds import ordered_scores
 from sed.scoring.reference import Reference
 from sed.scoring.settings import DEFAULT_COLLAR, Collar
 from sed.scoring.spans import Spans
+from sed.scoring.tracks import ordered_scores
 
 
 @njit(cache=True, nogil=True)

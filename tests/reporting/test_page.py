@@ -28,7 +28,7 @@ def test_the_page_works_offline_and_names_stay_text(tmp_path):
         text = page.inner_text("body")
         assert f"{results['event_f1']:.3f}" in text and "abc1234" in text and "f00d" in text
         widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-        assert len(widths) == 2 + page.locator(".clip").count() > 4 and all(widths)
+        assert len(widths) == 3 + page.locator(".clip").count() > 4 and all(widths)
 
         page.locator(".sortable th", has_text="Event F1").click()
         by_score = sorted(CLASSES, key=lambda name: results["per_class"][name]["event_f1"])

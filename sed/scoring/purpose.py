@@ -1,0 +1,140 @@
+"""Thresholds by purpose: what each threshold gives, and the one for a precision or a rate.
+
+Detections are judged by the intersection criterion. Under a collar, a detection of the right sound
+with loose edges would be a false alarm, which is not what a listener calls one.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from sed.errors import UserError
+from sed.formats.scores import FrameScores
+from sed.scoring.reference import Reference
+from sed.scoring.settings import PsdsSettings, Settings
+from sed.scoring.sweep import Changes, Track, sweep_class
+from sed.scoring.tracks import Sweeper, for_each_class, frame_tracks
+from sed.scoring.uncertainty import TAIL
+
+THRESHOLDS = np.arange(1, 1001) / 1000
+CRITERIA = PsdsSettings(Settings.intersection_dtc, Settings.intersection_gtc)
+
+
+def judged(sweep: Sweeper, label: int, track: Track) -> tuple[Changes, Changes]:
+    """How the hits and false alarms change with the threshold, and how the detections do."""
+    no_triggers = np.zeros(len(sweep.counts))
+    # Against no events, every detection costs 1.
+    nothing = sweep.table[:0], np.zeros_like(sweep.starts)
+    every = sweep_class(track, *nothing, label, (1.0, 1.0, 1.0), no_triggers)
+    return sweep(label, track, CRITERIA, no_triggers), every
+
+
+def totals(changes: Changes) -> list[np.ndarray]:
+    """The hits and the cost above each of `THRESHOLDS`."""
+    passed = np.searchsorted(THRESHOLDS, changes.level)
+    steps = (np.bincount(passed, own, len(THRESHOLDS) + 1) for own in (changes.hits, changes.cost))
+    return [own[::-1].cumsum()[::-1][1:] for own in steps]
+
+
+def curve(changes: Changes, every: Changes, events: int, hours: float) -> dict[str, np.ndarray]:
+    (hits, false), (_, detections) = totals(changes), totals(every)
+    return {
+        "threshold": THRESHOLDS,
+        "precision": (detections - false) / np.where(detections > 0, detections, np.nan),
+        "recall": hits / (events or np.nan),
+        "false_alarms": false / hours,
+        "detections": detections.astype(np.int64),
+        "events": np.full(len(THRESHOLDS), events),
+    }
+
+
+def threshold_curves(reference: Reference, scores: Mapping[str, FrameScores]) -> pd.DataFrame:
+    """A row for each class and each threshold from 0.001 to 1. `false_alarms` are per hour.
+
+    Precision is NaN where nothing is detected, and recall for a class without events.
+    """
+    sweep, hours = Sweeper(reference), reference.seconds.sum() / 3600
+
+    def curve_of(label: int, track: Track) -> dict[str, np.ndarray]:
+        return curve(*judged(sweep, label, track), sweep.counts[label].sum(), hours)
+
+    curves = for_each_class(reference, frame_tracks(reference, scores), curve_of)
+    columns = {name: np.concatenate([own[name] for own in curves]) for name in curves[0]}
+    return pd.DataFrame(
+        {"event_label": pd.Index(reference.classes).repeat(len(THRESHOLDS))} | columns
+    )
+
+
+def inflation(false: np.ndarray, exposure: np.ndarray, variance: float) -> float:
+    """How many false alarms count as one independent one, in foretelling as much audio again.
+
+    `variance` is what their total would have if they were independent. They come in bursts, which
+    shows in their counts by recording, and the new audio has as much chance in it as this has.
+    """
+    residuals = false - exposure * false.sum() / exposure.sum()
+    observed = np.sum(residuals**2) * len(false) / max(len(false) - 1, 1)
+    return 2 * max(observed / variance, 1) if variance else 2
+
+
+def rate_interval(false: np.ndarray, hours: np.ndarray) -> tuple[float, float]:
+    """From the negative binomial, which foretells one Poisson count from another. By recording."""
+    from scipy.stats import nbinom  # Slow to import, and `score` does not need it.
+
+    size = inflation(false, hours, false.sum())
+    shape = false.sum() / (size - 1)
+    low = nbinom.ppf(TAIL, shape, 1 / size) if shape else 0
+    return low / hours.sum(), nbinom.ppf(1 - TAIL, shape + 1, 1 / size) / hours.sum()
+
+
+def precision_interval(false: np.ndarray, detections: np.ndarray) -> tuple[float, float]:
+    """Clopper and Pearson's interval, widened. Both arrays are by recording."""
+    from scipy.special import betaincinv
+
+    wrong, right = false.sum(), detections.sum() - false.sum()
+    size = inflation(false, detections, wrong * right / detections.sum())
+    wrong, right = wrong / size, right / size
+    high = betaincinv(right + 1, wrong, 1 - TAIL) if wrong else 1.0
+    return betaincinv(right, wrong + 1, TAIL), high
+
+
+def choose_thresholds(
+    reference: Reference,
+    scores: Mapping[str, FrameScores],
+    *,
+    precision: float | None = None,
+    false_alarms: float | None = None,
+) -> pd.DataFrame:
+    """Each class's threshold of best recall, for a least precision or most false alarms an hour.
+
+    Returns that row of `threshold_curves` for each class, with `low` and `high`: a 95% interval
+    for the wanted figure on at least as much new audio of the same kind. The row is NaN for a class
+    that no threshold gives the precision.
+    """
+    if (precision is None) == (false_alarms is None):
+        raise UserError("a threshold has one purpose: give a precision or a false-alarm rate")
+    if not (0 < precision <= 1 if precision is not None else (false_alarms or 0) >= 0):
+        raise UserError("a precision is above 0 and up to 1, and a false-alarm rate is 0 or more")
+    sweep, hours = Sweeper(reference), reference.seconds / 3600
+
+    def choose(label: int, track: Track) -> dict[str, float]:
+        both = judged(sweep, label, track)
+        figures = curve(*both, sweep.counts[label].sum(), hours.sum())
+        if precision is not None:
+            allowed = figures["precision"] >= precision
+        else:  # At low thresholds detections run together, so that fewer are counted again.
+            allowed = np.maximum.accumulate(figures["false_alarms"][::-1])[::-1] <= false_alarms
+        if not allowed.any():
+            return dict.fromkeys([*figures, "low", "high"], np.nan)
+        best = np.where(allowed, np.nan_to_num(figures["recall"]), -1).argmax()
+        false, detections = (
+            np.bincount(own.recording, own.cost * (own.level > THRESHOLDS[best]), len(hours))
+            for own in both
+        )
+        low, high = (
+            precision_interval(false, detections) if precision else rate_interval(false, hours)
+        )
+        return {name: own[best] for name, own in figures.items()} | {"low": low, "high": high}
+
+    rows = for_each_class(reference, frame_tracks(reference, scores), choose)
+    return pd.DataFrame(rows, pd.Index(reference.classes, name="event_label"))

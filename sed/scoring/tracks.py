@@ -1,0 +1,109 @@
+"""A system's output as one track of scores for each class, and the sweep of those tracks."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+
+from sed.errors import UserError
+from sed.events import CONFIDENCE
+from sed.formats.scores import FrameScores
+from sed.intervals import keyed
+from sed.scoring.reference import Reference
+from sed.scoring.settings import PsdsSettings
+from sed.scoring.spans import pairs_in_ranges
+from sed.scoring.sweep import Changes, Track, sweep_class
+
+GROUPS = 16
+Result = TypeVar("Result")
+Tracks = Callable[[range], Iterable[Track]]  # From the numbers of some classes.
+
+
+def ordered_scores(reference: Reference, scores: Mapping[str, FrameScores]) -> list[FrameScores]:
+    for name in reference.recordings:
+        if name not in scores:
+            raise UserError(f"no scores for the recording {name!r}: every recording needs them")
+        expected = len(scores[name].times) - 1, len(reference.classes)
+        if scores[name].values.shape != expected:
+            raise UserError(
+                f"the scores of {name!r} have shape {scores[name].values.shape}; "
+                f"their times and the classes call for {expected}"
+            )
+    return [scores[name] for name in reference.recordings]
+
+
+def frame_tracks(reference: Reference, scores: Mapping[str, FrameScores]) -> Tracks:
+    tables = ordered_scores(reference, scores)
+    times = np.concatenate([table.times for table in tables], dtype=float)
+    frame_starts = np.cumsum([0, *(len(table.values) for table in tables)])
+
+    def tracks(labels: range) -> Iterable[Track]:
+        block = np.empty((len(labels), frame_starts[-1]))
+        columns = [table.values[:, labels.start : labels.stop] for table in tables]
+        np.concatenate(columns, out=block.T)
+        return (Track(np.arange(len(tables)), frame_starts, times, values) for values in block)
+
+    return tracks
+
+
+def event_tracks(reference: Reference, events: pd.DataFrame) -> Tracks:
+    """The best confidence of a class's events at each time. No threshold detects between them."""
+    found, confidences = reference.encode(events), events[CONFIDENCE].to_numpy(float)
+    rows_of = found.rows_by_class()
+
+    def track(label: int) -> Track:
+        own = found[rows_of[label]]
+        # To the microsecond, as score tables are written.
+        edges = keyed(own.recording[:, None], own.edges.round(6))
+        moments = np.unique(edges)
+        recording = moments.real.astype(np.int64)
+        recordings, firsts = np.unique(recording, return_index=True)
+        event, step = pairs_in_ranges(*np.searchsorted(moments, edges).T)
+        values = np.full(len(moments), -np.inf)
+        np.maximum.at(values, step, confidences[rows_of[label]][event])
+        frame_starts = np.append(firsts, len(moments)) - np.arange(len(firsts) + 1)
+        within = values[:-1][np.diff(recording) == 0]
+        return Track(recordings, frame_starts, moments.imag.copy(), within)
+
+    return lambda labels: map(track, labels)
+
+
+def for_each_class(
+    reference: Reference, tracks: Tracks, work: Callable[[int, Track], Result]
+) -> list[Result]:
+    def checked(label: int, track: Track) -> Result:
+        if np.isnan(track.values).any():
+            raise UserError(f"the scores of class {reference.classes[label]!r} hold NaN")
+        return work(label, track)
+
+    # Classes go in groups, since picking one from each of many short tables is slow.
+    classes, size = range(len(reference.classes)), len(reference.classes) // GROUPS + 1
+    groups = [classes[first : first + size] for first in classes[::size]]
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        done = pool.map(lambda labels: [*map(checked, labels, tracks(labels))], groups)
+        return list(chain.from_iterable(done))
+
+
+class Sweeper:
+    """Sweeps tracks against the reference's merged events."""
+
+    def __init__(self, reference: Reference) -> None:
+        truth = reference.merged
+        truth = truth[np.lexsort((truth.onset, truth.recording))]
+        self.table = np.column_stack([truth.onset, truth.offset, truth.label])
+        self.rows_of = truth.rows_by_class()
+        self.counts = np.ascontiguousarray(truth.total().T)  # (C, recordings)
+        self.starts = np.append(0, self.counts.sum(axis=0).cumsum())
+
+    def __call__(
+        self, label: int, track: Track, settings: PsdsSettings, trigger_costs: np.ndarray
+    ) -> Changes:
+        events, starts = self.table, self.starts
+        if not settings.alpha_ct:  # The other classes' events do not matter.
+            events, starts = events[self.rows_of[label]], np.append(0, self.counts[label].cumsum())
+        criteria = float(settings.dtc), float(settings.gtc), float(settings.cttc)
+        return sweep_class(track, events, starts, label, criteria, trigger_costs)
