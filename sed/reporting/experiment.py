@@ -2,32 +2,20 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from sed.errors import UserError
-from sed.formats.files import check_version, read_json
+from sed.runtime.card import ModelCard
 
-MODEL_VERSION = 1
 RESULTS_VERSION = 1
 Series = dict[int, float]  # A metric by step.
 History = dict[str, dict[str, Series]]  # By split, then by metric.
 
 
 def read_model(exp: Path) -> dict[str, Any]:
-    path = exp / "model" / "model.json"
-    if not path.is_file():
-        raise UserError(f"{path} is missing: `./run.sh --stage 5` makes it")
-    model = read_json(path)
-    if not isinstance(model, dict) or not {"classes", "system", "provenance"} <= set(model):
-        raise UserError(f"{path} does not describe a model: `./run.sh --stage 5` rewrites it")
-    check_version(path, model.get("format_version"), MODEL_VERSION)
-    return model
-
-
-def model_settings(model: Mapping[str, Any]) -> dict[str, Any]:
-    return model["system"]
+    return ModelCard.read(exp / "model").as_json()
 
 
 def history_path(exp: Path, phase: str) -> Path:

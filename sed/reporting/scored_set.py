@@ -15,7 +15,7 @@ from sed.formats.files import digest
 from sed.formats.labels import read_labels
 from sed.formats.scores import FrameScores, read_probabilities, read_score_folder
 from sed.formats.text import a_few
-from sed.reporting.experiment import RESULTS_VERSION, model_settings, selection_notes
+from sed.reporting.experiment import RESULTS_VERSION, selection_notes
 from sed.scoring import Reference, Settings
 from sed.scoring.clips import add_recognition, add_tagging_head
 from sed.scoring.evaluation import add_candidates, fill_scorecard, fill_tagging
@@ -123,7 +123,7 @@ def score_set(
         raise UserError(f"{decoded} has nothing that {name}'s labels can score: run {DECODE_AGAIN}")
 
     provenance = model["provenance"] | {
-        "system": model_settings(model),
+        "system": model["system"],
         "scored_by": __version__,
         "test_data": data_identity(data, reference),
     }

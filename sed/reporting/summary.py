@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sed.reporting.experiment import model_settings
 from sed.reporting.tables import (
     TOO_SMALL_KEY,
     Rows,
@@ -50,7 +49,7 @@ def paper_rows(results: Mapping[str, Mapping[str, Any]], columns: Sequence[str])
 def provenance_rows(model: Mapping[str, Any]) -> Rows:
     provenance = model["provenance"]
     rows = [
-        ["Method", model_settings(model)["method"]],
+        ["Method", model["system"]["method"]],
         ["Version", provenance["version"]],
         ["Commit", provenance["commit"] or "unknown"],
         ["Seed", provenance["seed"]],

@@ -25,7 +25,9 @@ def write_model(exp, classes, dev_scores=(0.1, 0.3, 0.5, 0.4), **provenance):
         "phases": {"train": phase | {"best_step": 300, "seconds": 90.0}},
     }
     model = {"format_version": 1, "classes": classes, "system": {"method": "crnn"}}
-    model |= {"postprocessing": {"threshold": dict.fromkeys(classes, 0.5)}}
+    rule = {"threshold": 0.5, "filter": "median", "seconds": 0.0}
+    model |= {"decoding": {}, "postprocessing": dict.fromkeys(classes, rule)}
+    write_text(exp / "model" / "model.safetensors", "")
     write_json(exp / "model" / "model.json", model | {"provenance": facts | provenance})
     lines = []
     for number, score in enumerate(dev_scores, 1):
