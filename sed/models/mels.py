@@ -5,25 +5,42 @@ from torch import Tensor
 from torchaudio.compliance.kaldi import get_mel_banks
 from torchaudio.functional import melscale_fbanks
 
+from sed.models.matrix_dsp import matrix_energy
+
 
 class MelSpectrogram(torch.nn.Module):
-    """(batch, samples) to (batch, bands, time), of the spectrum's magnitude to the `power`."""
+    """(batch, samples) to (batch, bands, time), of the spectrum's magnitude to the `power`.
+
+    As in `torch.stft`, a short window lies in the middle of its `fft` samples, and `centre` pads
+    the audio by reflection.
+    """
 
     window: Tensor
     filters: Tensor
 
-    def __init__(self, fft: int, hop: int, window: Tensor, filters: Tensor, power: int = 2) -> None:
+    def __init__(
+        self,
+        fft: int,
+        hop: int,
+        window: Tensor,
+        filters: Tensor,
+        power: int = 2,
+        centre: bool = True,
+    ) -> None:
         super().__init__()
-        self.fft, self.hop, self.power = fft, hop, power
+        self.fft, self.hop, self.power, self.centre = fft, hop, power, centre
         self.register_buffer("window", window, persistent=False)
         self.register_buffer("filters", filters, persistent=False)
 
     def forward(self, waveforms: Tensor, filters: Tensor | None = None) -> Tensor:
-        spectrum = torch.stft(
-            waveforms, self.fft, self.hop, len(self.window), self.window, return_complex=True
-        )
-        energy = spectrum.real.square() + spectrum.imag.square()
         filters = self.filters if filters is None else filters
+        if torch.onnx.is_in_onnx_export():
+            energy, bins = matrix_energy(waveforms, self.fft, self.hop, self.window, self.centre)
+            filters = filters[:, bins.clamp_min(0)] * (bins >= 0)
+        else:
+            sizes = self.fft, self.hop, len(self.window)
+            spectrum = torch.stft(waveforms, *sizes, self.window, self.centre, return_complex=True)
+            energy = spectrum.real.square() + spectrum.imag.square()
         return filters @ (energy if self.power == 2 else energy.sqrt())
 
 
