@@ -1,6 +1,7 @@
 """From the network's outputs to events. These settings can change without training again."""
 
 from sed.config.fields import FRACTION, POSITIVE, Settings, setting
+from sed.errors import UserError
 
 # What a user of an exported model may trade between speed and accuracy.
 SAMPLING_KEYS = ("decode_queries", "sampling_steps", "noise_draws")
@@ -44,3 +45,20 @@ class Decoding(Settings):
     tune: tuple[str, ...] = setting(
         ("none",), "what stage 5 fits on dev", ("none", "thresholds", "median", "boxes")
     )
+    target_precision: float = setting(
+        0.0, "stage 5 sets each class's threshold for this precision; 0 is off", within=FRACTION
+    )
+    target_false_alarms: float = setting(
+        0.0, "or for so many false alarms an hour; 0 is off", within=(0, 1_000_000)
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.target_precision and self.target_false_alarms:
+            raise UserError(
+                "target_precision and target_false_alarms both set thresholds: keep one"
+            )
+
+    @property
+    def needs_dev(self) -> bool:
+        return set(self.tune) != {"none"} or bool(self.target_precision or self.target_false_alarms)

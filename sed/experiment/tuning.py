@@ -8,11 +8,12 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
+from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.ndimage import convolve1d
 
+from sed.config import Decoding
 from sed.formats.text import a_few
 from sed.progress import progress
 from sed.runtime.outputs import Outputs
@@ -81,22 +82,27 @@ def tune(
 
 def tune_for_purpose(
     rules: PostProcessing,
+    decoding: Decoding,
     outputs: Mapping[str, Outputs],
     reference: Reference,
     frame_seconds: float,
-    *,
-    precision: float | None = None,
-    false_alarms: float | None = None,
-) -> tuple[PostProcessing, pd.DataFrame]:
-    """The rules with thresholds for a precision or for false alarms an hour, and what to expect.
+) -> tuple[PostProcessing, dict[str, Any]]:
+    """The rules with thresholds for the target of `decoding`, and by class what to expect of them.
 
     The filters stay, and so does the threshold of a class that cannot reach the precision.
     """
+    targets = {"precision": decoding.target_precision, "false_alarms": decoding.target_false_alarms}
+    if not (target := {name: value for name, value in targets.items() if value}):
+        return rules, {}
     scores = rules.apply(outputs, frame_seconds, reference.durations).scores
-    chosen = choose_thresholds(reference, scores, precision=precision, false_alarms=false_alarms)
+    chosen = choose_thresholds(reference, scores, **target).round(4)
     if unreached := list(chosen.index[chosen["threshold"].isna()]):
-        log.warning("No threshold gives that precision for %s: left as tuned", a_few(unreached))
-    return rules.with_thresholds(chosen["threshold"].dropna().to_dict()), chosen
+        log.warning("No threshold gives that precision for %s: not changed", a_few(unreached))
+    if len(chosen := chosen.dropna(subset="threshold")):
+        log.info("On dev; low to high is the 95%% interval of %s on new audio:", *target)
+        log.info("%s", chosen.to_string(index_names=False, na_rep="–"))
+    expected = {label: row.dropna().to_dict() for label, row in chosen.iterrows()}
+    return rules.with_thresholds(chosen["threshold"].to_dict()), expected
 
 
 def _filters(what: tuple[str, ...], unit: float, fixed: PostProcessing) -> list[Rule]:

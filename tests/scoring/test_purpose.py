@@ -5,6 +5,7 @@ import pytest
 from scipy.special import expit
 from scoring.cases import random_case
 
+from sed.config import Decoding
 from sed.errors import UserError
 from sed.events import event_table
 from sed.experiment.tuning import tune_for_purpose
@@ -80,7 +81,9 @@ def test_a_class_that_cannot_reach_the_precision_keeps_its_threshold(caplog):
     )
     outputs = {name: Outputs(t.values, None, t.values.max(axis=0)) for name, t in scores.items()}
     rules = PostProcessing(dict.fromkeys(reference.classes, Rule(0.123, "median", 0.0)))
-    tuned, chosen = tune_for_purpose(rules, outputs, reference, 1.0, precision=0.9)
-    assert tuned.thresholds.tolist() == [chosen["threshold"]["c0"], 0.123] and "c1" in caplog.text
+    tuned, chosen = tune_for_purpose(rules, Decoding(target_precision=0.9), outputs, reference, 1.0)
+    assert tuned.thresholds.tolist() == [chosen["c0"]["threshold"], 0.123] and "c1" in caplog.text
+    assert chosen["c0"]["low"] < 0.9 <= chosen["c0"]["precision"]
+    assert tune_for_purpose(rules, Decoding(), outputs, reference, 1.0) == (rules, {})
     with pytest.raises(UserError, match="one purpose"):
         choose_thresholds(reference, scores)
