@@ -4,7 +4,8 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 PLAIN = re.compile(r"[0-9]{1,20}(?:\.[0-9]*)?")
 CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:[.,]\d+)?)")
@@ -15,10 +16,20 @@ MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 
 def decimal_mark(cells: Iterable[str]) -> str:
     """The mark that most of a table's numbers use."""
+    if "," not in "".join(cells := list(cells)):
+        return "."
     marks = Counter(
         "," if cell.rfind(",") > cell.rfind(".") else "." * ("." in cell) for cell in cells
     )
     return "," if marks[","] > marks["."] else "."
+
+
+def plain_numbers(cells: Sequence[str]) -> list[float | None]:
+    """A long column at once, where it is as programs write it. None marks a cell left to parse."""
+    if re.fullmatch(r"[0-9.]*", "".join(cells)):
+        with suppress(ValueError):
+            return [float(cell) if 0 < len(cell) < 30 else None for cell in cells]
+    return [None] * len(cells)
 
 
 def is_number(cell: str) -> bool:

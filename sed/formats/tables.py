@@ -21,7 +21,7 @@ HEADER_WITHIN = 50  # rows
 MAX_CELLS = 100_000_000
 SHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 QUOTED = re.compile(r'"((?:[^"]|"")*)"')
-Row = tuple[int, list[str]]
+Row = tuple[int, Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,8 @@ def read_cells(
                 "put quotes around a cell that holds the separator"
             )
         elif cells != header:  # Tables joined end to end repeat it.
-            cells += [""] * (width - len(cells))
+            if len(cells) < width:
+                cells = (*cells, *[""] * (width - len(cells)))
             if len(named) == width or any(cells[place] for place in named.values()):
                 body[number] = cells
     columns = {name: [cells[place] for cells in body.values()] for name, place in named.items()}
@@ -116,15 +117,17 @@ def _find_header(rows: Sequence[Row], names: frozenset[str]) -> tuple[tuple[int,
 def _text_rows(path: Path, text: str, names: frozenset[str]) -> list[Row]:
     separator = _separator(text, names)
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-    rows, number = [], 1
+    rows: list[Row] = []
+    number = 1
     try:
         for cells in reader:
             if reader.line_num > number and any(
                 cell.partition("\n")[2].count(separator) >= max(len(cells) - 1, 2) for cell in cells
             ):
                 raise csv.Error("a quoted cell runs on into the next rows")
-            if any(cells := [cell.strip() for cell in cells]):
-                rows.append((number, cells))
+            # Tuples, which the garbage collector does not have to visit again and again.
+            if any(stripped := tuple(map(str.strip, cells))):
+                rows.append((number, stripped))
             number = reader.line_num + 1
     except csv.Error as error:
         if separator != "\t":
@@ -158,7 +161,7 @@ def _sheet_rows(path: Path, names: frozenset[str]) -> list[Row]:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
                 raise UserError(f"{path} unpacks to over {MAX_BYTES >> 30} GiB: split it")
         book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
-        sheets = {}
+        sheets: dict[str, list[Row]] = {}
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # Some writers state the size wrongly.
             texts = ([_cell_text(cell) for cell in row] for row in sheet.values)

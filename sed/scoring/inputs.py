@@ -49,7 +49,8 @@ def read_detections(
         raise UserError(f"{path} has no events: it needs filename, onset, offset and event_label")
     refuse_partial(replace(labels, events=None, annotated=(), unknown=()))
     names = match_names(labels.events["filename"].unique(), recordings)
-    if not names and len(recordings) == 1 and labels.recordings == (recording_name(path),):
+    is_track = labels.places and labels.recordings == (recording_name(path),)
+    if is_track and not names and len(recordings) == 1:
         names = dict(zip(labels.recordings, recordings, strict=True))
         notes.append(f"{path.name} names no recording, and is taken to be of {a_few(recordings)}.")
     for row in (~labels.events["filename"].isin(names)).to_numpy().nonzero()[0][:1]:

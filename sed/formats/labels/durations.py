@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from sed.errors import UserError
-from sed.formats.labels.sheet import DURATION, FILE, require_column
+from sed.formats.labels.sheet import DURATION, FILE, TOTALS, require_column
 from sed.formats.numbers import decimal_mark, parse_seconds
 from sed.formats.tables import column_key, read_cells
 
@@ -20,7 +20,7 @@ def read_durations(path: Path, encoding: str | None = None) -> dict[str, float]:
             seconds = parse_seconds(cell, mark)
         except ValueError as error:
             raise UserError(f"{path}, row {row}: {error}") from error
-        if name.casefold() in ("total", "sum", "grand total"):
+        if column_key(name) in TOTALS:
             raise UserError(f"{path}, row {row}: {name!r} is no recording; delete the row")
         if seconds <= 0 or not name:
             raise UserError(f"{path}, row {row}: give a file name and a duration above 0")

@@ -20,8 +20,10 @@ from sed.formats.tables import MAX_CELLS, QUOTED, Cells, Row, unquoted
 from sed.formats.text import a_few, numbered_lines
 
 FRACTION = re.compile(r"[01]?[.,]\d+|\d(\.\d+)?e-\d+")
-NANOSECONDS = re.compile(r"\d+\.\d{9}")  # As Sonic Visualiser writes times.
+NANOSECONDS = re.compile(r"\d+[.,]\d{9}")  # As Sonic Visualiser writes times.
 SPACED_TIMES = re.compile(r"\s*(\S+ +)??[\d.,:]*\d +\d[\d.,:]*(?: |$)")
+# Audacity's line with the frequencies of the label above it, and Excel's with the separator.
+NO_ROW = re.compile(r'"?\\"?([\s,;]|$)|sep=.$')
 SAMPLE = 200  # Rows that decide the layout.
 
 
@@ -30,7 +32,7 @@ def read_headerless(reading: Reading, text: str) -> Labels:
     width = max((len(cells) for _, cells in rows), default=0)
     if width * len(rows) > MAX_CELLS:
         raise UserError(f"{reading.path} is over the limit of {MAX_CELLS:,} cells: split it")
-    padded = [cells + [""] * (max(width, 3) - len(cells)) for _, cells in rows]
+    padded = [[*cells, *[""] * (max(width, 3) - len(cells))] for _, cells in rows]
     columns: list[Sequence[str]] = list(zip(*padded, strict=True)) or [(), (), ()]
     numbered = {
         role: int(name) - 1
@@ -47,13 +49,12 @@ def read_headerless(reading: Reading, text: str) -> Labels:
 
 
 def _rows(reading: Reading, text: str) -> list[Row]:
-    rows = []
+    rows: list[Row] = []
     for row, line in numbered_lines(text):
         if line[0] == "#" and not SPREADSHEET_ERROR.match(line):
             if re.match(r"#\s*[\d.]+\W+\d", line):
                 reading.notes.append("rows that start with # are unused")
-        # In Audacity, a line that starts with a backslash has the frequencies of the label above.
-        elif not re.match(r'"?\\"?([\s,;]|$)', line) and any(cells := _cells(line)):
+        elif not NO_ROW.match(line) and any(cells := _cells(line)):
             while not cells[-1]:
                 cells.pop()
             rows.append((row, cells))
@@ -104,26 +105,25 @@ def _layout(reading: Reading, columns: Sequence[Sequence[str]]) -> dict[str, int
     precise = [all(map(NANOSECONDS.fullmatch, column)) for column in top]
     if precise[0] and not precise[1] and (shape in ("nt-", "n--") or precise[2]):
         return _sonic_visualiser(shape)
-    found = re.fullmatch(r"([t-]*|tn(?=nn))(n{2,})(.*)", shape)
+    found = re.fullmatch(r"([t-]*)(n{2,})(.*)", shape)
     if not found:
         _refuse(reading, top, shape)
         return {"onset": 0, "offset": 1, "label": 2}  # So that each faulty row is named.
     onset, count = len(found[1]), len(found[2])
     roles = {"onset": onset, "offset": onset + 1, "label": onset + 2}
-    after = onset + count
-    if count in (3, 6) and _are_lengths(top, onset, count // 3):  # ELAN, in one or two notations.
-        step = count // 3
-        roles = {"onset": onset, "offset": onset + step, "duration": onset + 2 * step}
-        return roles | ({"label": after} if after < len(top) else {})
-    if count == 4 and not onset and precise[0]:  # A box: two times and two frequencies.
+    after, step = onset + count, count // 3
+    is_elan = count in (3, 6) and _are_lengths(top, onset, step)  # In one notation, or two.
+    if is_elan:
+        roles |= {"offset": onset + step, "duration": onset + 2 * step, "label": after}
+    elif count == 4 and not onset and precise[0]:  # A box: two times and two frequencies.
         roles["label"] = after
     elif count > 2 and (found[3].startswith("t") or not all(map(_is_code, top[onset + 2]))):
         raise UserError(_unclear(reading, len(columns)))
-    if onset and (has_audio_suffix(top[0][0]) or (onset == 1 and len(top) > 3)):
+    if onset and (has_audio_suffix(top[0][-1]) or (onset == 1 and len(top) > 3)):
         roles["filename"] = 0
     elif onset == 1:
         roles["label"] = 0
-    elif onset and shape[1] != "-" and "t" in found[3][1:]:
+    elif onset and shape[1] != "-" and not is_elan:  # File and scene, or tier and speaker?
         raise UserError(_unclear(reading, len(columns)))
     following = roles["label"] + 1
     is_numeric = following > onset + 2 and shape[following : following + 1] == "n"

@@ -146,9 +146,13 @@ def check_span(onset: float, offset: float, duration: float = math.inf) -> None:
 def check_event(onset: float, offset: float, label: str, duration: float = math.inf) -> None:
     """Raise a ValueError that says why this cannot be an event."""
     check_span(onset, offset, duration)
+    check_label(label)
+
+
+def check_label(label: str) -> None:
     if not label:
         raise ValueError("the event has no label; name its class, or delete it")
-    if "\n" in label or "\t" in label:
+    if "\n" in label or "\t" in label or "\0" in label:
         raise ValueError(f"the label {label[:40]!r} holds a tab or a line break; remove that")
 
 

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
@@ -70,5 +70,7 @@ def match_names(names: Iterable[str], known: Collection[str]) -> dict[str, str]:
     loose = {
         name: found[0] for name in names if name not in exact and len(found := fits(name)) == 1
     }
-    uses = Counter([*exact.values(), *loose.values()])
-    return exact | {name: meant for name, meant in loose.items() if uses[meant] == 1}
+    spellings = defaultdict(set)
+    for name, meant in (exact | loose).items():
+        spellings[meant].add((name_parts(name), Path(name).suffix.lower()))
+    return exact | {name: meant for name, meant in loose.items() if len(spellings[meant]) == 1}

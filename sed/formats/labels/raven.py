@@ -39,9 +39,9 @@ def read_raven(sheet: Sheet) -> Labels:
     within = sheet.take("within", ["File Offset"])
     if file and not within and len(set(sheet[file])) > 1:
         raise UserError(f"{sheet.path}: add the measurement File Offset (s) in Raven")
-    names = sheet.recordings(file)
     confidences, verdicts = sheet.confidences(blank=1.0), sheet.verdicts()
     label = _class_column(sheet)
+    names = sheet.recordings(file)
     labels = sheet[label] if label else [""] * len(names)
     selection = find_column(sheet.columns, ["Selection"])
     numbers = sheet[selection] if selection else [""] * len(names)

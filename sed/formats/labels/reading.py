@@ -9,7 +9,7 @@ from pathlib import Path
 from sed.errors import UserError
 from sed.events import event_table
 from sed.formats.detections import FORMULA
-from sed.formats.labels.model import Labels, Span, check_event, check_span, class_name
+from sed.formats.labels.model import Labels, Span, check_label, check_span, class_name
 from sed.formats.labels.options import ReadOptions
 from sed.formats.text import Report, check_decoded
 
@@ -50,7 +50,8 @@ class Reading:
 
     def mention(self, recording: str) -> None:
         """The file labels this recording, if only as having no events."""
-        self._tags.setdefault(recording, {})
+        if recording not in self._tags:
+            self._tags[recording] = {}
 
     @contextmanager
     def at(self, where: str) -> Iterator[str]:
@@ -82,10 +83,10 @@ class Reading:
         verdict: bool | None = True,
     ) -> None:
         """An event; with the `verdict` False a rejected span, and with None an unknown one."""
-        label, offset = self._class(label), round(offset, 9)
+        label, offset = self._class(label) if label or verdict else "", round(offset, 9)
         self.mention(recording)
         if verdict:
-            check_event(onset, offset, label)
+            check_span(onset, offset)
             self._events.append((recording, onset, offset, label))
             self._confidences.append(confidence)
             self._places.append(place)
@@ -125,6 +126,7 @@ class Reading:
     def _class(self, text: str) -> str:
         if text not in self._checked:
             name = unguarded(class_name(text))
+            check_label(name)
             check_decoded(name)
             if SPREADSHEET_ERROR.fullmatch(name):
                 raise ValueError(f"the label {name} is a spreadsheet's error; retype it")

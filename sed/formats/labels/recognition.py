@@ -110,6 +110,7 @@ def _is_grid(labels: Labels) -> bool:
     """Whether most rows begin where another of their class ends, as soft labels do."""
     if (events := labels.events) is None or CONFIDENCE not in events:
         return False
+    events = events.head(5000)
     names, classes = events["filename"].tolist(), events["event_label"].tolist()
     ends = set(zip(names, classes, events["offset"].tolist(), strict=True))
     starts = zip(names, classes, events["onset"].tolist(), strict=True)

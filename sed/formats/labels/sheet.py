@@ -8,7 +8,8 @@ from sed.errors import UserError
 from sed.formats.labels.model import Labels
 from sed.formats.labels.names import has_audio_suffix
 from sed.formats.labels.reading import Reading, unguarded
-from sed.formats.numbers import decimal_mark, is_number, parse_number, parse_seconds
+from sed.formats.labels.verdicts import read_verdicts
+from sed.formats.numbers import decimal_mark, is_number, parse_number, parse_seconds, plain_numbers
 from sed.formats.tables import Cells, column_key, find_column
 from sed.formats.text import a_few
 
@@ -32,19 +33,8 @@ CONFIDENCES = ("confidence", "score", "probability", "prob", "conf", "confidence
 HEADINGS = (*FILE, *ONSET, *OFFSET, *DURATION, *LABEL, *TAGS, *CONFIDENCES)
 MILLISECONDS = ("ms", "msec", "milliseconds")
 OTHER_UNIT = re.compile(r"(?<![a-z])(samples?|frames?|min(ute)?s?|hours?)\)?$", re.IGNORECASE)
-FILE_LIKE = re.compile("file|clip|record(ing)?(id|name)?$|video|audio|wav|ytid|path")
-
-# A verdict column is known by its name, or by words that can mean nothing else.
-APPROVING = re.compile(
-    r"valid|verif|verdict|correct|presen[tc]|accept|confirm|approv|review|check|^keep|^ok$|^tp$"
-    r"|truepos|status|decision|^column\d+$"
-)
-DISAPPROVING = re.compile("reject|falsepos|^fp$|absent|exclude|delete|discard|invalid|incorrect")
-RIGHT = {"present", "accept", "accepted", "correct", "valid", "tp", "pos", "positive", "confirmed"}
-WRONG = {"notpresent", "absent", "reject", "rejected", "incorrect", "invalid", "fp", "neg"}
-WRONG |= {"negative", "wrong", "falsepositive"}
-YES = {"yes", "y", "true", "t", "1", "10", "ok", "truepositive"}  # `1.0` has the key `10`.
-NO = {"no", "n", "false", "f", "0", "00"}
+FILE_LIKE = re.compile("file|clip|record(ing)?(id|name)?$|video|audio|wav|ytid|path|^name$|^id$")
+TOTALS = ("total", "sum", "grandtotal")
 
 
 class Sheet:
@@ -93,26 +83,32 @@ class Sheet:
             if all(map(has_audio_suffix, filter(None, self[column]))):
                 self.taken.add(column)
                 return column
-        for column in self.unused():
-            may_be_ids = FILE_LIKE.search(column_key(column)) and self.is_text(column)
-            if may_be_ids and len(set(self[column])) > 1:  # Recordings must not be pooled.
-                raise UserError(f"{self.lacking('filename')} (or filename=none)")
         return None
 
     def recordings(self, column: str | None) -> list[str]:
-        """Each row's recording."""
-        if column is None or not any(self[column]):
-            if self.reading.recording is None and column is None:
-                raise UserError(self.lacking("filename"))
-            if self.reading.recording is not None:
-                return [self.reading.own_recording()] * len(self.rows)
-        names = [unguarded(name) for name in self[column or ""]]
-        for row, name in zip(self.rows, names, strict=True):
-            if not name:
-                self.reading.report(
-                    f"{self.path}, row {row}: no file name; fill it in on every row"
+        """Each row's recording. Take the columns of the other roles first."""
+        reading = self.reading
+        if column is None:
+            ids = (one for one in self.unused() if FILE_LIKE.search(column_key(one)))
+            several = any(self.is_text(one) and len(set(self[one])) > 1 for one in ids)
+            if reading.recording is None or (several and not reading.options.ignores("filename")):
+                raise UserError(self.lacking("filename") + " (or filename=none)" * several)
+        if column is None or (reading.recording and not any(self[column])):
+            return [reading.own_recording()] * len(self.rows)
+        names = {cell: unguarded(cell) for cell in set(self[column])}
+        suffixed = any(map(has_audio_suffix, names))
+        strays = {
+            one for one in names if not one or (suffixed and column_key(one) in ("", *TOTALS))
+        }
+        for row, cell in zip(self.rows, self[column], strict=True) if strays else ():
+            if cell in strays:
+                fault = (
+                    f"{cell!r} is no recording; delete the row"
+                    if cell
+                    else "no file name; fill it in on every row"
                 )
-        return names
+                reading.report(f"{self.path}, row {row}: {fault}")
+        return ["" if cell in strays else names[cell] for cell in self[column]]
 
     def clock(self, *columns: str) -> Callable[[str, int], float]:
         """The function that gives the seconds in a column of these, at an index."""
@@ -123,8 +119,13 @@ class Sheet:
                 raise UserError(f"{self.path}: {column!r} counts {found[1]}; give it in seconds")
             in_milliseconds = re.search(r"(?<![a-z.])(ms|msecs?|milliseconds?)\W*$", column.lower())
             per_second[column] = 1000 if in_milliseconds or column.endswith("Ms") else 1
-        cells = self.columns
-        return lambda column, index: parse_seconds(cells[column][index], mark) / per_second[column]
+        plain = {column: plain_numbers(self[column]) for column in columns if mark == "."}
+
+        def seconds(column: str, index: int) -> float:
+            number = plain[column][index] if plain else None
+            return (number or parse_seconds(self[column][index], mark)) / per_second[column]
+
+        return seconds
 
     def confidences(self, blank: float | None = None) -> Iterable[float | None]:
         """Each row's, or None. A row that has only a recording's name needs none."""
@@ -132,14 +133,14 @@ class Sheet:
         if column is None or not any(map(is_number, self[column])):
             self.taken.discard(column or "")  # Words such as `high` are a note.
             return [None] * len(self.rows)
-        scores: list[float | None] = []
-        for index, cell in enumerate(self[column]):
+        scores = plain_numbers(self[column])
+        for index in [index for index, score in enumerate(scores) if score is None]:
+            cell, filled = self[column][index], (one[index] for one in self.columns.values())
             try:
-                bare = not cell and sum(bool(one[index]) for one in self.columns.values()) < 3
-                scores.append(blank if bare or (blank and not cell) else parse_number(cell))
+                may_be_blank = not cell and (blank or sum(map(bool, filled)) < 3)
+                scores[index] = blank if may_be_blank else parse_number(cell)
             except ValueError as error:
                 self.reading.report(f"{self.path}, row {self.rows[index]}: {error}")
-                scores.append(None)
         return scores
 
     def verdicts(self) -> Sequence[bool | None]:
@@ -148,21 +149,9 @@ class Sheet:
         chosen = self.chosen.get("verdict")
         ignored = self.reading.options.ignores("verdict")
         for column in [chosen] if chosen else [] if ignored else self.unused():
-            key, words = column_key(column), {cell: column_key(cell) for cell in set(self[column])}
-            right, wrong, blank = RIGHT, WRONG, None
-            if DISAPPROVING.search(key):
-                right, wrong, blank = right | NO, wrong | YES | {"x"}, True
-            elif chosen or APPROVING.search(key):
-                right, wrong = right | YES, wrong | NO
-            said = set(words.values()) - {""}
-            named = chosen or right is not RIGHT
-            if chosen or (said & (right | wrong) and (named or said <= right | wrong)):
+            if said := read_verdicts(column, self[column], certain=bool(chosen)):
                 self.taken.add(column)
-                meaning = {"": blank} | dict.fromkeys(right, True) | dict.fromkeys(wrong, False)
-                verdicts = [
-                    earlier and meaning.get(words[cell])
-                    for earlier, cell in zip(verdicts, self[column], strict=True)
-                ]
+                verdicts = [one and other for one, other in zip(verdicts, said, strict=True)]
         return verdicts
 
     def is_text(self, column: str) -> bool:

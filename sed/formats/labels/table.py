@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 
 from sed.errors import UserError
 from sed.formats.labels.model import Labels, NotLabelsError
@@ -86,8 +87,11 @@ def _add_events(
 
 
 def _class_columns(sheet: Sheet) -> list[str]:
-    firsts = {column: next(filter(None, sheet[column])) for column in sheet.unused()}
-    return [column for column, cell in firsts.items() if cell.upper() in FEW_SHOT]
+    """Those in which most cells say POS, NEG or UNK."""
+    tops = {one: list(islice(filter(None, sheet[one]), 100)) for one in sheet.unused()}
+    return [
+        one for one, top in tops.items() if 2 * sum(c.upper() in FEW_SHOT for c in top) >= len(top)
+    ]
 
 
 def _add_few_shot(

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from sed.errors import UserError
 from sed.formats.labels.model import Labels
-from sed.formats.labels.reading import Reading
-from sed.formats.labels.sheet import DURATION, Sheet
+from sed.formats.labels.reading import UNNAMED, Reading
+from sed.formats.labels.sheet import Sheet
 from sed.formats.tables import find_column
 from sed.formats.text import a_few
 
@@ -15,11 +15,7 @@ Entry = tuple[str, float, float, str]  # where, onset, offset, text
 # layout alike. praatio and pympi go by lines, and lose signs, exponents or the last interval.
 PRAAT_VALUE = re.compile(r'"((?:[^"]|"")*)"|!.*|(?<![^\s=])([-+]?\.?\d[-+\d.eE]*)(?!\S)')
 SCHEMA = "{http://www.w3.org/2001/XMLSchema-instance}noNamespaceSchemaLocation"
-ELAN_TIMES = tuple(
-    f"{time} - {notation}"
-    for time in ("Begin Time", "End Time", "Duration")
-    for notation in ("ss.msec", "hh:mm:ss.ms", "msec")
-)
+ELAN_TIME = re.compile(r"(begin time|end time|duration)\W+(ss\.msec|hh:mm:ss\.ms|msec)", re.I)
 
 
 def read_textgrid(reading: Reading, text: str) -> Labels:
@@ -86,7 +82,7 @@ def read_elan(reading: Reading) -> Labels:
 
 
 def is_elan_table(sheet: Sheet) -> bool:
-    return any(column in ELAN_TIMES[:3] for column in sheet.columns)
+    return any(map(ELAN_TIME.fullmatch, sheet.columns))
 
 
 def read_elan_table(sheet: Sheet) -> Labels:
@@ -94,19 +90,27 @@ def read_elan_table(sheet: Sheet) -> Labels:
     begin, end = sheet.take("onset", ["Begin Time"]), sheet.take("offset", ["End Time"])
     if not begin or not end:
         raise UserError(sheet.lacking("offset"))
-    names = sheet.recordings(sheet.file_column())
+    file = sheet.file_column()
+    columns = [
+        column
+        for column in sheet.columns
+        if not (ELAN_TIME.fullmatch(column) or find_column([column], ["File", "File Path"]))
+    ]
+    sheet.taken.update(columns)
     seconds = sheet.clock(begin, end)
-    tiers: dict[str, dict[str, list[Entry]]] = {name: {} for name in filter(None, names)}
-    for column in sheet.columns:
-        if column in ELAN_TIMES or find_column([column], (*DURATION, "File", "File Path")):
-            continue
-        for index, (name, text) in enumerate(zip(names, sheet[column], strict=True)):
-            with reading.at(where := f"row {sheet.rows[index]}"):
-                if name and text:
-                    entry = where, seconds(begin, index), seconds(end, index), text
-                    tiers[name].setdefault(column, []).append(entry)
-    for name, own in tiers.items():
-        _add_tiers(reading, name, {column: own.get(column, []) for column in sheet.columns})
+    tiers: dict[str, dict[str, list[Entry]]] = {}
+    for index, name in enumerate(sheet.recordings(file)):
+        with reading.at(where := f"row {sheet.rows[index]}"):
+            own = tiers.setdefault(name, {column: [] for column in columns})
+            texts = {column: sheet[column][index] for column in columns if sheet[column][index]}
+            # A row without any text does not show which of several tiers it is from.
+            for column, text in (
+                texts or {columns[0] if len(columns) == 1 else UNNAMED: ""}
+            ).items():
+                entry = where, seconds(begin, index), seconds(end, index), text
+                own.setdefault(column, []).append(entry)
+    for name in filter(None, tiers):
+        _add_tiers(reading, name, tiers[name])
     return reading.labels()
 
 

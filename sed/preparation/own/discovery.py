@@ -92,7 +92,8 @@ class LabelFinder:
                 self.report(str(error))
                 self.found.faulty.update([owner] if owner else self.index.ids)
             elif isinstance(error, NotLabelsError):
-                self.found.unread.append(Unread(str(error), [owner] if owner else ()))
+                self.found.others[path] = str(error)
+                self.found.unread += [Unread(str(error), [owner])] if owner else []
             elif owner:
                 self.failed.append((file, str(error)))
             else:

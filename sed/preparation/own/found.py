@@ -38,6 +38,7 @@ class Found:
     orphans: list[Path] = field(default_factory=list)  # Tracks whose audio is gone.
     faulty: set[Path] = field(default_factory=set)  # Audio whose label file has a fault.
     unread: list[Unread] = field(default_factory=list)
+    others: dict[Path, str] = field(default_factory=dict)  # Files with no sign of labels, and why.
 
     def __contains__(self, audio: Path) -> bool:
         return audio in self.events or audio in self.tags or audio in self.faulty

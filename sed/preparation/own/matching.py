@@ -87,17 +87,12 @@ class AudioIndex:
         homes = {
             name_parts(name): one.paths[0].parent for name, one in matched.items() if one.paths
         }
-        foreign = (
-            {
-                (written, folder)
-                for written, folder in {(parts[:-1], home) for parts, home in homes.items()}
-                if any(
-                    homes.get((*written, stem), folder) != folder for stem in self.by_folder[folder]
-                )
-            }
-            if len(set(homes.values())) > 1
-            else set()
-        )
+        places = {(parts[:-1], home) for parts, home in homes.items()}
+        foreign = {
+            (written, home)
+            for written, home in (places if len(places) > 1 else ())
+            if any(homes.get((*written, stem), home) != home for stem in self.by_folder[home])
+        }
         return [
             name
             for name, one in matched.items()

@@ -149,7 +149,13 @@ def _settle_unlabelled(
         blocking[reason].append(path)
     for reason, paths in blocking.items():
         report(f"{reason}. It may label {a_few(paths)}, which no other file does")
-    reasons = [one.reason for one in found.unread if one.reason not in blocking]
+    others = set(found.others.values())
+    reasons = [one.reason for one in found.unread if one.reason not in others]
+    if bare:  # Then it matters why each was passed over.
+        reasons += found.others.values()
+    elif others:
+        log.info("%d other files hold no labels (%s)", len(others), a_few(found.others))
+    reasons = [reason for reason in reasons if reason not in blocking]
     for reason in reasons[:MOST_NAMED]:
         log.warning("warning: not taken for labels: %s", reason)
     if len(reasons) > MOST_NAMED:
