@@ -153,10 +153,10 @@ def read_inputs(
             )
     files = operating_point_files(operating_points) if operating_points else []
     files += [events] if events else []
-    # What is said of the reference's columns must not take the system's confidences away.
-    theirs = replace(
-        options, columns={r: c for r, c in options.columns.items() if not options.ignores(r)}
-    )
+    # Ignoring the reference's file names or confidences must not take the system's away.
+    ignored = {role for role in ("filename", "confidence") if options.ignores(role)}
+    kept_columns = {role: name for role, name in options.columns.items() if role not in ignored}
+    theirs = replace(options, columns=kept_columns)
     tables = [read_detections(path, seconds, theirs, notes) for path in files]
     refuse_all(options.unmet())
     refuse_partial(labels, seconds.get, tables, frames=scores is not None)

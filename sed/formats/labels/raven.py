@@ -2,10 +2,11 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 
 from sed.errors import UserError
 from sed.formats.labels.model import Labels
+from sed.formats.labels.names import name_parts
 from sed.formats.labels.reading import UNNAMED
 from sed.formats.labels.sheet import LABEL, Sheet
 from sed.formats.numbers import is_number
@@ -47,29 +48,29 @@ def read_raven(sheet: Sheet) -> Labels:
     numbers = sheet[selection] if selection else [""] * len(names)
     seconds = sheet.clock(begin, end, *filter(None, [within]))
     starts: dict[str, float] = {}  # Of each file, in the sequence's time.
-    selections = {}
-    for index, row in enumerate(zip(names, labels, confidences, verdicts, strict=True)):
-        with reading.at(f"row {sheet.rows[index]}") as place:
+    selections: dict[Hashable, tuple[int, float, float, float]] = {}
+    for index, name in enumerate(names):
+        with reading.at(f"row {sheet.rows[index]}"):
             onset, offset = seconds(begin, index), seconds(end, index)
             start = onset - seconds(within, index) if within else 0.0
             if not file and start > ROUNDING and not reading.options.ignores("filename"):
                 raise ValueError("it lies in a later file; add the measurement Begin File in Raven")
-            starts.setdefault(row[0], start)
-            ends_in = sheet[last][index] if last and file else ""
-            # A selection has a row for each view that shows it.
-            key = numbers[index] or index, onset, offset, *row[:2]
-            selections.setdefault(key, (place, onset, offset, start, ends_in, *row))
-    for place, onset, offset, start, ends_in, name, text, *opinion in selections.values():
-        if name:
-            reading.mention(name)
-        if not name or text.lower() == NO_CALL:
-            continue
-        with reading.at(place.removeprefix(f"{sheet.path}, ")):
+            if name:
+                reading.mention(name)
+                starts.setdefault(name, start)
+            if name and labels[index].lower() != NO_CALL:
+                # A selection has a row for each view that shows it.
+                key = numbers[index] or index, onset, offset, name, labels[index], verdicts[index]
+                selections.setdefault(key, (index, onset, offset, start))
+    for index, onset, offset, start in selections.values():
+        with reading.at(f"row {sheet.rows[index]}") as place:
+            name, ends_in = names[index], sheet[last][index] if last and file else ""
             pieces = [(name, onset - start, offset - start)]
-            if ends_in and _file_name(ends_in) != _file_name(name):
+            if ends_in and name_parts(ends_in)[-1] != name_parts(name)[-1]:
                 pieces = list(_across_files(onset, offset, name, ends_in, starts))
+            said = labels[index] or UNNAMED, confidences[index], verdicts[index]
             for piece, first, second in pieces:
-                reading.add(place, piece, round(first, 9), second, text or UNNAMED, *opinion)
+                reading.add(place, piece, round(first, 9), second, *said)
     sheet.taken.update(filter(MEASUREMENT.fullmatch, sheet.columns))
     return sheet.labels()
 
@@ -102,7 +103,7 @@ def _across_files(
     """The part of a selection in each file that it touches."""
     files = sorted((start, name) for name, start in starts.items() if start >= starts[first])
     files = [(start, name) for start, name in files if start < offset + ROUNDING]
-    if not files or _file_name(files[-1][1]) != _file_name(last):
+    if not files or name_parts(files[-1][1])[-1] != name_parts(last)[-1]:
         raise ValueError(
             f"the selection runs from {first} into {last}, and no row shows where that begins; "
             "draw it as one selection in each file"
@@ -110,7 +111,3 @@ def _across_files(
     for (start, name), (stop, _) in zip(files, [*files[1:], (math.inf, "")], strict=True):
         if offset > start:
             yield name, max(onset - start, 0), min(offset, stop) - start
-
-
-def _file_name(path: str) -> str:
-    return re.split(r"[/\\]", path)[-1]

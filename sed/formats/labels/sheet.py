@@ -19,10 +19,14 @@ FILE = (
     *("fname", "file path", "path", "audio path", "recording", "recording id", "clip", "audio"),
     *("wav", "file id", "clip id", "video id", "begin file", "notated path", "segment id"),
 )
-ONSET = ("onset", "start", "begin", "from", "onset time", "start time", "begin time", "t start")
-ONSET += ("tmin", "xmin")
-OFFSET = ("offset", "end", "stop", "to", "offset time", "end time", "stop time", "t end")
-OFFSET += ("tmax", "xmax")
+ONSET = (
+    *("onset", "start", "begin", "from", "onset time", "start time", "begin time", "t start"),
+    *("tmin", "xmin"),
+)
+OFFSET = (
+    *("offset", "end", "stop", "to", "offset time", "end time", "stop time", "t end"),
+    *("tmax", "xmax"),
+)
 DURATION = ("duration", "length", "dur")
 LABEL = (
     *("event label", "label", "class", "class name", "event", "species", "annotation", "category"),
@@ -127,7 +131,7 @@ class Sheet:
 
         return seconds
 
-    def confidences(self, blank: float | None = None) -> Iterable[float | None]:
+    def confidences(self, blank: float | None = None) -> Sequence[float | None]:
         """Each row's, or None. A row that has only a recording's name needs none."""
         column = self.take("confidence", CONFIDENCES)
         if column is None or not any(map(is_number, self[column])):

@@ -23,7 +23,7 @@ FLAGS = {"1": True, "1.0": True, "0": False, "0.0": False, "-1": False}
 
 
 def read_verdicts(name: str, cells: Sequence[str], certain: bool) -> list[bool | None] | None:
-    """Each row as accepted, rejected or undecided; or None, unless `certain`, for another column."""
+    """Each row as accepted, rejected or undecided. None for a column that is no verdict."""
     key, meanings = column_key(name), dict(JUDGEMENTS)
     words = {cell: cell if cell in FLAGS else column_key(cell) for cell in set(cells)}
     named = True

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sed.formats.audio import as_source
 from sed.formats.datadir import DataFolder
 from sed.formats.labels.model import overruns
 from sed.formats.text import a_few, refuse_all
@@ -21,7 +22,7 @@ def time_doubts(corpus: Corpus, sets: dict[str, DataFolder]) -> list[str]:
     for subset in corpus.sets.values():
         if (events := subset.events) is None:
             continue
-        known = {name: by_source.get(source) for name, source in subset.audio.items()}
+        known = {name: by_source.get(as_source(source)) for name, source in subset.audio.items()}
         durations = {name: seconds for name, seconds in known.items() if seconds}
         late = []
         for row, excess in overruns(events, durations).items():

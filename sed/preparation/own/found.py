@@ -12,6 +12,8 @@ from sed.formats.labels.names import name_parts, recording_name
 from sed.formats.tables import column_key
 from sed.formats.text import read_text
 
+EVERY = "*"  # Stands for any stem.
+
 
 @dataclass(frozen=True)
 class Unread:
@@ -46,15 +48,15 @@ class Found:
     def suspects(self, bare: Sequence[Path]) -> dict[Path, str]:
         """Those of these recordings that an unread file may label, with why it is unread."""
         named: dict[Path, str] = {}
-        below: dict[tuple[Path, str | None], str] = {}
+        below: dict[tuple[Path, str], str] = {}
         for one in reversed(self.unread if bare else []):
             named |= dict.fromkeys(one.recordings, one.reason)
             if one.below:
-                stems = one.stems() or [None]
+                stems = [*one.stems()] or [EVERY]
                 below |= {(one.below, stem): one.reason for stem in stems}
         suspects = {}
         for path in bare:
-            keys = ((one, stem) for stem in (column_key(path.stem), None) for one in path.parents)
+            keys = ((one, stem) for stem in (column_key(path.stem), EVERY) for one in path.parents)
             if reason := named.get(path) or next(filter(None, map(below.get, keys)), None):
                 suspects[path] = reason
         return suspects
