@@ -47,6 +47,7 @@ def raven(columns, *selections):
         ("1.500000000,2.500000000,0,4000,owl", ""),
         ("Begin Time - msec\tEnd Time - msec\towl\n1500\t2500\t", ""),
         ("1.5 2.5 1.0 owl", ""),
+        ("May survey\n\n1.5\t2.5\towl", ""),
         ("# by hand\n1.5\t2.5\towl", ""),
         ("start,end,label,valid\n1.5,2.5,owl,yes", ""),
         ("start,end,label,valid\n1.5,2.5,owl,no", "verdict=none"),

@@ -123,12 +123,10 @@ def test_new_needs_neither_torch_nor_a_utf8_terminal(birds, tmp_path):
 
 
 def test_a_batch_keeps_its_size():
-    line = "[train=12, train_weak=2, train_unlabelled=2]"
-    assert fit_batch(line, ["train", "train_weak", "train_unlabelled"]) == line
-    assert fit_batch(line, ["train", "dev"]) == "[train=16]"
-    assert (
-        fit_batch(line, ["train_weak", "train_unlabelled"]) == "[train_weak=14, train_unlabelled=2]"
-    )
+    batch = ["train=12", "train_weak=2", "train_unlabelled=2"]
+    assert fit_batch(batch, ["train", "train_weak", "train_unlabelled"]) == batch
+    assert fit_batch(batch, ["train", "dev"]) == ["train=16"]
+    assert fit_batch(batch, ["train_weak", "train_unlabelled"]) == ["train_weak=14", batch[2]]
 
 
 @pytest.fixture

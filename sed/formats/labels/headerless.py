@@ -28,7 +28,7 @@ SAMPLE = 200  # Rows that decide the layout.
 
 
 def read_headerless(reading: Reading, text: str) -> Labels:
-    rows = _rows(reading, text)
+    rows = _below_title(reading, _rows(reading, text))
     width = max((len(cells) for _, cells in rows), default=0)
     if width * len(rows) > MAX_CELLS:
         raise UserError(f"{reading.path} is over the limit of {MAX_CELLS:,} cells: split it")
@@ -58,6 +58,17 @@ def _rows(reading: Reading, text: str) -> list[Row]:
             while not cells[-1]:
                 cells.pop()
             rows.append((row, cells))
+    return rows
+
+
+def _below_title(reading: Reading, rows: list[Row]) -> list[Row]:
+    """A title is a line or two of one cell, above rows that start with a time or a file."""
+    for start, (_, cells) in enumerate(rows[:4]):
+        if has_audio_suffix(cells[0]) or (len(cells) > 1 and is_number(cells[0])):
+            reading.notes += ["its title is unused"] * bool(start)
+            return rows[start:]
+        if len(cells) > 1 or not cells[0][0].isalpha():
+            break
     return rows
 
 

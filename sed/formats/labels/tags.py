@@ -28,6 +28,8 @@ def read_tags(sheet: Sheet, names: Sequence[str], column: str) -> Labels:
         for verdict, confidence in zip(sheet.verdicts(), sheet.confidences(), strict=True)
     )
     for row, name, tags, verdict in zip(sheet.rows, names, lists, verdicts, strict=True):
+        if not name:
+            continue
         with reading.at(f"row {row}") as place:
             reading.add_tags(name, tags if verdict else ())
             for tag in () if verdict else tags:
