@@ -29,7 +29,8 @@ def score(tmp_path, monkeypatch, capsys):
     def run(options, files=None):
         for name, text in (FILES | (files or {})).items():
             (tmp_path / name).write_text(text)
-        run_command(["score", "--json", "--ref", "ref.tsv", *options.split()])
+        ref = [] if "--ref" in options else ["--ref", "ref.tsv"]
+        run_command(["score", "--json", *ref, *options.split()])
         return json.loads(capsys.readouterr().out)
 
     return run
