@@ -16,7 +16,7 @@ find_python() {
     elif [ -f ../python.txt ] && has_sed "$(cat ../python.txt)"; then
         python=$(cat ../python.txt)
     elif [ -f "$tools/Makefile" ]; then
-        make -s -C "$tools" venv >&2
+        supervise make -s -C "$tools" venv >&2
         python=$tools/venv/bin/python
     else
         die "no Python has sed-recipes: activate the environment that does, or give --python"
@@ -26,6 +26,6 @@ find_python() {
 find_official_python() {
     [ -z "${official_python-}" ] || return 0
     [ -f "$tools/Makefile" ] || die "outside a checkout, the official tools need --official_python"
-    make -s -C "$tools" official >&2
+    supervise make -s -C "$tools" official >&2
     official_python=$tools/official/bin/python
 }

@@ -15,6 +15,10 @@ usage() {
   --train_args "..."          settings for every phase, such as "--max_steps 20";
                               --PHASE.KEY sets one phase's. See: sed-recipes train --help
   --decode_args "..."         settings for stage 5, such as "--sampling_steps 5"
+  --download_args "..."       options of stage -1. See: python ../local/download.py --help
+  --rehearse true|false       true: only try every stage for a few steps, and print the time,
+                              memory and disk needed. false: no checks before a long run
+  --print_config true         only print each phase's settings, and where each came from
   --init_model DIR            fine-tune an exported model: only the last phase runs
   --test_sets "A B"           (default: $test_sets)
   --official true|false       score with the official tools too (default: unless small)
@@ -31,17 +35,18 @@ EOF
 
 stage=-1 stop_stage=7 corpus='' tag='' seed='' train_args='' decode_args='' init_model=''
 official='' ngpu=-1 num_nodes=1 datadir='' dumpdir='' expdir='' python='' official_python=''
-force=false
+download_args='' rehearse='' print_config=false force=false
 nj=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 nj=$((nj > 16 ? 16 : nj))
 parse_options "stage stop_stage corpus preset tag seed train_args decode_args init_model test_sets
-    official ngpu num_nodes nj datadir dumpdir expdir python official_python force" "$@"
+    official ngpu num_nodes nj datadir dumpdir expdir python official_python force
+    download_args rehearse print_config" "$@"
 require '-1|[0-7]' "a number from -1 to 7" stage
 require '-1|0|[1-9][0-9]*' "a whole number" stop_stage ngpu
 require '[1-9][0-9]*' "a number above 0" nj num_nodes
 require '[0-9]*' "a whole number" seed
-require 'true|false' "true or false" force
-require '(true|false)?' "true or false" official
+require 'true|false' "true or false" force print_config
+require '(true|false)?' "true or false" official rehearse
 [ "$stage" -le "$stop_stage" ] || die "--stage $stage is after --stop_stage $stop_stage"
 
 # Paths are meant from where the user stands; the stages run in the recipe's folder.
@@ -71,4 +76,21 @@ if [ -z "$official" ]; then
 fi
 [ ! -t 2 ] || SED_TERMINAL=$(tty <&2)
 export SED_TERMINAL
+if [[ $train_cmd == *slurm* && $preset != small && $ngpu -lt 0 ]] &&
+    [ "$(gpus_for "$train_cmd")" -eq 0 ]; then
+    echo "Asking Slurm for one GPU; --ngpu N asks for more, and --ngpu 0 for none" >&2
+    ngpu=1
+fi
 find_python
+
+if [ "$print_config" = true ]; then
+    print_config
+    exit
+elif [ "$rehearse" = true ]; then
+    # Beside the recipe, where a cluster's nodes can write too.
+    logs=$(mktemp -d .rehearsal-XXXXXX)
+    trap 'rm -rf "$logs"' EXIT
+    rehearse "$logs/rehearsal.log"
+    exit
+fi
+[ "$rehearse" = false ] || preflight

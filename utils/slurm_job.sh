@@ -4,6 +4,8 @@ set -uo pipefail
 job_sh=$1
 shift
 unset SED_TERMINAL
+# Slurm 22.05 to 23.02 do not hand sbatch's --cpus-per-task on to srun.
+[ -z "${SLURM_CPUS_PER_TASK-}" ] || export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK
 
 first_node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 export SED_RENDEZVOUS="$first_node:$((20000 + SLURM_JOB_ID % 10000))"

@@ -18,21 +18,83 @@ launch() {
     await $!
 }
 
-download() {
-    if [ -n "$corpus" ] || [ -f "$datadir/corpus.txt" ]; then
-        echo "The corpus is on disk: skipped" >&2
-    elif [ "${1-}" = --with_official_tools ]; then
-        find_official_python
-        "$python" ../local/download.py ../downloads --official_python "$official_python"
+# gpus_for LAUNCHER: the GPUs that its jobs get on a node, as far as that can be known here.
+gpus_for() {
+    local count visible
+    if [ "$ngpu" -ge 0 ]; then
+        count=$ngpu
+    elif [[ $1 == *slurm* ]]; then
+        [[ $1 =~ --(gres=gpu|gpus) ]] && count=1 || count=0
     else
-        "$python" ../local/download.py ../downloads
+        count=$(nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU' || true)
+        if [ -n "${CUDA_VISIBLE_DEVICES+set}" ]; then
+            # CUDA reads the list up to its first entry that names no device.
+            visible=$(tr , '\n' <<<"$CUDA_VISIBLE_DEVICES" |
+                awk '!/^ *([0-9]|GPU-|MIG-)/ { exit } { n++ } END { print n + 0 }')
+            count=$((visible < count ? visible : count))
+        fi
+    fi
+    echo "$count"
+}
+
+corpus_is_given() {
+    [ -n "$corpus" ] || [ -f "$datadir/corpus.txt" ]
+}
+
+# Set the array `rehearsal` to the command that rehearses this run.
+collect_rehearsal() {
+    local gpus=$ngpu
+    [[ $train_cmd != *slurm* ]] || gpus=$(gpus_for "$train_cmd")
+    split_words "$test_sets"
+    rehearsal=("$python" -m sed rehearse --preset "$conf" --local ../local --exp "$exp"
+        --datadir "$datadir" --dumpdir "$dumpdir" --test_sets "${words[@]}"
+        --train_args="$train_args" --decode_args="$decode_args" --num_nodes "$num_nodes"
+        --ngpu "$gpus" ${corpus:+--corpus "$corpus"} ${seed:+--seed "$seed"}
+        ${init_model:+--init_model "$init_model"})
+}
+
+# rehearse LOG: where training would run, on one of its GPUs.
+rehearse() {
+    collect_rehearsal
+    echo "== $(date +%T) Rehearsal: every stage for a few steps, on generated audio" >&2
+    launch "$train_cmd" --gpu $((ngpu > 1 ? 1 : ngpu)) "$1" "${rehearsal[@]}" || return
+    [[ $train_cmd != *slurm* ]] || sed '/^#/d' "$1" >&2
+}
+
+# Before a run that will download or train for long, meet whatever would stop it later.
+preflight() {
+    [ "$stage" -le 4 ] && [ "$stop_stage" -ge 2 ] && [ ! -d "$exp/model" ] || return 0
+    if [ "$preset" = small ]; then
+        [ "$stage" -lt 0 ] && [ -f ../local/download.py ] && ! corpus_is_given || return 0
+    fi
+    echo "== $(date +%T) Checking the time, the disk and the pretrained weights" >&2
+    collect_rehearsal
+    supervise "${rehearsal[@]}" --preflight true
+    [ "$preset" != small ] && [ "$(gpus_for "$train_cmd")" -gt 0 ] || return 0
+    if [ ! -f "$exp/log/rehearsal.done" ]; then
+        rehearse "$exp/log/rehearsal.log" || die "the rehearsal failed; --rehearse false skips it"
+        touch "$exp/log/rehearsal.done"
     fi
 }
 
+download() {
+    local also=()
+    if corpus_is_given; then
+        echo "The corpus is on disk: skipped" >&2
+        return
+    elif [ "${1-}" = --with_official_tools ]; then
+        find_official_python
+        also=(--official_python "$official_python")
+    fi
+    split_words "$download_args"
+    supervise "$python" ../local/download.py ../downloads ${also[@]+"${also[@]}"} \
+        ${words[@]+"${words[@]}"}
+}
+
 prepare() {
-    "$python" -m sed prepare --script ../local/prepare.py --datadir "$datadir" \
+    supervise "$python" -m sed prepare --script ../local/prepare.py --datadir "$datadir" \
         --downloads ../downloads --nj "$nj" --force "$force" ${corpus:+--corpus "$corpus"}
-    "$python" -m sed check "$datadir"
+    supervise "$python" -m sed check "$datadir"
     # Built now, because compute nodes are often offline.
     [ "$official" = false ] || find_official_python
 }
@@ -44,6 +106,16 @@ collect_settings() {
     split_words "$train_args"
     settings+=(${seed:+--seed "$seed"} ${init_model:+--init_model "$init_model"})
     settings+=(${words[@]+"${words[@]}"} --datadir "$datadir" --dumpdir "$dumpdir")
+}
+
+print_config() {
+    local phase phases
+    phases=$("$python" -m sed.config "$conf")
+    for phase in $phases; do
+        echo "# ==== $phase"
+        collect_settings "$phase"
+        "$python" -m sed train "${settings[@]}" --print_config true
+    done
 }
 
 dump() {
@@ -65,7 +137,9 @@ train() {
 
 # A preset whose encoder starts from nothing trains it briefly first: pretraining freezes it.
 warm_up() {
-    [ ! -f "$conf/warmup.yaml" ] || train warmup
+    local phases
+    phases=$("$python" -m sed.config "$conf")
+    [[ $phases != *warmup* ]] || train warmup
 }
 
 tune() {
@@ -73,12 +147,13 @@ tune() {
     split_words "$decode_args"
     launch "$decode_cmd" --gpu "$gpu" "$exp/log/tune.log" \
         "$python" -m sed tune --config "$conf/decode.yaml" ${words[@]+"${words[@]}"} \
-        --exp "$exp" --phase "$1" --datadir "$datadir" --dumpdir "$dumpdir" --ngpu "$gpu"
+        --train_args="$train_args" --exp "$exp" --phase "$1" --datadir "$datadir" \
+        --dumpdir "$dumpdir" --ngpu "$gpu"
 }
 
 decode() {
-    local gpus=$ngpu jobs=$nj
-    [ "$gpus" -ge 0 ] || gpus=$(nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU' || true)
+    local gpus jobs=$nj
+    gpus=$(gpus_for "$decode_cmd")
     [ "$gpus" -eq 0 ] || jobs=$gpus
     split_words "$test_sets"
     launch "$decode_cmd" --gpu $((ngpu > 1 ? 1 : ngpu)) JOB=1:"$jobs" "$exp/log/decode.JOB.log" \
@@ -93,6 +168,6 @@ report() {
         also=(--official_python "$official_python")
     fi
     split_words "$test_sets"
-    "$python" -m sed report --exp "$exp" --datadir "$datadir" --sets "${words[@]}" \
+    supervise "$python" -m sed report --exp "$exp" --datadir "$datadir" --sets "${words[@]}" \
         --nj "$nj" ${also[@]+"${also[@]}"}
 }

@@ -1,11 +1,15 @@
 """Dispatch to a command's module, which has `add_options(parser)` and `run(options)`."""
 
+import argparse
+import atexit
+import gc
 import importlib
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from sed import __version__
-from sed.cli.options import Parser, for_phase, with_underscores
+from sed.cli.options import Parser, with_underscores
 from sed.errors import UserError
 from sed.program import run_program
 
@@ -15,6 +19,7 @@ COMMANDS = {
     "score": "score any system's output",
     "compare": "put experiments side by side",
     "mix": "make labelled soundscapes from isolated sounds",
+    "rehearse": "try a recipe for a few steps, and estimate its time and disk",
     "prepare": "stage 0: write a corpus's data folders",
     "check": "stage 0: list what is wrong with data folders",
     "dump": "stage 1: decode and resample the audio",
@@ -31,19 +36,31 @@ def usage() -> str:
 
 
 def run_command(arguments: Sequence[str]) -> None:
-    command, *rest = arguments or ["--help"]
+    command = arguments[0] if arguments else "--help"
     if command in ("-h", "--help"):
         print(usage(), end="")
     elif command == "--version":
         print(__version__)
-    elif command not in COMMANDS:
-        raise UserError(f"no command named {command!r}; choose from {', '.join(COMMANDS)}")
     else:
-        module = importlib.import_module(f"sed.cli.{command}")
-        parser = Parser(command, module.__doc__)
-        module.add_options(parser)
-        module.run(parser.parse_args(for_phase(with_underscores(rest))))
+        _module(command).run(parse_command(arguments))
+
+
+def parse_command(arguments: Sequence[str]) -> argparse.Namespace:
+    command, *rest = arguments
+    module = _module(command)
+    parser = Parser(command, module.__doc__)
+    module.add_options(parser)
+    return parser.parse_args(with_underscores(rest))
+
+
+def _module(command: str) -> ModuleType:
+    if command not in COMMANDS:
+        raise UserError(f"no command named {command!r}; choose from {', '.join(COMMANDS)}")
+    return importlib.import_module(f"sed.cli.{command}")
 
 
 def main() -> None:
+    # Imports make a million lasting objects: collecting among them slows start-up and exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     run_program(lambda: run_command(sys.argv[1:]))

@@ -9,10 +9,11 @@ import torch
 
 from sed.errors import UserError
 from sed.formats.files import atomic_path, check_version
+from sed.models.weights import migrated
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def newest_first(folder: Path) -> list[Path]:
@@ -42,6 +43,9 @@ def load_checkpoint(folder: Path) -> dict[str, Any] | None:
             continue
         state = torch.load(path, map_location="cpu", weights_only=True)
         check_version(path, state.get("format_version"), FORMAT_VERSION)
+        state["method"] = migrated(state["method"], state["format_version"])
+        for best in state["best"].values():
+            best["weights"] = migrated(best["weights"], state["format_version"])
         return state
     return None
 

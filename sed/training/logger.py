@@ -28,26 +28,26 @@ class TrainLogger:
         )
         self.bar = progress(None, folder.name, is_main, total=last, initial=step, unit="step")
         self.terms: dict[str, list[float]] = defaultdict(list)
-        self.started = self.since = time.monotonic()
-        self.waited = 0.0
+        self.started = time.monotonic()
+        self.took = self.waited = 0.0
 
-    def step(self, terms: dict[str, float], waited: float) -> None:
+    def step(self, terms: dict[str, float], took: float, waited: float) -> None:
+        """The step `took` so many seconds, of which it `waited` some for its batch."""
         for name, value in terms.items():
             self.terms[name].append(value)
+        self.took += took
         self.waited += waited
         self.bar.set_postfix(loss=f"{terms['loss']:.3f}", refresh=False)
         self.bar.update()
 
     def training(self, step: int) -> None:
-        now = time.monotonic()
-        left = (now - self.started) / (step - self.first) * (self.last - step)
+        left = (time.monotonic() - self.started) / (step - self.first) * (self.last - step)
         means = {name: sum(values) / len(values) for name, values in self.terms.items()}
-        waiting = self.waited / (now - self.since)
-        self._record(
-            step, "train", means | {"data_wait": waiting}, f"{tqdm.format_interval(left)} left"
-        )
+        waiting = self.waited / self.took
+        speed = {"step_seconds": self.took / len(self.terms["loss"]), "data_wait": waiting}
+        self._record(step, "train", means | speed, f"{tqdm.format_interval(left)} left")
         self.terms.clear()
-        self.since, self.waited = now, 0.0
+        self.took = self.waited = 0.0
 
     def validation(self, step: int, metrics: dict[str, float], name: str) -> None:
         self._record(step, "dev", metrics, name)

@@ -75,7 +75,8 @@ class Loop:
                 started = time.monotonic()
                 micro_batches = next(steps)
                 waited = time.monotonic() - started
-                logger.step(self._update(micro_batches), waited)
+                figures = self._update(micro_batches)
+                logger.step(figures, time.monotonic() - started, waited)
                 if self.step == last or self.step % self.run.log_steps == 0:
                     logger.training(self.step)
                 self._end_step(logger, stop, started)

@@ -3,16 +3,7 @@
 import math
 
 from sed.config import Optimisation
-
-
-def ramp(shape: str, progress: float, until: float) -> float:
-    """Rises to 1 at `until`."""
-    if progress >= until:
-        return 1.0
-    done = progress / until
-    if shape == "sigmoid":
-        return 1 / (1 + math.exp(-10 * (done - 0.5)))
-    return math.exp(-5 * (1 - done) ** 2) if shape == "exponential" else done
+from sed.config.ramps import ramp
 
 
 def rate_factor(settings: Optimisation, progress: float) -> float:

@@ -36,12 +36,11 @@ def new_recipe(tone_corpus, tmp_path):
 
 def test_a_new_recipe_runs_every_stage_and_then_skips_them(tone_corpus, tmp_path):
     recipe = new_recipe(tone_corpus, tmp_path) / "jitter_diffsed"
-    command = "./run.sh", "--train-args", TINY, "--nj=2"
+    command = "./run.sh", "--train-args", f"{TINY} --finetune.max_steps 100", "--nj=2"
     run(*command, cwd=recipe)
     results = json.loads((recipe / "exp/small/results.json").read_text())["test"]
-    assert all(
-        0 <= results[key] <= 1 for key in ("psds1", "psds2", "event_f1", "segment_f1", "tagging_f1")
-    )
+    for key in "psds1", "psds2", "event_f1", "segment_f1", "tagging_f1":
+        assert 0.8 < results[key] <= 1, key
     model = json.loads((recipe / "exp/small/model/model.json").read_text())
     assert list(model["provenance"]["phases"])[-3:] == ["pretrain", "adapt", "finetune"]
 
@@ -136,7 +135,7 @@ def test_the_challenge_file_numbers_the_classes_and_lists_every_video(tmp_path):
         "P01_101\t1.5\t2\tcut / chop\t0.25\nP01_101\t3\t4\tbackground\t0.9\n"
     )
     script = runpy.run_path(str(ROOT / "egs/epic_sounds/local/submission.py"))
-    assert script["submission"](tmp_path, pretrained=False)["results"] == {
+    assert script["submission"](tmp_path, pretrained=0)["results"] == {
         "P01_101": [{"interaction": 2, "score": 0.25, "segment": [1.5, 2]}],
         "P12_102": [],
     }

@@ -43,6 +43,13 @@ def test_help_lists_the_stages():
     assert "stage 3: Adapt the heads" in run(RECIPE, "--help").stdout
 
 
+def test_print_config_shows_every_phase_with_its_overrides():
+    options = "--print_config", "true", "--train_args", "--adapt.max_steps 7"
+    phases = run(RECIPE, "--python", sys.executable, *options).stdout.split("# ==== ")[1:]
+    assert [text.split()[0] for text in phases] == ["warmup", "pretrain", "adapt", "finetune"]
+    assert ["max_steps: 7 " in text for text in phases] == [False, False, True, False]
+
+
 def test_one_failed_job_of_several_fails_the_launch_and_shows_in_its_log(tmp_path):
     script = 'echo "job $0 got $1"; [ "$0" != 2 ]'
     result = run(

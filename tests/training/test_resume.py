@@ -21,9 +21,9 @@ from support import (
 )
 
 from sed.errors import UserError
+from sed.experiment.task import Task
 from sed.experiment.validation import DetectorValidator
 from sed.formats.files import exclusive
-from sed.methods.detection import Detection
 from sed.training.method import Validation
 
 NOISY = {
@@ -99,13 +99,13 @@ def test_killed_runs_end_with_the_calm_runs_bytes(tone_corpus, tmp_path, name):
 
 def failing_at(monkeypatch, step, failure):
     """Make the method's `step`-th call go wrong."""
-    forward, calls = Detection.forward, []
+    forward, calls = Task.forward, []
 
     def wrapped(*arguments):
         calls.append(None)
         return failure(forward(*arguments)) if len(calls) == step else forward(*arguments)
 
-    monkeypatch.setattr(Detection, "forward", wrapped)
+    monkeypatch.setattr(Task, "forward", wrapped)
 
 
 SHORT = MEAN_TEACHER | {"max_steps": 8, "checkpoint_steps": 2, "decay_from": 0.2}

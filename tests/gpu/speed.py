@@ -1,0 +1,61 @@
+"""speed.py PRESET...: a step of each method's last phase, as it trains and in eager float32."""
+
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+from torch.utils.benchmark import timer
+
+from sed.cli.hardware import choose_device
+from sed.cli.main import parse_command
+from sed.cli.trial import Recipe, Trial
+from sed.experiment.building import build, open_stores
+from sed.training.distributed import DistributedContext
+from sed.training.update import Updater
+
+WARM_UP, TIMED = 2, 3
+
+
+def step_time(job, world, fast):
+    """Of a batch that is loaded already."""
+    torch.compiler.reset()
+    method, batches = build(job, open_stores(job), world)
+    updater = Updater(method.to(world.device).train(), job.phase.optimisation, world, fast)
+    parts = job.run.accumulate
+    micro_batches, times = [batches[0, n, parts] for n in range(parts)], []
+    for step in range(WARM_UP + TIMED):
+        started = timer()  # It waits for the GPU.
+        updater.step(micro_batches, step, 0.5)
+        times.append(timer() - started)
+    mode = f"{'compiled' if updater.compiled else 'eager'} {updater.precision}"
+    return statistics.median(times[WARM_UP:]), mode
+
+
+def compare(preset, scratch, world):
+    nowhere = [f"--{name}={scratch / name}" for name in ("exp", "datadir", "dumpdir")]
+    where = [f"--preset={preset}", f"--local={preset.parents[2] / 'local'}", *nowhere]
+    recipe = Recipe(parse_command(["rehearse", *where, "--test_sets=dev"]))
+    trial = Trial(recipe, recipe.corpus_size(scratch), scratch / "trial", clips=4)
+    job = trial.job(recipe.last, {"init": ""})
+    fast, mode = step_time(job, world, fast=True)
+    try:
+        plain, plain_mode = step_time(job, world, fast=False)
+    except torch.OutOfMemoryError:
+        return f"{fast:.3f} s in {mode}; eager float32 does not fit"
+    return (
+        f"{fast:.3f} s in {mode}, {plain:.3f} s in {plain_mode}: {plain / fast:.1f} times as fast"
+    )
+
+
+def main(presets):
+    world = DistributedContext(torch.device(choose_device(-1)))
+    by_method = {preset.parents[1].name: preset for preset in reversed(presets)}
+    for preset in sorted(by_method.values()):
+        with tempfile.TemporaryDirectory() as scratch:
+            print(f"{preset.parents[1]}: {compare(preset, Path(scratch), world)}", flush=True)
+
+
+if __name__ == "__main__":
+    main([Path(name) for name in sys.argv[1:]])
