@@ -8,8 +8,8 @@ from torch import nn
 from sed.config import System
 from sed.config.parts import chosen, part_class
 from sed.errors import UserError
-from sed.formats.weights import fetch, resolve
-from sed.models.encoders.base import Encoder
+from sed.formats.weights import resolve
+from sed.models.encoders.base import Encoder, located
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ def find_pretrained(system: System, source: str) -> dict[type[Encoder], Path]:
     """The files that `source` stands for: `public`, `random`, a file or an address."""
     files = {one: file for one in encoders_in(system) if (file := one.published_for(system))}
     if source in ("public", "random"):
-        return {encoder: fetch(file) for encoder, file in files.items() if source == "public"}
+        return {encoder: located(file) for encoder, file in files.items() if source == "public"}
     if not files:
         raise UserError(
             f"pretrained is {source}, and encoder {system.encoder} takes no such weights"

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torchaudio.transforms import Resample
 
 from sed.config import System
-from sed.formats.weights import PublishedFile
+from sed.formats.weights import PublishedFile, fetch
 from sed.models.part import NetworkPart
 
 Features = dict[str, Tensor]
@@ -76,7 +76,7 @@ class Encoder(NetworkPart):
         return []
 
     @classmethod
-    def published_for(cls, system: System) -> PublishedFile | None:
+    def published_for(cls, system: System) -> PublishedFile | Path | None:
         """`published`, unless that depends on its options."""
         return cls.published
 
@@ -109,6 +109,10 @@ def sounding_hops(waveforms: Tensor, system: System) -> Tensor:
     """(batch, hops), false where all of a hop's samples are zero."""
     hops = waveforms[:, : system.hops * system.hop_samples].unflatten(1, (system.hops, -1))
     return hops.abs().amax(-1) > 0
+
+
+def located(file: PublishedFile | Path) -> Path:
+    return file if isinstance(file, Path) else fetch(file)
 
 
 def read_tensors(path: Path) -> dict[str, Any]:
