@@ -20,6 +20,12 @@ class System(Settings):
     window_seconds: float = setting(10.0, "audio that the network takes at once", within=(0.1, 600))
     hop_seconds: float = setting(0.04, "time step of the front end", within=POSITIVE)
     frame_seconds: float = setting(0.08, "time step of the frame scores", within=POSITIVE)
+    level: str = setting(
+        "published",
+        "how a window's loudness is normalised: as the front end was published, or by its "
+        "sustained level, which a click cannot move",
+        ("published", "sustained"),
+    )
     encoder: str = setting("conv", "turns audio into frames", parts=("encoder",))
     context: str = setting("relative", "the network over those frames", parts=("context",))
     frame_head: str = setting(

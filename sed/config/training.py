@@ -27,8 +27,10 @@ class Optimisation(Settings):
 
     seed: int = setting(0, "decides the weights, the batches and their augmentation")
     batch: tuple[str, ...] = setting(
-        ("train=16",), "the global batch: SET=CLIPS, or SET:segments=CLIPS for trimmed segments"
+        ("train=16",), "the global batch: SET=CLIPS; SET:segments=CLIPS takes trimmed segments, and "
+        "SET:remixed=CLIPS new mixtures of the set"
     )
+    noise_clips: int = setting(0, "generated clips without events, added to each batch")
     max_steps: int = setting(1000, "optimiser steps")
     init: str = setting("", "the earlier phase to start from")
     init_parts: str = setting("all", "what is taken from it", ("all", "encoder"))

@@ -113,7 +113,7 @@ class Batches(torch.utils.data.Dataset):
         ]
         own = np.arange(number, self.size, count)
         needed = np.union1d(own, drawn.partner[own]).tolist()
-        cached = {n: found for n in needed if (found := clips[n].cached_features()) is not None}
+        cached = {n: found for n in needed if (found := clips[n].cached_features())}
         fresh = [n for n in needed if n not in cached]
         augment = drawn.for_clips(own, loaded := [*fresh, *cached])
         frames, tags, tag_weights = self._scores([(clips[n], alone[n]) for n in loaded], augment)

@@ -19,6 +19,7 @@ class SourceSpec(NamedTuple):
     set_name: str
     trimmed: bool
     clips: int
+    remixed: bool = False
 
 
 def parse_batch(entries: tuple[str, ...]) -> list[SourceSpec]:
@@ -28,9 +29,10 @@ def parse_batch(entries: tuple[str, ...]) -> list[SourceSpec]:
         name, _, clips = entry.rpartition("=")
         if not name or not clips.isdecimal():
             raise UserError(f"batch has {entry!r}: write SET=CLIPS, such as train=16")
-        specs.append(
-            SourceSpec(name.removesuffix(":segments"), name.endswith(":segments"), int(clips))
-        )
+        name, _, way = name.partition(":")
+        if way not in ("", "segments", "remixed"):
+            raise UserError(f"batch has {entry!r}: after the colon write segments or remixed")
+        specs.append(SourceSpec(name, way == "segments", int(clips), way == "remixed"))
     if not any(spec.clips for spec in specs):
         raise UserError("batch has no clips: write SET=CLIPS, such as train=16")
     return [spec for spec in specs if spec.clips]
@@ -114,7 +116,10 @@ class Source:
         epoch, index = divmod(position, len(self.visits))
         if self._order[0] != (key := (*key, epoch)):
             self._order = key, np.random.default_rng(key).permutation(len(self.visits))
-        stretch, visit = self.visits[self._order[1][index]]
+        return self.window_of(self._order[1][index], chance)
+
+    def window_of(self, number: int, chance: float) -> Clip:
+        stretch, visit = self.visits[number]
         start, seconds = stretch.start, stretch.stop - stretch.start
         window = self.system.window_seconds
         if not self.system.fits_window(seconds):

@@ -10,6 +10,7 @@ from sed.config import Decoding, Phase, Run
 from sed.data.augment import augmentations_of, changes_audio
 from sed.data.batches import Batches
 from sed.data.feature_cache import Extractor, FeatureCache
+from sed.data.generated import NoiseSource, RemixSource
 from sed.data.sources import Source, SourceSpec, parse_batch
 from sed.data.store import AudioStore
 from sed.errors import UserError
@@ -20,6 +21,7 @@ from sed.experiment.task import Task
 from sed.experiment.validation import DetectorValidator, PretextValidator, selected
 from sed.formats.datadir import read_data_folder
 from sed.models.encoders.base import Encoder
+from sed.models.level import levelled
 from sed.models.network import Network
 from sed.models.pretrained import encoders_in, find_pretrained, load_pretrained
 from sed.models.weights import ENCODER_PARTS, load_weights, onto_new_classes, read_weights
@@ -95,19 +97,23 @@ def build(
 
     def batches_from(extractor: Extractor | None) -> Batches:
         sources = [
-            Source(spec, store, FeatureCache(store, extractor), phase.system)
+            (RemixSource if spec.remixed else Source)(
+                spec, store, FeatureCache(store, None if spec.remixed else extractor), phase.system
+            )
             for spec in parse_batch(settings.batch)
             for store in [stores[spec.set_name]]
         ]
+        sources += [NoiseSource(settings.noise_clips, phase.system)] * bool(settings.noise_clips)
         return Batches(sources, phase.system, augmentations, settings.seed)
 
     batches = batches_from(None)
-    kinds = {source.kind for source in batches.sources}
+    kinds = {source.kind for source in batches.sources if not isinstance(source, NoiseSource)}
     if task.supervised and "strong" not in kinds and ("weak" not in kinds or network.decoder):
         raise UserError("batch lacks labels: a decoder needs strong ones, a frame head any")
     if job.initial_weights is None:
         steps = range(math.ceil(STATISTICS_CLIPS / batches.size))
-        network.encoder.fit(batches[step, 0, 1].waveforms.to(world.device) for step in steps)
+        audio = (batches[step, 0, 1].waveforms.to(world.device) for step in steps)
+        network.encoder.fit(levelled(waveforms, phase.system) for waveforms in audio)
     if network.cached and job.run.fast and not changes_audio(augmentations):
         batches = batches_from(extractor_of(network))
     return task, batches

@@ -66,7 +66,7 @@ def extractor_of(network: Network) -> Extractor | None:
     # An edit of a part's code changes its features too.
     files = {inspect.getfile(type(part)) for part in module.modules() if isinstance(part, Part)}
     code = sorted(file_digest(Path(file)) for file in files)
-    times = [system.sample_rate, system.window_seconds, system.hop_seconds]
+    times = [system.sample_rate, system.window_seconds, system.hop_seconds, system.level]
     recipe = [settings, checksum(module.state_dict()), code, times, network.encoder_is_cached]
     return Extractor(system, digest(recipe), compute)
 

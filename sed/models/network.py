@@ -12,6 +12,7 @@ from sed.models.contexts.base import Context
 from sed.models.encoders.base import Encoded, Encoder, Features
 from sed.models.heads.decoder import Decoder
 from sed.models.heads.linear import FrameHead, FrameOutput
+from sed.models.level import levelled
 from sed.models.sliding import fuse_sliding_windows
 from sed.models.time import stretch, to_length
 
@@ -67,6 +68,7 @@ class Network(nn.Module):
 
     def features(self, waveforms: Tensor) -> Features:
         """All that can be computed from (batch, samples) before anything is trained."""
+        waveforms = levelled(waveforms, self.system)
         if not self.encoder_is_cached:
             features = self.encoder.analyse(waveforms)
         else:

@@ -1,6 +1,7 @@
 """The registry, and the layers of the package."""
 
 import ast
+import runpy
 import subprocess
 import sys
 
@@ -73,3 +74,8 @@ def test_help_explains_every_key_without_torch():
     )
     shown = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert [key for key in package_keys() if f"--{key} " not in shown.stdout] == []
+
+
+def test_the_reference_of_settings_is_the_codes():
+    script = runpy.run_path(str(ROOT / "tools/settings_reference.py"))
+    assert script["PAGE"].read_text("utf-8") == script["page"](), "run tools/settings_reference.py"

@@ -11,7 +11,8 @@ from sed.errors import UserError
 from sed.formats.weights import hub_file
 from sed.models.attention import EncoderBlock
 from sed.models.encoders.base import Encoder, Features, read_tensors
-from sed.models.mels import MelSpectrogram, mel_filters, peak_normalised
+from sed.models.level import peak_normalised
+from sed.models.mels import MelSpectrogram, mel_filters
 
 WIDTH = 384
 RENAMED = {
@@ -49,7 +50,7 @@ class Whisper(Encoder):
         )
 
     def features(self, waveforms: Tensor) -> Features:
-        logs = self.mels(peak_normalised(waveforms))[..., :-1].clamp_min(1e-10).log10()
+        logs = self.mels(peak_normalised(waveforms, self.system))[..., :-1].clamp_min(1e-10).log10()
         return {"mels": (logs.maximum(logs.amax((1, 2), keepdim=True) - 8) + 4) / 4}
 
     def forward(self, features: Features, valid_mask: Tensor) -> Tensor:

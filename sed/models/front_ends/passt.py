@@ -6,10 +6,10 @@ from torch import Tensor
 from sed.config import System
 from sed.errors import UserError
 from sed.models.front_ends.base import FrontEnd
+from sed.models.level import peak_normalised
 from sed.models.mels import (
     MelSpectrogram,
     kaldi_filters,
-    peak_normalised,
     pre_emphasised,
 )
 
@@ -33,5 +33,5 @@ class PasstFrontEnd(FrontEnd):
 
     def forward(self, waveforms: Tensor) -> Tensor:
         filters = self._filters(*self.band_jitter).to(waveforms) if any(self.band_jitter) else None
-        mels = self.mels(pre_emphasised(peak_normalised(waveforms)), filters)
+        mels = self.mels(pre_emphasised(peak_normalised(waveforms, self.system)), filters)
         return (torch.log(mels + 1e-5) + 4.5) / 5

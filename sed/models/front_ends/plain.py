@@ -7,10 +7,10 @@ from torch import Tensor
 
 from sed.config import System
 from sed.models.front_ends.base import FrontEnd
+from sed.models.level import peak_normalised
 from sed.models.mels import (
     MelSpectrogram,
     mel_filters,
-    peak_normalised,
 )
 
 
@@ -26,4 +26,4 @@ class PlainFrontEnd(FrontEnd):
         self.mels = MelSpectrogram(fft, system.hop_samples, torch.hann_window(fft), filters)
 
     def forward(self, waveforms: Tensor) -> Tensor:
-        return (torch.log(self.mels(peak_normalised(waveforms)) + 1e-5) + 2) / 5
+        return (torch.log(self.mels(peak_normalised(waveforms, self.system)) + 1e-5) + 2) / 5
