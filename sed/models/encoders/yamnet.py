@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sed.config import Settings, System, setting
-from sed.formats.weights import PublishedFile
+from sed.models.audioset import YAMNET
 from sed.models.encoders.base import Encoder, Features
 from sed.models.encoders.spectrogram import as_image
 from sed.models.mels import MelSpectrogram, kaldi_filters
@@ -57,26 +57,23 @@ class Yamnet(Encoder):
     name = "yamnet"
     defaults = {"sample_rate": 16000}
     mel_bands = 64
-    published = PublishedFile(
-        "yamnet.h5",
-        "https://storage.googleapis.com/audioset/yamnet.h5",
-        "13c3308955bbfaef262f175ac9c40e47b134573a93984f009220dd7cc12a1744",
-        15_296_092,
-        "Apache 2.0",
-    )
+    published = YAMNET
 
     class Options(Settings):
         yamnet_layers: tuple[int, ...] = setting((6, 9), "the layers to read", within=(1, 14))
 
     def __init__(self, system: System) -> None:
         super().__init__(system)
-        self.read = self.options.yamnet_layers
+        self.read = self.layers_read()
         self.width = sum(CHANNELS[number] for number in self.read)
         self.stride = stride_at(min(self.read))
-        self.step_seconds = self.stride * HOP / self.sample_rate
+        self.step_seconds: float | None = self.stride * HOP / self.sample_rate
         filters = kaldi_filters(16000, 512, 64, 125, 7500)
         self.mels = MelSpectrogram(512, HOP, torch.hann_window(400), filters, power=1)
         self.layers = nn.ModuleList(Layer(number + 1) for number in range(max(self.read)))
+
+    def layers_read(self) -> tuple[int, ...]:
+        return self.options.yamnet_layers
 
     def features(self, waveforms: Tensor) -> Features:
         return {"mels": (self.mels(waveforms)[..., :-1] + 0.001).log()}

@@ -1,0 +1,124 @@
+"""Published classifiers, converted once into ordinary model folders in the cache."""
+
+import difflib
+import logging
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sed import __version__
+from sed.config import Decoding, System
+from sed.errors import UserError
+from sed.formats.files import atomic_folder, digest, lock_for
+from sed.formats.freshness import Stamp, file_identity
+from sed.formats.weights import PublishedFile, cache_folder, fetch
+from sed.models import audioset
+from sed.runtime.card import MODEL_CARD, MODEL_WEIGHTS, ModelCard
+from sed.runtime.postprocessing import PostProcessing
+
+log = logging.getLogger(__name__)
+
+
+class ReadyMade(NamedTuple):
+    weights: PublishedFile
+    classes: audioset.ClassList
+    settings: dict[str, Any]
+    """Keys of `System` and `Decoding`. The encoder must have `read_classifier`."""
+
+
+def _strong(encoder: str, weights: PublishedFile, width: int) -> ReadyMade:
+    """With the authors' median of nine frames, and the middle one of their thresholds."""
+    network = {"encoder": encoder, "width": width, "frame_seconds": 0.04}
+    decoding = {"threshold": 0.2, "median_seconds": "0.36", "window_overlap": 0.1}
+    return ReadyMade(weights, audioset.STRONG_CLASSES, network | decoding)
+
+
+READY_MADE = {
+    "yamnet": ReadyMade(
+        audioset.YAMNET,
+        audioset.YAMNET_CLASSES,
+        {
+            "encoder": "yamnet_patches",
+            "width": 1024,
+            "window_seconds": 9.6,
+            "frame_seconds": 0.48,
+            "window_overlap": 0.1,  # Just enough to drop the patches that are partly mirrored.
+            "threshold": 0.05,
+            "median_seconds": "0.48",
+        },
+    ),
+    "frame_mn06": _strong("frame_mn06", audioset.FRAME_MN06, 576),
+    "frame_mn10": _strong("frame_mn10", audioset.FRAME_MN10, 960),
+    "beats": _strong("beats", audioset.BEATS, 768),
+    "atst_frame": _strong("atst_frame", audioset.ATST_FRAME, 768),
+}
+COMMON = {"context": "identity", "frame_head": "pooled", "hop_seconds": 0.01}
+
+
+def model_folder(name_or_dir: str | PathLike[str]) -> Path:
+    """The folder that a user names, or that of a ready-made model. Only converting needs torch."""
+    path = Path(name_or_dir).expanduser()
+    name = str(path).lower()
+    # A folder of that name wins, unless it holds something else, such as the model's detections.
+    if name in READY_MADE and not any((path / f).exists() for f in (MODEL_CARD, MODEL_WEIGHTS)):
+        return _converted(name)
+    if len(path.parts) == 1 and not path.exists():
+        near = difflib.get_close_matches(name, READY_MADE, 1)
+        hint = f"did you mean {near[0]}?" if near else f"those are {', '.join(READY_MADE)}"
+        raise UserError(f"{path} is not a model folder, nor a ready-made model: {hint}")
+    return path
+
+
+def is_ready_made(card: ModelCard) -> bool:
+    return "published" in card.provenance
+
+
+def fine_tuning_settings(card: ModelCard, recipe: dict[str, Any]) -> dict[str, Any]:
+    """What a ready-made model changes in a recipe of any method, which keeps its decoder.
+
+    The encoder is frozen unless it is the recipe's own, for a rate that suits another can ruin it.
+    """
+    keys = ("method", "sample_rate", "encoder", "width", "heads", *COMMON)
+    settings = {key: getattr(card.system, key) for key in keys} | {"local_seconds": 0.0}
+    return settings | ({} if recipe.get("encoder") == card.system.encoder else {"encoder_lr": 0.0})
+
+
+def _converted(name: str) -> Path:
+    model = READY_MADE[name]
+    class_file, weights = fetch(model.classes.file), fetch(model.weights)
+    sources = [file_identity(weights), file_identity(class_file), model.settings, __version__]
+    folder = cache_folder() / "models" / f"{name}-{digest(sources)}"
+    stamp = Stamp(folder / ".converted.json")
+    if not stamp.is_current():
+        with lock_for(folder):
+            if not stamp.is_current():
+                log.info("Converting %s, once, into %s", name, folder)
+                with atomic_folder(folder) as partial:
+                    _write(name, weights, model.classes.read(class_file), partial)
+                stamp.save([folder / MODEL_CARD, folder / MODEL_WEIGHTS])
+    return folder
+
+
+def _write(name: str, weights: Path, classes: tuple[str, ...], folder: Path) -> None:
+    import torch
+
+    from sed.models.network import Network
+    from sed.models.pretrained import load_pretrained
+    from sed.models.weights import snapshot, write_weights
+
+    model = READY_MADE[name]
+    settings = {"method": name} | COMMON | model.settings
+    system, decoding = System.of(settings), Decoding.of(settings)
+    with torch.random.fork_rng(devices=[]):
+        network: Any = Network(system, classes)
+    load_pretrained(network, {type(network.encoder): weights})
+    try:
+        network.frame_head.classify.load_state_dict(network.encoder.read_classifier(weights))
+    except (KeyError, RuntimeError) as error:
+        raise UserError(
+            f"{weights} lacks the classifier of {name}: replace it with {model.weights.url}"
+        ) from error
+    write_weights(folder / MODEL_WEIGHTS, snapshot(network))
+    provenance = {"published": model.weights.url, "licence": model.weights.licence}
+    rules = PostProcessing.fixed(decoding, classes)
+    ModelCard(classes, system, decoding, rules, provenance).write(folder)
