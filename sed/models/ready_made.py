@@ -73,14 +73,10 @@ def is_ready_made(card: ModelCard) -> bool:
     return "published" in card.provenance
 
 
-def fine_tuning_settings(card: ModelCard, recipe: dict[str, Any]) -> dict[str, Any]:
-    """What a ready-made model changes in a recipe of any method, which keeps its decoder.
-
-    The encoder is frozen unless it is the recipe's own, for a rate that suits another can ruin it.
-    """
+def fine_tuning_settings(card: ModelCard) -> dict[str, Any]:
+    """What a ready-made model changes in a recipe, which keeps its window, frames and decoder."""
     keys = ("method", "sample_rate", "encoder", "width", "heads", *COMMON)
-    settings = {key: getattr(card.system, key) for key in keys} | {"local_seconds": 0.0}
-    return settings | ({} if recipe.get("encoder") == card.system.encoder else {"encoder_lr": 0.0})
+    return {key: getattr(card.system, key) for key in keys} | {"local_seconds": 0.0}
 
 
 def _converted(name: str) -> Path:
