@@ -21,18 +21,17 @@ def support_cautions(support: Support) -> list[Caution]:
     if support.recordings < LEAST_RECORDINGS:
         note = (
             f"The set is too small to stand for other audio: {support.recordings} of its "
-            f"recordings have labels, and it takes {LEAST_RECORDINGS}."
+            f"recordings have labels, where {LEAST_RECORDINGS} are needed."
         )
         cautions.append(Caution("few recordings", note))
     items = support.class_items
     # The bias of an average over classes follows the mean of 1 / n, which rare classes rule.
     if items.any() and np.mean(1 / items) > 1.000001 / LEAST_ITEMS:
-        note = f"The set is too small: it has {items.sum()} {noun}, and it takes {LEAST_ITEMS}."
+        note = f"The set is too small: it has {items.sum()} {noun}, where {LEAST_ITEMS} are needed."
         if len(items) > 1:
             note = (
                 f"The set is too small for averages over classes: {(items < LEAST_ITEMS).sum()} of "
-                f"{len(items)} classes have fewer than {LEAST_ITEMS} {noun}. Such averages are "
-                "biased, so a larger set of the same kind would score differently."
+                f"{len(items)} classes have fewer than {LEAST_ITEMS} {noun}, which biases them."
             )
         cautions.append(Caution(f"few {noun}", note))
     return cautions
@@ -43,8 +42,8 @@ def duration_cautions(seconds: float, max_efpr: float) -> list[Caution]:
     if seconds >= needed:
         return []
     note = (
-        f"The set is too small for PSDS: in {seconds:.3g} s of audio one false positive counts as "
+        f"The set is too small for PSDS: in {seconds:,.0f} s of audio one false positive counts as "
         f"{3600 / seconds:.0f} an hour, and the curve ends at {max_efpr:g}. "
-        f"It takes {needed / 60:.3g} minutes."
+        f"At least {needed / 60:.3g} minutes are needed."
     )
     return [Caution("little audio", note)]
