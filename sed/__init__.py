@@ -16,13 +16,15 @@ def load(
     device: str | None = None,
     *,
     trust_code: bool = False,
+    backend: str = "auto",
     **sampling: int,
 ) -> Detector:
     """Open an exported model, on the GPU if there is one and `device` names no other.
 
-    A DiffSED model also takes `decode_queries`, `sampling_steps` and `noise_draws`. A model with
-    parts of a user's own is refused unless `trust_code` allows their code to be imported.
+    On a CPU, ONNX Runtime runs the model's graph, if it has one. `backend` may insist on "onnx" or
+    "torch". A DiffSED model also takes `decode_queries`, `sampling_steps` and `noise_draws`, which
+    need torch. So do parts of a user's own without a graph, and `trust_code` to import their code.
     """
     from sed.loading import load_detector  # Imported late, to keep `import sed` quick.
 
-    return load_detector(model_dir, device, trust_code, **sampling)
+    return load_detector(model_dir, device, trust_code, backend, **sampling)

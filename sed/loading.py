@@ -1,26 +1,74 @@
 """Opening an exported model on the back end that suits it."""
 
+import logging
+from dataclasses import replace
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 
 from sed.config import Decoding
 from sed.config.decoding import SAMPLING_KEYS
-from sed.runtime.card import MODEL_WEIGHTS, ModelCard
+from sed.errors import UserError
+from sed.runtime.backend import BACKENDS, Backend
+from sed.runtime.card import MODEL_GRAPH, MODEL_WEIGHTS, ModelCard
 from sed.runtime.code import allow_code
 from sed.runtime.detector import Detector
+from sed.runtime.gpus import torch_has_gpu
 from sed.runtime.predictor import Predictor
+
+log = logging.getLogger(__name__)
 
 
 def load_detector(
-    model_dir: str | PathLike[str], device: str | None, trust_code: bool, **sampling: int
+    model_dir: str | PathLike[str],
+    device: str | None,
+    trust_code: bool,
+    backend: str = "auto",
+    **sampling: int,
 ) -> Detector:
     if unknown := sampling.keys() - set(SAMPLING_KEYS):
         raise TypeError(f"unknown settings {sorted(unknown)}; there are {SAMPLING_KEYS}")
+    if backend not in BACKENDS:
+        raise UserError(f"backend is {backend!r}: choose from {', '.join(BACKENDS)}")
     card = ModelCard.read(folder := Path(model_dir).expanduser())
-    decoding = Decoding.of(card.decoding.as_json() | sampling)
-    allow_code(card.system, folder, trust_code)
-    from sed.models.backend import TorchBackend, load_network
+    card = replace(card, decoding=Decoding.of(card.decoding.as_json() | sampling))
+    chosen = _graph(folder, card, device, trust_code, backend)
+    if chosen is None:
+        allow_code(card.system, folder, trust_code)
+        from sed.models.backend import TorchBackend, load_network
 
-    network = load_network(card.system, card.classes, folder / MODEL_WEIGHTS, device)
-    predictor = Predictor(TorchBackend(network, decoding), card.system, decoding)
-    return Detector(predictor, card.postprocessing)
+        network = load_network(card.system, card.classes, folder / MODEL_WEIGHTS, device)
+        chosen = TorchBackend(network, card.decoding)
+    return Detector(Predictor(chosen, card.system, card.decoding), card.postprocessing)
+
+
+def _graph(
+    folder: Path, card: ModelCard, device: str | None, trust_code: bool, backend: str
+) -> Backend | None:
+    """The model's graph, or None where torch is to run it."""
+    has_torch = find_spec("torch") is not None
+    if backend == "torch" or str(device or "cpu").partition(":")[0] != "cpu":
+        if backend == "onnx":
+            raise UserError(f"backend onnx runs on the CPU, not on {device}")
+        if not has_torch:
+            raise UserError("this is a light install, without torch: it runs graphs, on the CPU")
+        return None
+    may_build = trust_code or not card.system.user_parts
+    if backend == "auto" and not device and may_build and torch_has_gpu():
+        return None
+    falls_back = backend == "auto" and has_torch
+    mend = f"`sed-recipes export --model {folder} --out DIR` makes one"
+    mend += "" if has_torch else ", on a machine with torch"
+    if not (folder / MODEL_GRAPH).is_file():
+        if falls_back:
+            return None
+        raise UserError(f"{folder} has no graph: {mend}")
+    from sed.runtime.graph import open_graph
+
+    try:
+        return open_graph(folder, card)
+    except UserError as error:
+        if not falls_back:
+            raise UserError(f"{error}, so a new graph is needed: {mend}") from error
+        log.warning("warning: %s, so torch runs the model. For a new graph, %s.", error, mend)
+        return None

@@ -4,6 +4,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+BACKENDS = ("auto", "onnx", "torch")
+
 
 class WindowOutputs(NamedTuple):
     """Probabilities for a batch of windows. What the model does not give is None."""

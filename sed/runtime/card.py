@@ -1,4 +1,4 @@
-"""The exported model: model.json and model.safetensors, complete in themselves."""
+"""The exported model: model.json and model.safetensors, complete in themselves, and a graph."""
 
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
@@ -14,6 +14,7 @@ from sed.runtime.postprocessing import PostProcessing, Rule
 FORMAT_VERSION = 2
 MODEL_CARD = "model.json"
 MODEL_WEIGHTS = "model.safetensors"
+MODEL_GRAPH = "model.onnx"
 
 
 @dataclass(frozen=True)
@@ -74,5 +75,6 @@ def _refuse_unknown_keys(content: dict[str, Any], system: System) -> None:
         raise LookupError(f"the key {min(unknown)}")
 
 
-def model_fingerprint(folder: Path) -> str:
-    return digest([file_identity(folder / name) for name in (MODEL_CARD, MODEL_WEIGHTS)])
+def model_fingerprint(folder: Path, with_graph: bool = False) -> str:
+    graph = [MODEL_GRAPH] if with_graph and (folder / MODEL_GRAPH).is_file() else []
+    return digest([file_identity(folder / name) for name in (MODEL_CARD, MODEL_WEIGHTS, *graph)])

@@ -1,0 +1,109 @@
+"""Giving a model folder its ONNX graph, which is kept only if it agrees with torch."""
+
+import json
+import logging
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor
+
+from sed.config import Decoding, System
+from sed.errors import UserError
+from sed.formats.files import atomic_path
+from sed.models.backend import TorchBackend, load_network, probabilities
+from sed.models.network import Network
+from sed.models.tracing import trace
+from sed.runtime.card import MODEL_GRAPH, MODEL_WEIGHTS, ModelCard
+from sed.runtime.graph import (
+    CHECKSUM_BYTES,
+    CHECKSUM_KEY,
+    SOURCE_KEY,
+    GraphBackend,
+    checksum,
+    one_line,
+    onnxruntime,
+    session_options,
+    source_of,
+)
+
+log = logging.getLogger(__name__)
+TOLERANCE = 1e-3
+
+
+def add_graph(folder: Path) -> None:
+    """Give the model its graph, or say why it has none. A user's parts must be importable."""
+    card = ModelCard.read(folder)
+    network = load_network(card.system, card.classes, folder / MODEL_WEIGHTS, "cpu")
+    try:
+        graph = checked_graph(network, card.decoding)
+    except UserError as error:
+        log.warning("warning: %s. It will run on torch only.", error)
+    else:
+        write_graph(folder, card, graph)
+
+
+def checked_graph(network: Network, decoding: Decoding) -> bytes:
+    def run(samples: Tensor, valid_frames: Tensor) -> dict[str, Tensor]:
+        return probabilities(network, decoding, network.features(samples), valid_frames)
+
+    system = network.system
+    example = {
+        "samples": torch.zeros(1, system.window_samples),
+        "valid_frames": torch.tensor([system.frames]),
+    }
+    try:
+        graph = _simplified(trace(run, network, example))
+        _compare(GraphBackend(graph), TorchBackend(network, decoding), system)
+    except Exception as error:  # A part may be anyone's code, and fail in any way.
+        raise UserError(f"the network has no ONNX graph ({one_line(error)})") from error
+    return graph
+
+
+def write_graph(folder: Path, card: ModelCard, graph: bytes) -> None:
+    """Protocol buffers merge when they are joined, so the metadata can simply follow the graph."""
+    about = onnx.ModelProto()
+    about.metadata_props.add(key=SOURCE_KEY, value=json.dumps(source_of(folder, card)))
+    about.metadata_props.add(key=CHECKSUM_KEY, value="0" * CHECKSUM_BYTES)
+    content = graph + about.SerializeToString()[:-CHECKSUM_BYTES]
+    with atomic_path(folder / MODEL_GRAPH) as partial, partial.open("wb") as file:
+        file.writelines([content, checksum(content)])
+
+
+def _simplified(graph: bytes) -> bytes:
+    """With constants folded now, and not at every start. This level keeps to standard operators."""
+    options = session_options()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    with tempfile.TemporaryDirectory() as scratch:
+        options.optimized_model_filepath = str(path := Path(scratch, MODEL_GRAPH))
+        onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        return path.read_bytes()
+
+
+def _compare(graph: GraphBackend, reference: TorchBackend, system: System) -> None:
+    windows, valid_frames = trial_windows(system)
+    for batch in slice(0, 1), slice(1, None):
+        given = windows[batch], valid_frames[batch]
+        found = graph(*given)._asdict()
+        for name, expected in reference(*given)._asdict().items():
+            if expected is not None:
+                unit = system.window_seconds if name == "query_edges" else 1
+                if not (gap := np.abs(found[name] - expected).max() / unit) <= TOLERANCE:
+                    raise ValueError(f"its {name} would differ from torch's by {gap:.2g}")
+
+
+def trial_windows(system: System) -> tuple[np.ndarray, np.ndarray]:
+    """Calls and bursts over noise, in a full window and two quieter, padded ones."""
+    random, count = np.random.default_rng(0), system.window_samples
+    places, shares = np.linspace(0, 1, count), np.array([1, 0.6, 0.15])
+    windows = 0.01 * random.standard_normal((len(shares), count))
+    for window, share in zip(windows, shares, strict=True):
+        for middle, spread, cycles in random.uniform((0, 0.01, 0.005), (share, 0.08, 0.1), (3, 3)):
+            phase = 2 * np.pi * cycles * count * places * (1 + places / 2)
+            call = np.sin(phase) + np.sin(2 * phase) / 2 + middle * random.standard_normal(count)
+            window += 0.2 * call * np.exp(-(((places - middle) / spread) ** 2))
+        window *= share**2 * (places <= share)
+    return windows.astype(np.float32), np.ceil(shares * system.frames).astype(np.int64)

@@ -1,0 +1,151 @@
+"""Writing a torch module as an ONNX graph of fixed shapes.
+
+Of torch's two exporters this takes the tracer, which is several times quicker, and asks nothing of
+a part's code but that its branches do not depend on the audio.
+"""
+
+import io
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.weak import WeakIdKeyDictionary
+
+from sed.models.matrix_dsp import matrix_filter
+
+OPSET = 17
+SHAPE_QUERIES = (Tensor.shape.__get__, Tensor.size, Tensor.numel, Tensor.__len__)  # type: ignore[attr-defined]
+VALUE_QUERIES = (
+    "item",
+    "tolist",
+    "numpy",
+    "__array__",
+    "__bool__",
+    "__float__",
+    "__int__",
+    "__index__",
+)
+
+
+def _as_reshape(func: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda x, *args, **kwargs: x.reshape(func(torch.empty(x.shape), *args, **kwargs).shape)
+
+
+def _take_along_dim(x: Tensor, indices: Tensor, dim: int) -> Tensor:
+    shape = list(x.shape)
+    shape[dim] = indices.shape[dim]
+    return x.gather(dim, indices.expand(shape))
+
+
+def _split(x: Tensor, size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    pieces = torch.empty(x.shape).split(size, dim)
+    return tuple(x.split_with_sizes([piece.shape[dim] for piece in pieces], dim))
+
+
+def _unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
+    starts = torch.arange(0, x.shape[dim] - size + 1, step)
+    picked = x.index_select(dim, (starts[:, None] + torch.arange(size)).flatten())
+    return picked.unflatten(dim, (-1, size)).movedim(dim % x.dim() + 1, -1)
+
+
+def _rfft(x: Tensor, n: int | None = None) -> Tensor:
+    """ONNX has no complex numbers, so this gives what `view_as_real` would."""
+    basis = torch.view_as_real(torch.fft.rfft(torch.eye(x.shape[-1]), n))
+    return (x @ basis.flatten(1)).unflatten(-1, (-1, 2))
+
+
+# What the tracer cannot translate, or not in all cases, in terms of what it can.
+REWRITTEN: dict[Any, Callable[..., Any]] = {
+    Tensor.mT.__get__: lambda x: x.transpose(-2, -1),  # type: ignore[attr-defined]
+    Tensor.flatten: _as_reshape(Tensor.flatten),
+    Tensor.unflatten: _as_reshape(Tensor.unflatten),
+    Tensor.take_along_dim: _take_along_dim,
+    Tensor.split: _split,
+    Tensor.unfold: _unfold,
+    torch.fft.rfft: _rfft,
+    torch.view_as_real: lambda x: x,
+    Tensor.copy_: lambda x, source: source.expand_as(x),
+    Tensor.square: lambda x: x * x,
+    torch.special.ndtr: lambda x: (1 + torch.erf(x * 0.5**0.5)) / 2,
+}
+
+
+@contextmanager
+def _untraced() -> Iterator[None]:
+    state = torch._C._get_tracing_state()
+    torch._C._set_tracing_state(None)
+    try:
+        yield
+    finally:
+        torch._C._set_tracing_state(state)
+
+
+class FollowInputs(TorchFunctionMode):
+    """Lets the tracer see only what depends on the inputs' values. All else is a constant.
+
+    So shapes are plain numbers, and seeded noise is drawn once and stored in the graph.
+    """
+
+    def __init__(self, inputs: Sequence[Tensor]) -> None:
+        super().__init__()
+        self.dependent = WeakIdKeyDictionary(dict.fromkeys(inputs))
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, getattr(func, "__name__", "")
+        given = [one for one in tree_leaves([args, kwargs]) if isinstance(one, Tensor)]
+        if func in SHAPE_QUERIES or not any(one in self.dependent for one in given):
+            with _untraced():
+                return func(*args, **kwargs)
+        if name in VALUE_QUERIES:
+            raise ValueError(f"its code reads a tensor's values in Python, with {name}")
+        if func in REWRITTEN:
+            with self:
+                return REWRITTEN[func](*args, **kwargs)
+        if func is torch.conv1d and len(args) == 2 and kwargs.keys() == {"stride"}:  # Resampling.
+            with self:
+                if args[0].shape[1] == 1:
+                    return matrix_filter(*args, **kwargs)
+        result = func(*args, **kwargs)
+        for one in tree_leaves(args[0] if name == "__setitem__" else result):
+            if isinstance(one, Tensor):
+                self.dependent[one] = None
+        return result
+
+
+class _Traced(nn.Module):
+    def __init__(self, run: Callable[..., Mapping[str, Tensor]], owner: nn.Module) -> None:
+        super().__init__()
+        self.run, self.network = run, owner
+        self.names: list[str] = []
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        with FollowInputs(inputs):
+            found = self.run(*inputs)
+        self.names.extend(found)
+        return tuple(found.values())
+
+
+def trace(
+    run: Callable[..., Mapping[str, Tensor]], owner: nn.Module, inputs: Mapping[str, Tensor]
+) -> bytes:
+    """The graph of `run(*inputs.values())`, whose weights are those of `owner`."""
+    traced, file = _Traced(run, owner).eval().requires_grad_(False), io.BytesIO()
+    quiet = patch.object(torch._C, "_jit_onnx_log", create=True)  # A failure would print it all.
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"), quiet:
+        torch.onnx.export(
+            traced,
+            tuple(inputs.values()),
+            file,  # type: ignore[arg-type]
+            input_names=list(inputs),
+            output_names=traced.names,  # Filled by the time that it is read.
+            opset_version=OPSET,
+            dynamo=False,
+            do_constant_folding=False,  # It would copy a weight for each of its uses.
+        )
+    return file.getvalue()

@@ -1,0 +1,129 @@
+"""A model's ONNX graph, from one window's samples to its scores, as a back end of the detector.
+
+The graph records what it was made from, and the file ends with a checksum of itself.
+"""
+
+import hashlib
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sed.config import Decoding, System
+from sed.config.decoding import SAMPLING_KEYS
+from sed.errors import UserError
+from sed.formats.freshness import file_identity
+from sed.runtime.backend import WindowOutputs
+from sed.runtime.card import MODEL_GRAPH, MODEL_WEIGHTS, ModelCard
+from sed.runtime.code import CODE
+from sed.runtime.threads import usable_cores
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Else it reports its use to its makers.
+import onnxruntime
+
+FORMAT_VERSION = 1
+SOURCE_KEY, CHECKSUM_KEY, CHECKSUM_BYTES = "sed_source", "sed_sha256", 64
+# The keys that act outside the graph. Any other, and so any new one, counts as part of it.
+OUTSIDE = {
+    "method",
+    "window_overlap",
+    "tag_gate",
+    "min_seconds",
+    "max_overlap",
+    "vote",
+    "threshold",
+    "median_seconds",
+    "tune",
+}
+# The cores share each window of a network larger than this. Otherwise each takes its own windows,
+# which is quicker, and needs their memory side by side.
+LARGE_BYTES = 100_000_000
+MOST_WORKERS = 16
+
+
+class GraphBackend:
+    """Each window is run alone, so its scores depend on nothing else, to the last bit."""
+
+    def __init__(self, graph: bytes) -> None:
+        options, cores = session_options(), usable_cores()
+        self.workers = 1 if len(graph) > LARGE_BYTES else min(cores, MOST_WORKERS)
+        self.batch_size = max(8, 2 * self.workers)
+        options.intra_op_num_threads = cores // self.workers
+        self.session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self.inputs = [one.name for one in self.session.get_inputs()]
+        self.outputs = [one.name for one in self.session.get_outputs()]
+
+    def __call__(self, windows: np.ndarray, valid_frames: np.ndarray) -> WindowOutputs:
+        def run(n: int) -> list[np.ndarray]:
+            given = {
+                "samples": np.asarray(windows[n : n + 1], np.float32),
+                "valid_frames": np.asarray(valid_frames[n : n + 1], np.int64),
+            }
+            return self.session.run(None, {name: given[name] for name in self.inputs})
+
+        # Threads that are kept would be missing in a forked process.
+        with ThreadPoolExecutor(self.workers) as pool:
+            spread = pool.map if min(self.workers, len(windows)) > 1 else map
+            found = zip(*spread(run, range(len(windows))), strict=True)
+        return WindowOutputs(**dict(zip(self.outputs, map(np.concatenate, found), strict=True)))
+
+
+def session_options() -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4  # Errors are raised anyway.
+    # Threads that spin while they wait would take the cores from those that decode audio.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
+
+
+def source_of(folder: Path, card: ModelCard) -> dict[str, Any]:
+    """All that decides the graph of the model in `folder`."""
+    files = [folder / MODEL_WEIGHTS, *sorted((folder / CODE).rglob("*.py"))]
+    return {
+        "format_version": FORMAT_VERSION,
+        "files": {path.relative_to(folder).as_posix(): file_identity(path) for path in files},
+        "classes": len(card.classes),
+        "system": card.system.as_json(),
+        "decoding": card.decoding.as_json(),
+    }
+
+
+def checksum(content: bytes | memoryview) -> bytes:
+    return hashlib.sha256(content).hexdigest().encode()
+
+
+def open_graph(folder: Path, card: ModelCard) -> GraphBackend:
+    """The graph in `folder`, if it is whole, and computes what `card` and the weights would."""
+    path = folder / MODEL_GRAPH
+    graph = path.read_bytes()
+    if checksum(memoryview(graph)[:-CHECKSUM_BYTES]) != graph[-CHECKSUM_BYTES:]:
+        raise UserError(f"{path} is damaged")
+    try:
+        backend = GraphBackend(graph)
+    except Exception as error:  # Its errors have no base class of their own.
+        raise UserError(f"ONNX Runtime cannot open {path} ({one_line(error)})") from error
+    then = json.loads(backend.session.get_modelmeta().custom_metadata_map[SOURCE_KEY])
+    now = source_of(folder, card)
+    if then["format_version"] > FORMAT_VERSION:
+        raise UserError(f"{path} is of a later release")
+    for name, identity in now["files"].items():
+        if then["files"].get(name, identity) != identity:
+            raise UserError(f"{path} was made from another {name}")
+    before = _inside(System.stored(then["system"]), Decoding.of(then["decoding"]), then["classes"])
+    for key, value in _inside(card.system, card.decoding, now["classes"]).items():
+        if before.get(key) != value:
+            raise UserError(f"{path} was made with {key} {before.get(key)}, not {value}")
+    return backend
+
+
+def _inside(system: System, decoding: Decoding, classes: int) -> dict[str, Any]:
+    idle = OUTSIDE | set(SAMPLING_KEYS if system.decoder == "none" else ())
+    settings = system.as_json() | decoding.as_json() | {"classes": classes}
+    return {key: value for key, value in settings.items() if key not in idle}
+
+
+def one_line(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
