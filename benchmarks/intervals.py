@@ -49,7 +49,7 @@ class World:
 
         def scattered(counts: np.ndarray, chances: np.ndarray | None = None) -> pd.DataFrame:
             labels = np.repeat(np.arange(classes), random.poisson(counts * scale))
-            onsets = 2.0 * random.integers(SECONDS / 2, size=len(labels))
+            onsets = 2.0 * random.integers(int(SECONDS / 2), size=len(labels))
             names = random.choice(clips, len(labels), p=chances)
             return pd.DataFrame(
                 {"filename": names, "onset": onsets, "offset": onsets + 1, "event_label": labels}

@@ -29,7 +29,7 @@ def add_heights(
             powers[1, row, point] += height**2
             moved[0, point] += height - heights[0, point]
             moved[1, point] += (height - heights[0, point]) ** 2
-    moved /= max(np.count_nonzero(events) - 1, 1)
+    moved /= max(int(np.count_nonzero(events)) - 1, 1)
     moved[1] -= moved[0] ** 2
     return moved
 
