@@ -18,7 +18,7 @@ from typing import IO, TYPE_CHECKING, cast
 
 import sed
 from sed.cli.hardware import keep_freed_memory
-from sed.cli.options import Parser, positive_int
+from sed.cli.options import Parser, boolean, positive_int
 from sed.config.decoding import SAMPLING_KEYS
 from sed.errors import UserError
 from sed.formats.audio import AudioSource
@@ -50,6 +50,7 @@ def add_options(parser: Parser) -> None:
     add("--sample_rate", type=positive_int, help="of raw 16-bit mono samples on the pipe")
     add("--delay", type=float, metavar="SECONDS", help="print live events sooner than by default")
     add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    add("--trust_code", type=boolean, default=False, help="import the code that the model names")
     for key in SAMPLING_KEYS:
         add(f"--{key}", type=positive_int, help="for a diffusion decoder (default: the model's)")
 
@@ -71,7 +72,9 @@ def _sampling(options: argparse.Namespace) -> dict[str, int]:
 
 def _load(options: argparse.Namespace) -> tuple[Detector, dict[str, float]]:
     """The model, and the thresholds that were asked for."""
-    detector = sed.load(options.model, options.device, **_sampling(options))
+    detector = sed.load(
+        options.model, options.device, trust_code=options.trust_code, **_sampling(options)
+    )
     return detector, per_class(options.threshold, detector.classes, "--threshold")
 
 

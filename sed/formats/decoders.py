@@ -4,7 +4,7 @@ import os
 from collections.abc import Generator
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, BinaryIO, Protocol
 
 import numpy as np
 import soundfile
@@ -45,6 +45,8 @@ def open_file(path: Path) -> Decoder:
     try:
         with path.open("rb") as file:
             spans = find_samples(file, status.st_size)
+            if not spans and _is_cut_off(file, status.st_size):
+                raise EOFError
     except EOFError:
         raise UserError(f"{path} is truncated: {MEND}") from None
     if not spans:
@@ -61,8 +63,6 @@ def _open_compressed(path: Path, _state: object) -> Decoder:
     plain = Libsndfile.open(path)
     if plain is None:
         return _libav(path)
-    if plain.format == "OGG" and not _ogg_is_closed(path):
-        raise UserError(f"{path} is truncated: {MEND}")
     try:
         other = _libav(path, plain.frames / plain.rate if plain.format == "MP3" else None)
     except UserError:  # One of libsndfile's rarer formats.
@@ -76,15 +76,25 @@ def _open_compressed(path: Path, _state: object) -> Decoder:
     return plain if agrees and not other.ends_early(timeline) else other
 
 
-def _ogg_is_closed(path: Path) -> bool:
-    """An Ogg states no length: its last page is whole and marked as the last (RFC 3533)."""
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - LONGEST_OGG_PAGE))
+def _is_cut_off(file: BinaryIO, length: int) -> bool:
+    """For Ogg and Matroska, which the libraries read to the cut without a word."""
+    file.seek(0)
+    head = file.read(128)
+    if head.startswith(b"OggS"):  # Its last page is whole, and marked as the last (RFC 3533).
+        file.seek(max(0, length - LONGEST_OGG_PAGE))
         _, found, page = file.read().rpartition(b"OggS\0")
-    if not found or len(page) < 22:
-        return not found
-    segments = page[22 : 22 + page[21]]
-    return bool(page[0] & 4) and len(page) >= 22 + page[21] + sum(segments)
+        if not found or len(page) < 22:
+            return bool(found)
+        return not page[0] & 4 or len(page) < 22 + page[21] + sum(page[22:][: page[21]])
+    before, segment, size = head.partition(b"\x18\x53\x80\x67")
+    if not (head.startswith(b"\x1a\x45\xdf\xa3") and size):
+        return False
+    width = (
+        9 - size[0].bit_length()
+    )  # The size of its one segment is all ones if unknown (RFC 8794).
+    unknown = (1 << 7 * width) - 1
+    stated = int.from_bytes(size[:width]) & unknown
+    return stated != unknown and len(before + segment) + width + stated > length
 
 
 def _libav(path: Path, promised: float | None = None) -> "Libav":

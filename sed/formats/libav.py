@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -27,8 +28,10 @@ DEMUXERS = (
 INDEXED = ("mov", "matroska")
 UNINTERRUPTED = ("mp3", "aac", "flac", "ogg")  # A gap in these is damage.
 JITTER = 0.05  # Seconds by which timestamps may stray from the count of samples.
+EXACT = 0.01  # The same, at the start and after damage.
 LONGEST_GAP = 3600  # Seconds. A longer one is a clock that was set.
 SHORTFALL = 0.25  # Seconds by which an honest header may overstate the length.
+LONGEST_MP3_FRAME = 1441  # bytes
 WARM_UP = 1.0  # Seconds decoded before the first sample that is wanted.
 
 
@@ -39,7 +42,6 @@ class Timeline:
     shift: float  # From a timestamp to the time in the recording.
     start: float | None = None  # Of the latest packet.
     end: float = 0.0
-    others_end: float = 0.0  # Of the video and the like.
     longest: float = 0.0  # Of the packets.
     sound: float = 0.0  # In the packets that are not junk.
     sound_end: float = 0.0  # Of the last of those.
@@ -67,19 +69,19 @@ class Timeline:
 class Libav:
     def __init__(self, path: Path, promised: float | None = None) -> None:
         """`promised` is the length in an MP3's header, which FFmpeg mixes up with its guesses."""
-        self.path = path
+        self.path, self.warned = path, False
         with self._opened() as (container, stream):
             self.rate, self.channels = stream.rate, stream.channels
             self.format = container.format.name.partition(",")[0]
             self.origin = (container.start_time or 0) / av.time_base
-            stated = self._stated_end(container, stream)
+            stated = self._stated_end(stream)
             self.promised = stated - self.origin if stated else promised
             first = next(container.demux(stream)).pos or 0
-        with path.open("rb") as file:  # The frame before the first may state an MP3's length.
-            file.seek(max(0, first - 1441))
-            before = file.read(min(first, 1441))
-        if self.format == "mp3" and b"Xing" not in before and b"Info" not in before:
-            self.promised = None
+        self.has_all_bytes = False
+        if self.format == "mp3":
+            size = _stated_mp3_size(path, first)
+            self.promised = None if size is None else self.promised
+            self.has_all_bytes = 0 < (size or 0) <= path.stat().st_size - first + LONGEST_MP3_FRAME
 
     @contextmanager
     def _opened(self) -> Iterator[tuple[Any, Any]]:
@@ -104,13 +106,11 @@ class Libav:
                 f"{self.path} joins files of different formats, or uses a rare feature of its "
                 "own: convert its parts to WAV or FLAC"
             ) from error
-        except av.FFmpegError as error:
+        except (av.FFmpegError, OSError) as error:  # A wrong size can make it seek out of range.
             raise UserError(f"{self.path} is truncated, damaged or not audio: {MEND}") from error
 
-    def _stated_end(self, container: Any, stream: Any) -> float | None:
+    def _stated_end(self, stream: Any) -> float | None:
         """The last timestamp, in the formats whose header gives it."""
-        if self.format == "matroska":
-            return (container.duration or 0) / av.time_base
         if self.format == "avi" and stream.frames < 1 << 30:  # Else it was written to a pipe.
             return float(stream.frames * stream.time_base)
         if self.format in ("mov", "flac", "wv", "ape", "tta", "au", "nistsphere"):
@@ -150,17 +150,12 @@ class Libav:
             if self.format == "flac":  # Else a damaged frame is a burst of noise.
                 stream.codec_context.options = {"err_detect": "crccheck+explode"}
             for other in container.streams:
-                if other is not stream and self.format == "mov":
+                if other is not stream and self.format in INDEXED:
                     other.discard = av.stream.Discard.all
             if start > 0 and self.format in INDEXED:
                 container.seek(round((start + self.origin) * av.time_base))
             tick = float(stream.time_base)
-            streams = container.streams if self.format == "matroska" else [stream]
-            for packet in container.demux(*streams):
-                if packet.stream is not stream:
-                    end = ((packet.pts or 0) + (packet.duration or 0)) * packet.stream.time_base
-                    timeline.others_end = max(timeline.others_end, end - self.origin)
-                    continue
+            for packet in container.demux(stream):
                 if packet.size:
                     length, junk = (packet.duration or 0) * tick, None
                     if length > LONGEST_GAP:  # FFmpeg's count wraps round in an Ogg of one page.
@@ -173,23 +168,26 @@ class Libav:
 
     def _sound(self, start: float) -> Iterator[tuple[int, np.ndarray]]:
         """Rates and samples [frames, channels] from `start` seconds, with silence in the gaps."""
-        timeline, position, tolerance, warned = Timeline(-self.origin), 0.0, 0.01, False
+        timeline, position, tolerance = Timeline(-self.origin), 0.0, EXACT
+        failed = False
         # Only decoding finds where joined files end, and the dropouts of a bare AAC stream.
         from_the_top = not start or self.format == "aac" or self.timeline.joined
         skip = 0 if from_the_top else start - WARM_UP
         for time, rate, samples in self._frames(timeline, skip):
             if samples is None:
-                tolerance = 0.001  # So that the next frame finds its exact place.
+                tolerance, failed = EXACT, True  # So that the next frame finds its place.
                 continue
             if position < skip:
                 position = time if time < start else start
             gap = round((time - position) * rate) if abs(time - position) > tolerance else 0
             if position and self.format in UNINTERRUPTED:
                 gap = max(0, gap)
-            damaged = position and (tolerance < 0.01 or self.format in UNINTERRUPTED)
-            if gap > 0 and damaged and not (warned or timeline.joined):
-                log.warning("%s is damaged at %.2f s: that is read as silence", self.path, position)
-                warned = True
+            damaged = position and (failed or self.format in UNINTERRUPTED)
+            if gap > 0 and damaged and not (self.warned or timeline.joined):
+                log.warning(
+                    "warning: %s is damaged at %.2f s: read as silence", self.path, position
+                )
+                self.warned = True
             silence = (
                 np.zeros((min(BLOCK_FRAMES, gap - done), self.channels), np.float32)
                 for done in range(0, gap, BLOCK_FRAMES)
@@ -197,7 +195,7 @@ class Libav:
             for block in chain(silence, [samples[max(0, -gap) :]]):
                 yield rate, block[max(0, round((start - position) * rate)) :]
                 position += len(block) / rate
-            tolerance = JITTER
+            tolerance, failed = JITTER, False
 
     def _frames(
         self, timeline: Timeline, skip: float
@@ -234,7 +232,8 @@ class Libav:
         if not self.promised:
             return failed and self.format == "asf"
         if self.format != "flac":
-            return self.promised - max(timeline.end, timeline.others_end) > SHORTFALL
+            miscounted = self.has_all_bytes and timeline.sound_end == timeline.end
+            return self.promised - timeline.sound_end > SHORTFALL and not miscounted
         # Only the frame that an encoder closes with is short. Some firmware doubles the length.
         closed = timeline.length < timeline.longest - 1e-6
         doubled = math.isclose(self.promised, 2 * timeline.end)
@@ -248,6 +247,14 @@ class _Nameless:
     def __init__(self, file: Any, suffix: str) -> None:
         self.name = f"audio{suffix}" if suffix.isascii() else "audio"
         self.read, self.seek, self.tell = file.read, file.seek, file.tell
+
+
+def _stated_mp3_size(path: Path, first_frame: int) -> int | None:
+    """The bytes that the frame before the first gives, or 0; None where there is no such frame."""
+    with path.open("rb") as file:
+        file.seek(start := max(0, first_frame - LONGEST_MP3_FRAME))
+        xing = re.search(rb"(?:Xing|Info)\0\0\0(.).{4}(.{4})", file.read(first_frame - start), re.S)
+    return xing and (int.from_bytes(xing[2]) if xing[1][0] & 3 == 3 else 0)
 
 
 def _lacks_sync(packet: Any) -> bool:

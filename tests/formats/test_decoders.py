@@ -144,6 +144,35 @@ def test_a_flac_with_a_wrong_length_is_read_as_it_is(tmp_path, length, stated):
     np.testing.assert_array_equal(read_audio(wrong, RATE), expected)
 
 
+@pytest.mark.parametrize(
+    ("suffix", "name", "skip", "code"),
+    [("mp3", b"Info", 8, ">I"), ("mka", b"\x44\x89\x88", 3, ">d"), ("m4a", b"mdhd", 20, ">I")],
+)
+@pytest.mark.parametrize("factor", [0.3, 2])
+def test_compressed_audio_is_read_whole_whatever_length_is_stated(
+    tmp_path, wav, suffix, name, skip, code, factor
+):
+    path = ffmpeg("-i", wav, "-ar", "44100", tmp_path / f"a.{suffix}")
+    place = path.read_bytes().index(name) + skip
+    [stated] = struct.unpack_from(code, path.read_bytes(), place)
+    assert_timeline(patched(path, place, struct.pack(code, int(stated * factor))), 5, 2.5)
+
+
+def test_an_mp3_whose_end_was_never_filled_in_is_truncated(tmp_path):
+    path = saved(tmp_path / "a.mp3", SOUND, RATE)
+    half = path.stat().st_size // 2
+    with pytest.raises(UserError, match="is truncated"):
+        read_audio(patched(path, half, bytes(half)), RATE)
+
+
+def test_a_matroska_file_from_a_pipe_or_with_an_attachment_is_whole(tmp_path, wav):
+    assert_timeline(ffmpeg("-i", wav, "-seekable", "0", tmp_path / "a.webm"), 5, 2.5)
+    attached = "-attach", wav, "-metadata:s:t", "mimetype=application/octet-stream"
+    assert_timeline(
+        ffmpeg(*VIDEO, "-i", wav, *attached, "-c:v", "mpeg4", tmp_path / "a.mkv"), 5, 2.5
+    )
+
+
 def test_a_flac_cut_between_two_frames_is_truncated(tmp_path):
     start = saved(tmp_path / "a.flac", SOUND[:65536], RATE)
     with pytest.raises(UserError, match=r"ends at 4\.10 s of 5\.00 s"):
