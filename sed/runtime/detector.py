@@ -193,19 +193,23 @@ def _jobs(
     kind: type[AnyJob], audio: Any, sample_rate: int | None, channel: int | None
 ) -> list[AnyJob]:
     """A file is named as it was given, and one in a folder by its path through that folder."""
-    given = [audio] if isinstance(audio, str | PathLike) else audio
-    if isinstance(given, Iterable) and getattr(getattr(given, "dtype", None), "kind", "O") in "OU":
-        given = given if hasattr(given, "__len__") else list(given)
-        if all(isinstance(one, str | PathLike) for one in given) and (
-            len(given) or not sample_rate
-        ):
-            paths: dict[str, Path] = {}
-            for one in given:
-                if not (path := Path(one).expanduser()).is_dir():
-                    paths[str(one)] = path
-                elif files := find_audio(path):
-                    paths |= {str(Path(one, file.relative_to(path))): file for file in files}
-                else:
-                    raise UserError(f"{one} holds no audio files")
-            return [kind(printable(n), AudioSource(p, channel=channel)) for n, p in paths.items()]
-    return [kind("", ArrayRecording(given, sample_rate, channel))]
+    given: Any = [audio] if isinstance(audio, str | PathLike) else audio
+    given = list(given) if isinstance(given, Iterator) else given
+    if not _names_files(given):
+        return [kind("", ArrayRecording(given, sample_rate, channel))]
+    paths: dict[str, Path] = {}
+    for one in given:
+        if not (path := Path(one).expanduser()).is_dir():
+            paths[str(one)] = path
+        elif files := find_audio(path):
+            paths |= {str(Path(one, file.relative_to(path))): file for file in files}
+        else:
+            raise UserError(f"{one} holds no audio files")
+    return [kind(printable(n), AudioSource(path, channel=channel)) for n, path in paths.items()]
+
+
+def _names_files(given: Any) -> bool:
+    """An empty list names no files, but an empty array is one of samples."""
+    if isinstance(given, np.ndarray) and given.dtype.kind not in "OU":
+        return False
+    return isinstance(given, Iterable) and all(isinstance(one, str | PathLike) for one in given)

@@ -11,7 +11,7 @@ import numpy as np
 from sed.intervals import runs_above
 from sed.runtime import boxes
 from sed.runtime.outputs import LEAST_SCORE, OFFSET, ONSET, Outputs, passing
-from sed.runtime.postprocessing import PostProcessing, Rule
+from sed.runtime.postprocessing import PostProcessing
 
 # First frame, frame after the last, class and confidence.
 Run = Sequence[float]
@@ -38,11 +38,11 @@ class EventTracker:
 
     def __init__(self, tracking: Tracking) -> None:
         self.tracking = tracking
-        self.filters = [
-            (columns, kind(tracking))
-            for columns, kind in [(tracking.medians, _MedianRuns), (tracking.boxes, _BoxRuns)]
-            if len(columns)
-        ]
+        self.filters: list[tuple[np.ndarray, _MedianRuns | _BoxRuns]] = []
+        if len(tracking.medians):
+            self.filters.append((tracking.medians, _MedianRuns(tracking)))
+        if len(tracking.boxes):
+            self.filters.append((tracking.boxes, _BoxRuns(tracking)))
 
     def push(self, piece: Outputs, last: bool) -> np.ndarray:
         if piece.frames is None:
@@ -114,7 +114,7 @@ class _BoxRuns:
         self.scores, self.sums, self.next = scores[spent:], sums[spent:], stop - spent
         runs: list[Run] = []
         for n, (change, score) in enumerate(columns):
-            rule: Rule = tracking.rules[label := tracking.boxes[n]]
+            rule = tracking.rules[label := tracking.boxes[n]]
             self.states[n], found = boxes.advance(
                 self.states[n], change + end, score + end, rule.depth, rule.relative
             )
