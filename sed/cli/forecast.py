@@ -18,7 +18,7 @@ from sed.experiment.costs import PhaseCost, cpu_flops_per_second
 from sed.experiment.record import WEIGHTS
 from sed.experiment.rehearsal import peak_memory, step_seconds
 from sed.experiment.sizes import CorpusSize
-from sed.training.devices import GIB, describe, precision_on
+from sed.training.devices import GIB, describe
 
 # A GPU is given enough clips to fill a validation's batch, and steps to get past compilation.
 CLIPS = {"cuda": 32, "cpu": 2}
@@ -74,7 +74,7 @@ def rehearse(recipe: Recipe, scratch: Path) -> None:
             }
         folder = trial.train(name, settings, gpus)
         facts = [
-            precision_on(device, real.precision, job.run.fast),
+            cost.precision(device),
             "the real batch" if whole else "a batch of one clip",
             f"peak memory {peak_memory(device) / GIB:.1f} GiB",
         ]
@@ -103,9 +103,11 @@ def _warn_of_the_cpu(recipe: Recipe, costs: dict[str, PhaseCost]) -> None:
     if recipe.options.preset.name == "small":
         return
     flops = sum(_flops(recipe, name, cost) for name, cost in costs.items())
+    cpu = torch.device("cpu")
+    speed = cpu_flops_per_second(costs[recipe.last].precision(cpu))
     say(
-        f"No GPU is in use: on {describe(torch.device('cpu'))} the preset "
-        f"{recipe.options.preset.name} takes at least {_duration(flops / cpu_flops_per_second())}. "
+        f"No GPU is in use: on {describe(cpu)} the preset "
+        f"{recipe.options.preset.name} takes at least {_duration(flops / speed)}. "
         "--preset small is the same method, sized for a CPU"
     )
 

@@ -17,6 +17,7 @@ from sed.data.sources import parse_batch
 from sed.experiment.building import Job, build, build_validator, open_stores
 from sed.experiment.sizes import CorpusSize, Recordings
 from sed.experiment.validation import PretextValidator
+from sed.training.devices import parameters_of, precision_on
 from sed.training.distributed import DistributedContext
 
 aten = torch.ops.aten
@@ -43,7 +44,12 @@ class PhaseCost:
     """For one window of a validation."""
     pretext: bool
     candidates: int
+    parameters: int
     disk_bytes: float
+
+    def precision(self, device: torch.device) -> str:
+        setting = self.job.phase.optimisation.precision
+        return precision_on(device, setting, self.job.run.fast, self.parameters)
 
     @property
     def batch_size(self) -> int:
@@ -101,13 +107,14 @@ def count_cost(job: Job, sample: Job, corpus: CorpusSize) -> PhaseCost:
         validation.flops / passes,
         pretext,
         len(networks),
+        parameters_of(method),
         2 * checkpoint + best,
     )
 
 
-def cpu_flops_per_second() -> float:
+def cpu_flops_per_second(precision: str) -> float:
     """Of a large matrix product, which no network's step outruns."""
-    matrix, times = torch.ones(1024, 1024), []
+    matrix, times = torch.ones(1024, 1024, dtype=getattr(torch, precision)), []
     for _ in range(5):
         started = time.perf_counter()
         matrix @ matrix

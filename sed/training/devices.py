@@ -3,8 +3,11 @@
 import torch
 
 from sed.errors import UserError
+from sed.training.method import Method
 
 GIB = 2**30
+# A CPU's step on a smaller network is mostly overhead, and gains under a tenth from bfloat16.
+LEAST_BFLOAT16_PARAMETERS = 200_000
 
 
 def usable_gpu(index: int) -> torch.device:
@@ -36,12 +39,20 @@ def describe(device: torch.device) -> str:
     return f"{card.name} ({card.total_memory / GIB:.0f} GiB)"
 
 
-def precision_on(device: torch.device, precision: str, fast: bool) -> str:
-    """What the setting `precision` comes to: `float32` or `bfloat16`."""
+def precision_on(device: torch.device, precision: str, fast: bool, parameters: int) -> str:
+    """What the setting `precision` comes to, for a network with so many parameters."""
     if precision != "auto":
         return precision
-    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return "bfloat16" if native and fast else "float32"
+    if device.type == "cuda":
+        pays = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:  # Every CPU with AMX has these instructions too.
+        pays = torch.cpu._is_avx512_bf16_supported() and parameters >= LEAST_BFLOAT16_PARAMETERS
+    return "bfloat16" if pays and fast else "float32"
+
+
+def parameters_of(method: Method) -> int:
+    """Of one network: a teacher does not count."""
+    return sum(weight.numel() for weight in next(iter(method.candidates().values())).parameters())
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -53,6 +53,10 @@ class Loop:
                 optimiser.load_state_dict(saved)
             self.step, self.seconds = state["step"], state["seconds"]
             self.history, self.best = state["history"], state["best"]
+            # A CPU's run is exact only if it goes on as it began; before version 2, in float32.
+            began = world.device.type, settings.precision, state.get("precision", "float32")
+            if began == ("cpu", "auto", "float32"):
+                self.updater.precision = "float32"
             log.info("Resuming from step %d", self.step)
 
     def train(self, batches: Batches) -> dict[str, dict[str, Any]]:
@@ -174,6 +178,7 @@ class Loop:
         state = {
             "step": self.step,
             "seconds": self.seconds,
+            "precision": self.updater.precision,
             "method": self.method.state_dict(),
             "optimisers": [optimiser.state_dict() for optimiser in self.updater.optimisers],
             "best": self.best,

@@ -1,6 +1,6 @@
 """Muon (Jordan et al. 2024): momentum whose matrices are made orthogonal before each update.
 
-torch's own takes no convolutions, and works in bfloat16, which is slow on most CPUs.
+torch's own takes no convolutions, and always works in bfloat16, which is slow on most CPUs.
 """
 
 import math

@@ -16,7 +16,7 @@ from sed.config import Optimisation
 from sed.data.batches import Batch
 from sed.training import muon
 from sed.training.compilation import compile_blocks, eager
-from sed.training.devices import precision_on
+from sed.training.devices import parameters_of, precision_on
 from sed.training.distributed import DistributedContext
 from sed.training.method import Method
 from sed.training.schedules import rate_factor
@@ -33,7 +33,7 @@ class Updater:
         self.shared = None
         if world.size > 1:
             self.shared = DistributedDataParallel(method, find_unused_parameters=True)
-        self.precision = precision_on(world.device, settings.precision, fast)
+        self.precision = precision_on(world.device, settings.precision, fast, parameters_of(method))
         # None until the first step has tried it.
         self.compiled = None if fast and world.device.type == "cuda" else False
 
@@ -79,7 +79,8 @@ class Updater:
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
                 group["lr"] = group["peak_lr"] * rate_factor(self.settings, progress)
-            optimiser.step()
+            with self.autocast():  # For Muon's matrix products.
+                optimiser.step()
         self.method.after_step(step + 1)
         return figures
 

@@ -95,8 +95,17 @@ def test_auto_is_bfloat16_only_where_the_card_has_it(monkeypatch, major, precisi
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(major=major))
-    assert precision_on(torch.device("cuda"), "auto", fast=True) == precision
-    assert precision_on(torch.device("cuda"), "auto", fast=False) == "float32"
+    assert precision_on(torch.device("cuda"), "auto", True, parameters=10) == precision
+    assert precision_on(torch.device("cuda"), "auto", False, parameters=10) == "float32"
+
+
+@pytest.mark.parametrize(
+    ("native", "parameters", "precision"),
+    [(True, 10**6, "bfloat16"), (True, 10**4, "float32"), (False, 10**8, "float32")],
+)
+def test_auto_on_a_cpu_is_bfloat16_where_it_pays(monkeypatch, native, parameters, precision):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
+    assert precision_on(torch.device("cpu"), "auto", True, parameters) == precision
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])

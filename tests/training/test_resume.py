@@ -152,6 +152,20 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(
     assert "Resuming from step 4" in caplog.text
 
 
+@pytest.mark.parametrize("began", ["float32", "bfloat16"])
+def test_a_run_resumes_exactly_in_the_precision_that_it_began_with(
+    tone_corpus, tmp_path, monkeypatch, began
+):
+    settings = {"checkpoint_steps": 2, "optimiser": "muon"}
+    monkeypatch.setattr("sed.training.update.precision_on", lambda *_: began)
+    calm = train(tone_corpus, tmp_path / "calm", **settings).read_bytes()
+    failing_at(monkeypatch, 3, lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        train(tone_corpus, tmp_path / "exp", **settings)
+    monkeypatch.setattr("sed.training.update.precision_on", lambda *_: "bfloat16")
+    assert train(tone_corpus, tmp_path / "exp", **settings).read_bytes() == calm
+
+
 def test_a_full_disk_leaves_the_last_checkpoint(tone_corpus, tmp_path, monkeypatch, calm):
     save = torch.save
 
