@@ -174,10 +174,9 @@ def test_diffsed_is_repeatable_encodes_once_and_takes_any_queries_and_steps(tone
     train(tone_corpus, tmp_path, **DIFFSED)
     model = export(tone_corpus, tmp_path, output="events", max_overlap=1)
     detector, calls = sed.load(model, decode_queries=11, sampling_steps=4), []
-    for name in "encoder", "decoder":
-        getattr(detector.predictor.backend.network, name).register_forward_hook(
-            lambda *_, name=name: calls.append(name)
-        )
+    network = detector.predictor.backend.network
+    for name, part in ("encoder", network.encoder), ("decoder", network.decoder.transformer):
+        part.register_forward_hook(lambda *_, name=name: calls.append(name))
     samples = tones(EVENTS, 2.56)
     first = detector.detect(samples, sample_rate=RATE, threshold=0)
     assert (len(first), calls) == (11, ["encoder"] + 4 * ["decoder"])
