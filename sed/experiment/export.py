@@ -3,6 +3,7 @@
 import logging
 import shutil
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,18 @@ from sed.experiment.record import WEIGHTS, PhaseRecord
 from sed.experiment.sets import cache_for, load_predictor, predict_set, reference_of
 from sed.experiment.tuning import tune
 from sed.formats.datadir import read_data_folder
-from sed.formats.files import atomic_folder, atomic_path, carry_over, digest, move_aside
+from sed.formats.files import (
+    atomic_folder,
+    atomic_path,
+    carry_over,
+    digest,
+    file_digest,
+    move_aside,
+)
 from sed.formats.freshness import Stamp, file_identity
 from sed.progress import progress
 from sed.runtime.card import MODEL_CARD, MODEL_WEIGHTS, ModelCard
+from sed.runtime.code import copy_code
 from sed.runtime.outputs import Outputs
 from sed.runtime.postprocessing import PostProcessing
 from sed.runtime.predictor import Predictor
@@ -46,6 +55,7 @@ def export_model(
     data = store and store.fingerprint()
     provenance, history = _provenance(phase, record)
     provenance["tuned_on"] = store and "dev"
+    provenance["code"] = code = _code_identity(system)
     inputs = {"weights": weights, "rest": [decoding.as_json(), data, provenance]}
     if _is_exported(Stamp(target / STAMP, **inputs)):
         log.info("%s is exported and its inputs are unchanged: skipped", target)
@@ -57,7 +67,7 @@ def export_model(
     predictor = load_predictor(record.settings, record.classes, phase / WEIGHTS, decoding, device)
     if store is not None:
         before = {k: v for k, v in decoding.as_json().items() if k not in AFTER_THE_NETWORK}
-        kept = phase.parent / "tune" / f"{digest([weights, before, data])}.npz"
+        kept = phase.parent / "tune" / f"{digest([weights, code, before, data])}.npz"
         outputs = _outputs(kept, predictor, store)
         rules = tune(
             rules, decoding.tune, outputs, reference_of(store.folder), system.frame_seconds
@@ -66,9 +76,17 @@ def export_model(
         shutil.copyfile(phase / WEIGHTS, partial / MODEL_WEIGHTS)
         ModelCard(tuple(record.classes), system, decoding, rules, provenance).write(partial)
         history.write(partial)
-        Stamp(partial / STAMP, **inputs).save(sorted(partial.iterdir()))
+        copy_code(system, partial)
+        Stamp(partial / STAMP, **inputs).save(filter(Path.is_file, sorted(partial.rglob("*"))))
         _take_over(target, partial)
     log.info("Exported %s", target)
+
+
+def _code_identity(system: System) -> list[str]:
+    """Of the user's own parts: an edit of their code makes another model."""
+    with TemporaryDirectory() as scratch:
+        copy_code(system, Path(scratch))
+        return [file_digest(path) for path in sorted(Path(scratch).rglob("*.py"))]
 
 
 def _is_exported(stamp: Stamp) -> bool:
@@ -86,13 +104,12 @@ def _is_exported(stamp: Stamp) -> bool:
 def _take_over(old: Path, new: Path) -> None:
     """The new model gets the user's files. Other weights, and edited files, are kept aside."""
     stamp, weights = Stamp(old / STAMP), old / MODEL_WEIGHTS
-    ours = [path.name for path in stamp.files()]
     if weights.exists() and file_identity(weights) != file_identity(new / MODEL_WEIGHTS):
-        carry_over(old, new, ours)
+        carry_over(old, new, stamp.files())
         log.info("Moved the model of other weights aside, to %s", move_aside(old))
     else:
         stamp.keep_edits([old / MODEL_CARD])
-        carry_over(old, new, ours)
+        carry_over(old, new, stamp.files())
 
 
 def _outputs(kept: Path, predictor: Predictor, store: AudioStore) -> dict[str, Outputs]:

@@ -153,11 +153,3 @@ def _fingerprints(store: AudioStore) -> dict[str, Fingerprint]:
 def _path_hashes(store: AudioStore) -> dict[str, str]:
     sources = store.folder.audio.items()
     return {clip: digest([str(source.path.resolve()), source.key]) for clip, source in sources}
-
-
-def marks_of(store: AudioStore) -> AudioStore:
-    return store
-
-
-def write_heard(home: Path, stores: Mapping[str, AudioStore]) -> None:
-    history_for_training(stores, None).write(home)

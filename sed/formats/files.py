@@ -81,15 +81,16 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def carry_over(old: Path, new: Path, ours: Collection[str] = ()) -> None:
+def carry_over(old: Path, new: Path, ours: Collection[Path] = ()) -> None:
     """Copy what the user put in the folder `old`: all that `new` lacks, but for `ours`."""
     for entry in old.glob("*"):
-        if entry.name in ours or (new / entry.name).exists():
-            continue
+        target = new / entry.name
         if entry.is_dir() and not entry.is_symlink():
-            shutil.copytree(entry, new / entry.name, symlinks=True)
-        else:
-            shutil.copy2(entry, new / entry.name, follow_symlinks=False)
+            if entry.name != "__pycache__":
+                carry_over(entry, target, ours)
+        elif entry not in ours and not target.exists():
+            new.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(entry, target, follow_symlinks=False)
 
 
 def write_text(path: Path, text: str) -> None:

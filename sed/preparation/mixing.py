@@ -143,7 +143,7 @@ class Mixer:
         if not beds:
             spectrum = np.fft.rfft(rng.standard_normal(self.length))
             return np.fft.irfft(spectrum / np.sqrt(1 + np.arange(len(spectrum))), self.length)
-        path = beds[rng.integers(len(beds))]
+        path = beds[int(rng.integers(len(beds)))]
         start = rng.uniform(0, max(0.0, self.durations[path] - self.settings.seconds))
         bed = read_audio(path, self.settings.sample_rate, start, start + self.settings.seconds)
         return np.resize(bed, self.length)

@@ -87,7 +87,7 @@ def _save(sets: dict[str, DataFolder], datadir: Path, force: bool) -> None:
                 for name, text in files.items():
                     write_text(partial / name, text)
                 write_json(partial / RECORD, digests[path])
-                carry_over(path, partial, ours=_recorded(path))
+                carry_over(path, partial, [path / name for name in _recorded(path)])
 
 
 def _back_up(path: Path) -> None:

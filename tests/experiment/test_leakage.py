@@ -12,7 +12,7 @@ from sed.errors import UserError
 from sed.experiment.leakage import DataHistory
 from sed.formats.audio import AudioSource
 from sed.formats.datadir import read_data_folder, write_data_folder
-from sed.formats.files import digest, write_json
+from sed.formats.files import digest, read_json, write_json
 
 
 @pytest.fixture
@@ -60,6 +60,27 @@ def test_a_training_clip_is_known_under_another_path_and_format(root):
     dump(root)
     with pytest.raises(UserError, match=f"1 recordings of test .*{name}.* were in train when"):
         decode(root, "test")
+
+
+def test_fine_tuning_carries_the_history_of_every_ancestor(root):
+    """The second model is trained on other clips than the first, and the third tested on those."""
+    first, second = root / "exp/model", root / "second"
+    train(root, second, batch=["train_unlabelled=1", "train_weak=2"], init_model=first, max_steps=1)
+    export(root, second, tune="none")
+    (ancestor,) = read_json(second / "model/model.json")["provenance"]["ancestors"]
+    assert ancestor["model"] == str(first)
+    move(root, "train", "test")
+    with pytest.raises(UserError, match=r"32 recordings of test .* in train when the --init_model"):
+        train(root, root / "third", batch=["train_weak=2"], init_model=second / "model")
+    assert not list((root / "third").rglob("checkpoint*"))
+
+
+def test_training_on_a_test_set_is_refused_before_it_starts(root):
+    with pytest.raises(UserError, match="batch names test"):
+        train(root, root / "other", batch=["test=2"])
+    move(root, "train", "test")
+    with pytest.raises(UserError, match=r"recordings of test .* are in train too"):
+        train(root, root / "other")
 
 
 def stores_with(root, samples, **copies):

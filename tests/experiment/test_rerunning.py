@@ -141,7 +141,9 @@ def test_the_users_files_and_edits_are_kept(root):
     (exp / "RESULTS.md").write_text("mine")
     report(root)
     assert (exp / "RESULTS.md.backup1").read_text() == "mine"
-    (exp / "model/README.txt").write_text("mine")
+    (exp / "model/notes").mkdir()
+    for name in "README.txt", "notes/.plan":
+        (exp / "model" / name).write_text("mine")
     card.write_text(edited := card.read_text() + "\n")
     export(root, exp, tune="thresholds")
     assert card.read_text() == edited
@@ -149,7 +151,9 @@ def test_the_users_files_and_edits_are_kept(root):
     assert (exp / "model/model.json.backup1").read_text() == edited
     train(root, exp, max_steps=1, seed=5, force="true")
     export(root, exp, tune="none")
-    assert (exp / "model/README.txt").read_text() == "mine"
+    assert (
+        (exp / "model/README.txt").read_text() == (exp / "model/notes/.plan").read_text() == "mine"
+    )
     assert read_json(exp / "model.backup1/model.json") != read_json(card)
 
 

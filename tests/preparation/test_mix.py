@@ -15,8 +15,8 @@ def mix(tmp_path, sed):
         (tmp_path / "sounds" / name).mkdir(parents=True)
         soundfile.write(tmp_path / "sounds" / name / "a.wav", np.pad(tone, RATE), RATE)
 
-    def run(*options, out="out"):
-        shape = "--clips", 8, "--seconds", 2, "--sample_rate", RATE
+    def run(*options, out="out", seconds=2):
+        shape = "--clips", 8, "--seconds", seconds, "--sample_rate", RATE
         sed("mix", "--sounds", tmp_path / "sounds", "--out", tmp_path / out, *shape, *options)
         return read_labels(tmp_path / out / "events.tsv")
 
@@ -47,7 +47,7 @@ def test_a_seed_repeats_and_event_free_clips_are_listed(mix):
 
 
 def test_sounds_longer_than_a_clip_are_cut(mix):
-    assert mix("--seconds", 0.25, "--semitones", 2).events["offset"].max() <= 0.25
+    assert mix("--semitones", 2, seconds=0.25).events["offset"].max() <= 0.25
 
 
 def test_nothing_is_overwritten(mix, tmp_path, caplog):
@@ -63,9 +63,9 @@ def test_nothing_is_overwritten(mix, tmp_path, caplog):
 
 
 @pytest.mark.parametrize("option", [("--min_events", 9), ("--seconds", "nan"), ("--clips", 10**9)])
-def test_impossible_settings_are_refused(mix, option):
-    with pytest.raises(UserError, match=option[0]):
-        mix(*option)
+def test_impossible_settings_are_refused(sed, tmp_path, option):
+    with pytest.raises(UserError, match=f"{option[0]} must be"):
+        sed("mix", "--sounds", tmp_path, "--out", tmp_path / "out", *option)
 
 
 def test_a_damaged_clip_is_mixed_again_and_corrected_labels_stay(mix, tmp_path):
