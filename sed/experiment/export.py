@@ -15,7 +15,7 @@ from sed.errors import UserError
 from sed.experiment.leakage import DataHistory
 from sed.experiment.record import WEIGHTS, PhaseRecord
 from sed.experiment.sets import cache_for, load_predictor, predict_set, reference_of
-from sed.experiment.tuning import tune
+from sed.experiment.tuning import tune, tune_for_purpose
 from sed.formats.datadir import read_data_folder
 from sed.formats.files import (
     atomic_folder,
@@ -36,7 +36,13 @@ from sed.runtime.predictor import Predictor
 log = logging.getLogger(__name__)
 
 STAMP = ".exported.json"
-AFTER_THE_NETWORK = ("threshold", "median_seconds", "tune")
+AFTER_THE_NETWORK = (
+    "threshold",
+    "median_seconds",
+    "tune",
+    "target_precision",
+    "target_false_alarms",
+)
 
 
 def export_model(
@@ -46,7 +52,7 @@ def export_model(
     system, target = System.of(record.settings), phase.parent / "model"
     weights = file_identity(phase / WEIGHTS)
     store = None
-    if set(decoding.tune) != {"none"} and "detection" in system.tasks:
+    if decoding.needs_dev and "detection" in system.tasks:
         folder = read_data_folder(datadir / "dev")
         if folder.kind == "strong":
             store = AudioStore(folder, dumpdir, system.sample_rate)
@@ -69,9 +75,9 @@ def export_model(
         before = {k: v for k, v in decoding.as_json().items() if k not in AFTER_THE_NETWORK}
         kept = phase.parent / "tune" / f"{digest([weights, code, before, data])}.npz"
         outputs = _outputs(kept, predictor, store)
-        rules = tune(
-            rules, decoding.tune, outputs, reference_of(store.folder), system.frame_seconds
-        )
+        dev = outputs, reference_of(store.folder), system.frame_seconds
+        rules, expected = tune_for_purpose(tune(rules, decoding.tune, *dev), decoding, *dev)
+        provenance = provenance | {"thresholds": expected}  # A new dict: `inputs` holds the old.
     with atomic_folder(target) as partial:
         shutil.copyfile(phase / WEIGHTS, partial / MODEL_WEIGHTS)
         ModelCard(tuple(record.classes), system, decoding, rules, provenance).write(partial)

@@ -62,7 +62,7 @@ def test_nothing_is_overwritten(mix, tmp_path, caplog):
         mix("--force", "true", out="sounds")
 
 
-@pytest.mark.parametrize("option", [("--min_events", 9), ("--seconds", "nan"), ("--clips", 10**9)])
+@pytest.mark.parametrize("option", [("--min_events", 9), ("--seconds", "inf"), ("--clips", 10**9)])
 def test_impossible_settings_are_refused(sed, tmp_path, option):
     with pytest.raises(UserError, match=f"{option[0]} must be"):
         sed("mix", "--sounds", tmp_path, "--out", tmp_path / "out", *option)
