@@ -20,6 +20,7 @@ COMMANDS = {
     "compare": "put experiments side by side",
     "mix": "make labelled soundscapes from isolated sounds",
     "rehearse": "try a recipe for a few steps, and estimate its time and disk",
+    "fetch": "download published weights ahead, for offline machines",
     "prepare": "stage 0: write a corpus's data folders",
     "check": "stage 0: list what is wrong with data folders",
     "dump": "stage 1: decode and resample the audio",

@@ -7,7 +7,6 @@ from urllib.parse import urlparse
 
 from sed import __version__
 from sed.errors import UserError
-from sed.formats.download import HEADERS, TIMEOUT, DownloadError, download
 from sed.formats.files import digest, lock_for
 
 
@@ -84,6 +83,8 @@ def _from_address(file: PublishedFile, mend: str) -> Path:
     if target.is_file():
         return target
     _require_online(file, mend)
+    from sed.formats.download import DownloadError, download  # Its HTTP client is slow to import.
+
     with lock_for(folder):  # Every process of a training asks at once.
         try:
             return download(file.url, target, file.sha256 and f"sha256:{file.sha256}", check_size)
@@ -93,6 +94,8 @@ def _from_address(file: PublishedFile, mend: str) -> Path:
 
 def _from_hub(file: _HubFile, mend: str) -> Path:
     from huggingface_hub import constants, get_session, hf_hub_download, try_to_load_from_cache
+
+    from sed.formats.download import HEADERS, TIMEOUT
 
     if isinstance(cached := try_to_load_from_cache(file.repo, file.filename), str):
         return Path(cached)

@@ -1,6 +1,5 @@
 """Published classifiers, converted once into ordinary model folders in the cache."""
 
-import difflib
 import logging
 from os import PathLike
 from pathlib import Path
@@ -40,11 +39,11 @@ READY_MADE = {
         {
             "encoder": "yamnet_patches",
             "width": 1024,
-            "window_seconds": 9.6,
-            "frame_seconds": 0.48,
-            "window_overlap": 0.1,  # Just enough to drop the patches that are partly mirrored.
+            "window_seconds": 10.08,
+            "frame_seconds": 0.096,  # Five to a patch's step, interpolated.
+            "window_overlap": 0.095,  # Two steps: a window's outer patches are partly mirrored.
             "threshold": 0.05,
-            "median_seconds": "0.48",
+            "median_seconds": "0",
         },
     ),
     "frame_mn06": _strong("frame_mn06", audioset.FRAME_MN06, 576),
@@ -63,9 +62,8 @@ def model_folder(name_or_dir: str | PathLike[str]) -> Path:
     if name in READY_MADE and not any((path / f).exists() for f in (MODEL_CARD, MODEL_WEIGHTS)):
         return _converted(name)
     if len(path.parts) == 1 and not path.exists():
-        near = difflib.get_close_matches(name, READY_MADE, 1)
-        hint = f"did you mean {near[0]}?" if near else f"those are {', '.join(READY_MADE)}"
-        raise UserError(f"{path} is not a model folder, nor a ready-made model: {hint}")
+        names = ", ".join(READY_MADE)
+        raise UserError(f"{path} is not a model folder, nor a ready-made model ({names})")
     return path
 
 

@@ -21,7 +21,7 @@ def named_class(name: str, classes: Collection[str]) -> str:
     if label := find_class(name, classes):
         return label
     if len(classes) <= MOST_SHOWN:
-        raise UserError(f"the model has no class {name!r}; it has {list(classes)}")
+        raise UserError(f"the model has no class {name!r}; the classes are {list(classes)}")
     wanted, labels = _loosely(name), {_loosely(label): label for label in classes}
     holding = sorted((key for key in labels if f" {wanted}" in f" {key}"), key=len)
     near = list(dict.fromkeys([*holding, *difflib.get_close_matches(wanted, labels, cutoff=0.7)]))
