@@ -1,6 +1,8 @@
-"""The metadata is in pyproject.toml. This adds what `sed-recipes new` copies to the wheel."""
+"""The metadata is in pyproject.toml. This picks the dependencies, and bundles what `new` copies."""
 
+import os
 import shutil
+import tomllib
 from pathlib import Path
 
 from setuptools import setup
@@ -21,4 +23,10 @@ class BuildWithTemplate(build_py):
                     shutil.copy(source, target)
 
 
-setup(cmdclass={"build_py": BuildWithTemplate})
+def dependencies() -> list[str]:
+    """An extra can only add, so the light install is asked for through the environment."""
+    groups = tomllib.loads(Path("pyproject.toml").read_text("utf-8"))["dependency-groups"]
+    return groups["light"] + ([] if os.environ.get("SED_LIGHT") == "1" else groups["training"])
+
+
+setup(cmdclass={"build_py": BuildWithTemplate}, install_requires=dependencies())

@@ -6,6 +6,8 @@ from os import PathLike
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from sed.runtime.detector import Detector
 
 __version__ = "0.2.0"
@@ -17,9 +19,12 @@ def load(
     *,
     trust_code: bool = False,
     backend: str = "auto",
+    classes: Iterable[str] | None = None,
     **sampling: int,
 ) -> Detector:
     """Open an exported model, on the GPU if there is one and `device` names no other.
+
+    `model_dir` may be the name of a ready-made model. `classes` keeps only those that it names.
 
     On a CPU, ONNX Runtime runs the model's graph, if it has one. `backend` may insist on "onnx" or
     "torch". A DiffSED model also takes `decode_queries`, `sampling_steps` and `noise_draws`, which
@@ -27,4 +32,4 @@ def load(
     """
     from sed.loading import load_detector  # Imported late, to keep `import sed` quick.
 
-    return load_detector(model_dir, device, trust_code, backend, **sampling)
+    return load_detector(model_dir, device, trust_code, backend, classes, **sampling)

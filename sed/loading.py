@@ -1,6 +1,7 @@
 """Opening an exported model on the back end that suits it."""
 
 import logging
+from collections.abc import Iterable
 from dataclasses import replace
 from importlib.util import find_spec
 from os import PathLike
@@ -9,12 +10,14 @@ from pathlib import Path
 from sed.config import Decoding
 from sed.config.decoding import SAMPLING_KEYS
 from sed.errors import UserError
+from sed.models.ready_made import model_folder
 from sed.runtime.backend import BACKENDS, Backend
 from sed.runtime.card import MODEL_GRAPH, MODEL_WEIGHTS, ModelCard
 from sed.runtime.code import allow_code
 from sed.runtime.detector import Detector
 from sed.runtime.gpus import torch_has_gpu
 from sed.runtime.predictor import Predictor
+from sed.runtime.selection import with_classes
 
 log = logging.getLogger(__name__)
 
@@ -23,14 +26,15 @@ def load_detector(
     model_dir: str | PathLike[str],
     device: str | None,
     trust_code: bool,
-    backend: str = "auto",
+    backend: str,
+    classes: Iterable[str] | None,
     **sampling: int,
 ) -> Detector:
     if unknown := sampling.keys() - set(SAMPLING_KEYS):
         raise TypeError(f"unknown settings {sorted(unknown)}; there are {SAMPLING_KEYS}")
     if backend not in BACKENDS:
         raise UserError(f"backend is {backend!r}: choose from {', '.join(BACKENDS)}")
-    card = ModelCard.read(folder := Path(model_dir).expanduser())
+    card = ModelCard.read(folder := model_folder(model_dir))
     card = replace(card, decoding=Decoding.of(card.decoding.as_json() | sampling))
     chosen = _graph(folder, card, device, trust_code, backend)
     if chosen is None:
@@ -39,7 +43,8 @@ def load_detector(
 
         network = load_network(card.system, card.classes, folder / MODEL_WEIGHTS, device)
         chosen = TorchBackend(network, card.decoding)
-    return Detector(Predictor(chosen, card.system, card.decoding), card.postprocessing)
+    detector = Detector(Predictor(chosen, card.system, card.decoding), card.postprocessing)
+    return detector if classes is None else with_classes(detector, classes)
 
 
 def _graph(

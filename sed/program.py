@@ -20,5 +20,12 @@ def run_program(main: Callable[[], None]) -> None:
         sys.exit(1)
     except (UserError, OSError) as error:
         sys.exit(f"error: {error}")
+    except ModuleNotFoundError as error:
+        if not error.name or error.name.startswith("sed."):
+            raise
+        sys.exit(
+            f"error: this needs {error.name.partition('.')[0]}, which is not installed: `pip "
+            "install .` in the checkout adds torch and all else that a light install leaves out"
+        )
     except KeyboardInterrupt:
         sys.exit(130)

@@ -3,6 +3,7 @@
 import json
 import logging
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,10 @@ import onnx
 import torch
 from torch import Tensor
 
-from sed.config import Decoding, System
+from sed.config import System
 from sed.errors import UserError
 from sed.formats.files import atomic_path
 from sed.models.backend import TorchBackend, load_network, probabilities
-from sed.models.network import Network
 from sed.models.tracing import trace
 from sed.runtime.card import MODEL_GRAPH, MODEL_WEIGHTS, ModelCard
 from sed.runtime.graph import (
@@ -25,6 +25,7 @@ from sed.runtime.graph import (
     checksum,
     one_line,
     onnxruntime,
+    open_graph,
     session_options,
     source_of,
 )
@@ -34,22 +35,28 @@ TOLERANCE = 1e-3
 
 
 def add_graph(folder: Path) -> None:
-    """Give the model its graph, or say why it has none. A user's parts must be importable."""
-    card = ModelCard.read(folder)
-    network = load_network(card.system, card.classes, folder / MODEL_WEIGHTS, "cpu")
+    """Bring the model's graph up to date, or say why it has none. Its parts must be importable."""
+    card, path = ModelCard.read(folder), folder / MODEL_GRAPH
+    with suppress(UserError, FileNotFoundError):
+        open_graph(folder, card)
+        return
+    path.unlink(missing_ok=True)
     try:
-        graph = checked_graph(network, card.decoding)
+        graph = checked_graph(folder, card)
     except UserError as error:
-        log.warning("warning: %s. It will run on torch only.", error)
+        log.warning("warning: %s, so only torch will run it", error)
     else:
         write_graph(folder, card, graph)
 
 
-def checked_graph(network: Network, decoding: Decoding) -> bytes:
+def checked_graph(folder: Path, card: ModelCard) -> bytes:
+    """Of the weights in `folder`, with the settings of `card`."""
+    system, decoding = card.system, card.decoding
+    network = load_network(system, card.classes, folder / MODEL_WEIGHTS, "cpu")
+
     def run(samples: Tensor, valid_frames: Tensor) -> dict[str, Tensor]:
         return probabilities(network, decoding, network.features(samples), valid_frames)
 
-    system = network.system
     example = {
         "samples": torch.zeros(1, system.window_samples),
         "valid_frames": torch.tensor([system.frames]),
@@ -58,7 +65,7 @@ def checked_graph(network: Network, decoding: Decoding) -> bytes:
         graph = _simplified(trace(run, network, example))
         _compare(GraphBackend(graph), TorchBackend(network, decoding), system)
     except Exception as error:  # A part may be anyone's code, and fail in any way.
-        raise UserError(f"the network has no ONNX graph ({one_line(error)})") from error
+        raise UserError(f"the network cannot become an ONNX graph ({one_line(error)})") from error
     return graph
 
 

@@ -18,9 +18,7 @@ def as_columns(waveforms: Tensor, size: int, hop: int, count: int) -> Tensor:
     return torch.cat([hops[:, : size - n * hop, n : n + count] for n in range(spanned)], dim=1)
 
 
-def matrix_energy(
-    waveforms: Tensor, fft: int, hop: int, window: Tensor, centre: bool
-) -> tuple[Tensor, Tensor]:
+def matrix_energy(waveforms: Tensor, fft: int, hop: int, window: Tensor) -> tuple[Tensor, Tensor]:
     """|STFT|², (batch, rows, time), and each row's frequency bin, or -1 where it is a repeat.
 
     This is one step of Cooley and Tukey's FFT: with fft = p·q, sample q·a + b and bin j + p·k, a
@@ -36,8 +34,7 @@ def matrix_energy(
     first = np.stack([over_a.real, over_a.imag], axis=1).reshape(-1, p)
     second = np.block([[over_b.real, -over_b.imag], [over_b.imag, over_b.real]])
 
-    if centre:
-        waveforms = F.pad(waveforms[:, None], (fft // 2, fft // 2), mode="reflect")[:, 0]
+    waveforms = F.pad(waveforms[:, None], (fft // 2, fft // 2), mode="reflect")[:, 0]
     count = (waveforms.shape[1] - fft) // hop + 1
     window = F.pad(window, (before, fft - len(window) - before))
     frames = as_columns(waveforms, fft, hop, count) * window[:, None]

@@ -9,37 +9,25 @@ from sed.models.matrix_dsp import matrix_energy
 
 
 class MelSpectrogram(torch.nn.Module):
-    """(batch, samples) to (batch, bands, time), of the spectrum's magnitude to the `power`.
-
-    As in `torch.stft`, a short window lies in the middle of its `fft` samples, and `centre` pads
-    the audio by reflection.
-    """
+    """(batch, samples) to (batch, bands, time), of the spectrum's magnitude to the `power`."""
 
     window: Tensor
     filters: Tensor
 
-    def __init__(
-        self,
-        fft: int,
-        hop: int,
-        window: Tensor,
-        filters: Tensor,
-        power: int = 2,
-        centre: bool = True,
-    ) -> None:
+    def __init__(self, fft: int, hop: int, window: Tensor, filters: Tensor, power: int = 2) -> None:
         super().__init__()
-        self.fft, self.hop, self.power, self.centre = fft, hop, power, centre
+        self.fft, self.hop, self.power = fft, hop, power
         self.register_buffer("window", window, persistent=False)
         self.register_buffer("filters", filters, persistent=False)
 
     def forward(self, waveforms: Tensor, filters: Tensor | None = None) -> Tensor:
         filters = self.filters if filters is None else filters
         if torch.onnx.is_in_onnx_export():
-            energy, bins = matrix_energy(waveforms, self.fft, self.hop, self.window, self.centre)
+            energy, bins = matrix_energy(waveforms, self.fft, self.hop, self.window)
             filters = filters[:, bins.clamp_min(0)] * (bins >= 0)
         else:
             sizes = self.fft, self.hop, len(self.window)
-            spectrum = torch.stft(waveforms, *sizes, self.window, self.centre, return_complex=True)
+            spectrum = torch.stft(waveforms, *sizes, self.window, return_complex=True)
             energy = spectrum.real.square() + spectrum.imag.square()
         return filters @ (energy if self.power == 2 else energy.sqrt())
 

@@ -13,6 +13,7 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
@@ -48,10 +49,24 @@ def _split(x: Tensor, size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, 
     return tuple(x.split_with_sizes([piece.shape[dim] for piece in pieces], dim))
 
 
+def _repeat_interleave(x: Tensor, repeats: int, dim: int) -> Tensor:
+    picks = torch.arange(x.shape[dim]).repeat_interleave(repeats)
+    return x if len(picks) == x.shape[dim] else x.index_select(dim, picks)
+
+
 def _unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
     starts = torch.arange(0, x.shape[dim] - size + 1, step)
     picked = x.index_select(dim, (starts[:, None] + torch.arange(size)).flatten())
     return picked.unflatten(dim, (-1, size)).movedim(dim % x.dim() + 1, -1)
+
+
+def _interpolated(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """Linear interpolation of (batch, channels, steps), as a blend of whole rows."""
+    steps = x.shape[2]
+    places = F.interpolate(torch.arange(steps).double()[None, None], *args, **kwargs)[0, 0]
+    before, rows = places.long(), x.mT
+    low, high = (rows.index_select(1, n) for n in (before, (before + 1).clamp_max(steps - 1)))
+    return (low + (high - low) * (places - before).float()[:, None]).mT
 
 
 def _rfft(x: Tensor, n: int | None = None) -> Tensor:
@@ -67,6 +82,7 @@ REWRITTEN: dict[Any, Callable[..., Any]] = {
     Tensor.unflatten: _as_reshape(Tensor.unflatten),
     Tensor.take_along_dim: _take_along_dim,
     Tensor.split: _split,
+    Tensor.repeat_interleave: _repeat_interleave,
     Tensor.unfold: _unfold,
     torch.fft.rfft: _rfft,
     torch.view_as_real: lambda x: x,
@@ -74,6 +90,15 @@ REWRITTEN: dict[Any, Callable[..., Any]] = {
     Tensor.square: lambda x: x * x,
     torch.special.ndtr: lambda x: (1 + torch.erf(x * 0.5**0.5)) / 2,
 }
+
+
+def _quicker(func: Any, args: Any, kwargs: Any) -> Callable[..., Tensor] | None:
+    """What does the same in a fraction of ONNX Runtime's time."""
+    if func is torch.conv1d and len(args) == 2 and kwargs.keys() == {"stride"}:  # Resampling.
+        return matrix_filter if args[0].shape[1] == 1 else None
+    if func is F.pad and kwargs.get("mode") == "constant" and kwargs.get("value") is None:
+        return lambda x, pad, **_: F.pad(x, pad, value=0.0)  # Then it joins the next convolution.
+    return _interpolated if func is F.interpolate and kwargs.get("mode") == "linear" else None
 
 
 @contextmanager
@@ -104,13 +129,9 @@ class FollowInputs(TorchFunctionMode):
                 return func(*args, **kwargs)
         if name in VALUE_QUERIES:
             raise ValueError(f"its code reads a tensor's values in Python, with {name}")
-        if func in REWRITTEN:
+        if rewritten := REWRITTEN.get(func) or _quicker(func, args, kwargs):
             with self:
-                return REWRITTEN[func](*args, **kwargs)
-        if func is torch.conv1d and len(args) == 2 and kwargs.keys() == {"stride"}:  # Resampling.
-            with self:
-                if args[0].shape[1] == 1:
-                    return matrix_filter(*args, **kwargs)
+                return rewritten(*args, **kwargs)
         result = func(*args, **kwargs)
         for one in tree_leaves(args[0] if name == "__setitem__" else result):
             if isinstance(one, Tensor):

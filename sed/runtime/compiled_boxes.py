@@ -1,10 +1,10 @@
 """Boxes of whole recordings, many at a time. `detect` does without this, and so without Numba."""
 
 import numpy as np
-from numba import njit
 
 from sed.runtime.boxes import START, advance, changes_at
 from sed.runtime.outputs import LEAST_SCORE
+from sed.scoring.compiling import njit
 
 BLOCK_VALUES = 1 << 18
 _advance = njit(cache=True)(advance)

@@ -37,6 +37,8 @@ OUTSIDE = {
     "threshold",
     "median_seconds",
     "tune",
+    "target_precision",
+    "target_false_alarms",
 }
 # The cores share each window of a network larger than this. Otherwise each takes its own windows,
 # which is quicker, and needs their memory side by side.

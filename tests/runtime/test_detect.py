@@ -173,7 +173,7 @@ def test_names_that_look_like_formulas_stay_text():
 def test_diffsed_is_repeatable_encodes_once_and_takes_any_queries_and_steps(tone_corpus, tmp_path):
     train(tone_corpus, tmp_path, **DIFFSED)
     model = export(tone_corpus, tmp_path, output="events", max_overlap=1)
-    detector, calls = sed.load(model, decode_queries=11, sampling_steps=4), []
+    detector, calls = sed.load(model, backend="torch", decode_queries=11, sampling_steps=4), []
     network = detector.predictor.backend.network
     for name, part in ("encoder", network.encoder), ("decoder", network.decoder.transformer):
         part.register_forward_hook(lambda *_, name=name: calls.append(name))

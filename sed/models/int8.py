@@ -1,0 +1,65 @@
+"""A graph's convolutions and linear layers in 8-bit integers."""
+
+import logging
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+import sed.runtime.graph  # noqa: F401  It turns off the telemetry of ONNX Runtime.
+
+WEIGHTED = ("Conv", "Gemm", "MatMul")
+# The operators that can stay in integers between those.
+BETWEEN = ("Relu", "Pad")
+Feed = dict[str, np.ndarray]
+
+
+class _Reader:
+    def __init__(self, feeds: Iterator[Feed]) -> None:
+        self.feeds = feeds
+
+    def get_next(self) -> Feed | None:
+        return next(self.feeds, None)
+
+
+def quantised(graph: bytes, feeds: list[Feed]) -> bytes:
+    """Each layer's range is fixed from `feeds`, so that it is the same for any later audio."""
+    from onnxruntime import quantization
+
+    model = onnx.load_from_string(graph)
+    wanted = [one.name for one in model.graph.input]
+    reader = _Reader({name: feed[name] for name in wanted} for feed in feeds)
+    with tempfile.TemporaryDirectory() as scratch:
+        logging.disable(logging.WARNING)  # It advises on steps that are done already.
+        try:
+            quantization.quantize_static(
+                model,
+                path := Path(scratch, "int8.onnx"),
+                reader,
+                op_types_to_quantize=[*WEIGHTED, *BETWEEN],
+                nodes_to_quantize=_layers(model.graph),
+                activation_type=quantization.QuantType.QUInt8,
+                per_channel=True,
+                reduce_range=True,  # Else the sums overflow on x86 CPUs without VNNI.
+            )
+        finally:
+            logging.disable(logging.NOTSET)
+        return path.read_bytes()
+
+
+def _layers(graph: onnx.GraphProto) -> list[str]:
+    """The front end and the first convolution need all their precision, and have no such shape."""
+    shapes = {tensor.name: tensor.dims for tensor in graph.initializer}
+    names, outputs = [], set()
+    for node in graph.node:
+        if node.op_type in BETWEEN:
+            chosen = node.input[0] in outputs
+        elif chosen := node.op_type in WEIGHTED and node.input[1] in shapes:
+            groups = next((one.i for one in node.attribute if one.name == "group"), 1)
+            chosen = node.op_type != "Conv" or shapes[node.input[1]][1] * groups > 1
+        if chosen:
+            names.append(node.name)
+            outputs.update(node.output)
+    return names
