@@ -30,7 +30,9 @@ def run(options: argparse.Namespace) -> None:
 
     keep_freed_memory()
     model = options.exp / "model"
-    detector = sed.load(model, choose_device(options.ngpu, options.job), trust_code=True)
+    detector = sed.load(
+        model, choose_device(options.ngpu, options.job), trust_code=True, backend="torch"
+    )
     history, decoders = DataHistory.read([model]), []
     for name in options.sets:
         folder = read_data_folder(options.datadir / name)
