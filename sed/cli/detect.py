@@ -27,7 +27,9 @@ from sed.formats.files import atomic_path, digest, exclusive, naming_full_disk
 from sed.formats.pcm import read_pipe
 from sed.formats.resume_cache import FOLDER_LEDGER, Origin, ResumeCache, ledger_of
 from sed.formats.text import refuse_all
-from sed.runtime.card import model_fingerprint
+from sed.models.ready_made import READY_MADE, model_folder
+from sed.runtime.backend import BACKENDS
+from sed.runtime.card import ModelCard, model_fingerprint
 from sed.runtime.files import FileJob, detect_files, name_recordings
 from sed.runtime.postprocessing import per_class
 
@@ -40,8 +42,10 @@ PIPE_BYTES = 1 << 20
 
 def add_options(parser: Parser) -> None:
     add = parser.add_argument
-    add("inputs", nargs="+", metavar="INPUT", help="audio files, folders of them, or - for a pipe")
-    add("--model", type=Path, required=True, help="an exported model, such as exp/small/model")
+    add("inputs", nargs="*", metavar="INPUT", help="audio files, folders of them, or - for a pipe")
+    add("--model", required=True, help=f"a model's folder, or one of {', '.join(READY_MADE)}")
+    add("--classes", nargs="+", action="extend", metavar="CLASS", help="report only these")
+    add("--list_classes", action="store_true", help="only print the model's classes")
     add("--out", help="one file; or a folder (ending in /), for a file per recording")
     add("--format", choices=FORMATS, help="(default: the suffix of --out, or tsv)")
     add("--threshold", action="append", default=[], metavar="[CLASS=]VALUE", help="may be repeated")
@@ -50,12 +54,18 @@ def add_options(parser: Parser) -> None:
     add("--sample_rate", type=positive_int, help="of raw 16-bit mono samples on the pipe")
     add("--delay", type=float, metavar="SECONDS", help="print live events sooner than by default")
     add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    add("--backend", choices=BACKENDS, default="auto", help="(default: onnx on a CPU, else torch)")
     add("--trust_code", type=boolean, default=False, help="import the code that the model names")
     for key in SAMPLING_KEYS:
         add(f"--{key}", type=positive_int, help="for a diffusion decoder (default: the model's)")
 
 
 def run(options: argparse.Namespace) -> None:
+    if options.list_classes:
+        classes = ModelCard.read(model_folder(options.model)).classes
+        _print("".join(f"{label}\n" for label in classes), sys.stdout.buffer)
+        return
+    options.inputs = options.inputs or _inputs_after(options.classes or [])
     keep_freed_memory()
     options.format = options.format or _format_named_by(options.out or "")
     if "-" in options.inputs:
@@ -66,6 +76,18 @@ def run(options: argparse.Namespace) -> None:
         _detect_in_files(options)
 
 
+def _inputs_after(classes: list[str]) -> list[str]:
+    """Take back the inputs that `--classes` swallowed: the last word, and the paths before it."""
+    if len(classes) < 2:
+        raise UserError("no INPUT is given: name audio files or folders, or - for a pipe")
+    inputs = [classes.pop()]
+    while len(classes) > 1 and Path(last := classes[-1]).exists():
+        if Path(last).is_dir() and os.sep not in last:  # Folders are often named after classes.
+            break
+        inputs.insert(0, classes.pop())
+    return inputs
+
+
 def _sampling(options: argparse.Namespace) -> dict[str, int]:
     return {key: getattr(options, key) for key in SAMPLING_KEYS if getattr(options, key)}
 
@@ -73,7 +95,12 @@ def _sampling(options: argparse.Namespace) -> dict[str, int]:
 def _load(options: argparse.Namespace) -> tuple[Detector, dict[str, float]]:
     """The model, and the thresholds that were asked for."""
     detector = sed.load(
-        options.model, options.device, trust_code=options.trust_code, **_sampling(options)
+        options.model,
+        options.device,
+        trust_code=options.trust_code,
+        backend=options.backend,
+        classes=options.classes,
+        **_sampling(options),
     )
     return detector, per_class(options.threshold, detector.classes, "--threshold")
 
@@ -92,8 +119,9 @@ def _detect_in_files(options: argparse.Namespace) -> None:
                 cache.check_replaceable(table)
             for name, path in separate.items():
                 cache.check_replaceable(path, recordings[name])
-            model = model_fingerprint(options.model)
-            setup = digest([sed.__version__, model, thresholds, _sampling(options)])
+            model = model_fingerprint(model_folder(options.model), with_graph=True)
+            choices = [options.backend, detector.classes, thresholds, _sampling(options)]
+            setup = digest([sed.__version__, model, choices])
         jobs = [
             FileJob(name, AudioSource(path, channel=options.channel), setup, cache)
             for name, path in recordings.items()

@@ -1,6 +1,7 @@
 """Published classifiers, converted once into ordinary model folders in the cache."""
 
 import logging
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,7 +43,7 @@ READY_MADE = {
             "window_seconds": 10.08,
             "frame_seconds": 0.096,  # Five to a patch's step, interpolated.
             "window_overlap": 0.095,  # Two steps: a window's outer patches are partly mirrored.
-            "threshold": 0.05,
+            "threshold": 0.07,  # docs/pretrained.md says how it was chosen.
             "median_seconds": "0",
         },
     ),
@@ -94,8 +95,14 @@ def _converted(name: str) -> Path:
 
 
 def _write(name: str, weights: Path, classes: tuple[str, ...], folder: Path) -> None:
+    if not find_spec("torch"):
+        raise UserError(
+            f"converting {name} needs torch: where that is installed, run "
+            f"`sed-recipes export --model {name} --out DIR`, and bring that folder here"
+        )
     import torch
 
+    from sed.models.graph import add_graph
     from sed.models.network import Network
     from sed.models.pretrained import load_pretrained
     from sed.models.weights import snapshot, write_weights
@@ -116,3 +123,4 @@ def _write(name: str, weights: Path, classes: tuple[str, ...], folder: Path) -> 
     provenance = {"published": model.weights.url, "licence": model.weights.licence}
     rules = PostProcessing.fixed(decoding, classes)
     ModelCard(classes, system, decoding, rules, provenance).write(folder)
+    add_graph(folder)

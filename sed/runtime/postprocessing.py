@@ -13,6 +13,7 @@ import numpy as np
 from sed.config import Decoding
 from sed.errors import UserError
 from sed.intervals import runs_above
+from sed.runtime.class_names import named_class
 from sed.runtime.outputs import CLASS, OFFSET, ONSET, SCORE, Outputs, in_order, passing
 
 # `detect` needs only the rules, so what whole sets need is imported where it is used.
@@ -99,9 +100,8 @@ class PostProcessing:
         return cls({c: Rule(decoding.threshold, "median", medians.get(c, 0.0)) for c in classes})
 
     def with_thresholds(self, thresholds: Mapping[str, float]) -> Self:
+        thresholds = {named_class(name, self.by_class): v for name, v in thresholds.items()}
         for label, value in thresholds.items():
-            if label not in self.by_class:
-                raise UserError(f"the model has no class {label!r}; it has {list(self.by_class)}")
             if not 0 <= value <= 1:
                 raise UserError(f"the threshold of {label} is {value}: it must be from 0 to 1")
         rules = self.by_class.items()
@@ -166,10 +166,12 @@ def per_class(entries: Sequence[str], classes: Sequence[str], option: str) -> di
     values: dict[str, float] = {}
     for entry in sorted(entries, key=lambda entry: "=" in entry):
         label, _, value = entry.rpartition("=")
-        if label and label not in classes:
-            raise UserError(f"{option} names {label!r}; the classes are {list(classes)}")
         try:
-            values |= dict.fromkeys([label] if label else classes, float(value))
+            values |= dict.fromkeys(
+                [named_class(label, classes)] if label else classes, float(value)
+            )
+        except UserError as error:
+            raise UserError(f"{option}: {error}") from None
         except ValueError:
             raise UserError(f"{option} has {entry!r}: write a number, or CLASS=NUMBER") from None
     return values

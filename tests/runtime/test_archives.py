@@ -29,7 +29,8 @@ LOW, HIGH = [(0.48, 1.52, "low")], [(0.96, 2.0, "high hum")]
 @pytest.fixture
 def detect(monkeypatch):
     """Runs the command, and returns the number of windows that went through the meter."""
-    monkeypatch.setattr(command, "model_fingerprint", str)
+    monkeypatch.setattr(command, "model_folder", str)
+    monkeypatch.setattr(command, "model_fingerprint", lambda folder, **_: folder)
 
     def detect(*arguments):
         detector = meter()
