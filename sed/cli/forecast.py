@@ -139,7 +139,7 @@ def _disk(recipe: Recipe, corpus: CorpusSize, costs: dict[str, PhaseCost]) -> st
     for folder, size in needs.values():
         if size:
             written = sum(path.lstat().st_size for path in folder.rglob("*"))
-            wanted[_mount_point(folder)] += max(0, size - written)
+            wanted[_mount_point(folder)] += max(0, round(size) - written)
     for mount, size in wanted.items():
         if size > (free := shutil.disk_usage(mount).free):
             lines.append(

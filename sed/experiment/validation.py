@@ -115,7 +115,8 @@ class DetectorValidator:
                 )
 
     def _groups(self) -> Iterator[list[str]]:
-        group, windows = [], 0
+        group: list[str] = []
+        windows = 0
         for name, seconds in self.store.folder.durations.items():
             if windows >= GROUP_WINDOWS:
                 yield group
@@ -145,7 +146,8 @@ class DetectorValidator:
         return share
 
     def score(self, shares: list[Share]) -> Validation:
-        folder, found = self.store.folder, {}
+        folder = self.store.folder
+        found: dict[str, float] = {}
         if "detection" in self.system.tasks:
             outputs = {name: one for share in shares for name, one in share.outputs.items()}
             found |= self._detection({name: outputs[name] for name in folder.durations})
