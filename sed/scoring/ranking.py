@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
-from numba import njit
 
 from sed.events import CONFIDENCE
 from sed.intervals import iou
+from sed.scoring.compiling import njit
 from sed.scoring.reference import Reference
 from sed.scoring.spans import overlaps
 
@@ -47,6 +47,7 @@ def _sorted_areas(
                 true[row] += tied[1, row]
                 precision_sum[row] += tied[1, row] * true[row] / max(true[row] + false[row], 1.0)
             tied[:], any_positive = 0, False
+    true, false = np.where(true > 0, true, np.nan), np.where(false > 0, false, np.nan)
     return np.stack((precision_sum / true, pairs / (true * false)))
 
 

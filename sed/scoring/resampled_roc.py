@@ -1,8 +1,8 @@
 """PSDS on each bootstrap resample, and with its small-sample bias taken out."""
 
 import numpy as np
-from numba import njit
 
+from sed.scoring.compiling import njit
 from sed.scoring.roc import PsdRoc
 from sed.scoring.uncertainty import BIAS_MARGIN, less_bias
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
+from sed.scoring.compiling import njit
 from sed.scoring.settings import PsdsSettings
 from sed.scoring.sweep import Changes
 

@@ -10,8 +10,8 @@ The cost of a false detection is 1, plus a share for each class that it cross-tr
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from sed.scoring.compiling import njit
 from sed.scoring.settings import TIME_TOLERANCE
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 import numpy as np
-from numba import njit
 
 from sed.formats.scores import FrameScores
 from sed.intervals import runs_above
+from sed.scoring.compiling import njit
 from sed.scoring.counts import match_events, stack_counts
 from sed.scoring.reference import Reference
 from sed.scoring.settings import DEFAULT_COLLAR, Collar

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from scipy.special import expit
 from scoring.cases import random_case
+from support import export, train
 
 from sed.config import Decoding
 from sed.errors import UserError
 from sed.events import event_table
 from sed.experiment.tuning import tune_for_purpose
+from sed.runtime.card import ModelCard
 from sed.runtime.outputs import Outputs
 from sed.runtime.postprocessing import PostProcessing, Rule
 from sed.scoring import (
@@ -87,3 +89,13 @@ def test_a_class_that_cannot_reach_the_precision_keeps_its_threshold(caplog):
     assert tune_for_purpose(rules, Decoding(), outputs, reference, 1.0) == (rules, {})
     with pytest.raises(UserError, match="one purpose"):
         choose_thresholds(reference, scores)
+
+
+def test_stage_5_sets_thresholds_for_a_target(tone_corpus, tmp_path):
+    train(tone_corpus, tmp_path)
+    card = ModelCard.read(export(tone_corpus, tmp_path, target_false_alarms=10))
+    expected = card.provenance["thresholds"]
+    assert card.postprocessing.thresholds.tolist() == [
+        own["threshold"] for own in expected.values()
+    ]
+    assert all(own["false_alarms"] <= 10 < own["high"] for own in expected.values())
