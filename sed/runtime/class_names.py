@@ -24,7 +24,7 @@ def named_class(name: str, classes: Collection[str]) -> str:
         raise UserError(f"the model has no class {name!r}; the classes are {list(classes)}")
     wanted, labels = _loosely(name), {_loosely(label): label for label in classes}
     holding = sorted((key for key in labels if f" {wanted}" in f" {key}"), key=len)
-    near = list(dict.fromkeys([*holding, *difflib.get_close_matches(wanted, labels, cutoff=0.7)]))
+    near = list(dict.fromkeys([*holding, *difflib.get_close_matches(wanted, labels)]))
     hint = f": did you mean {' or '.join(repr(labels[key]) for key in near[:4])}?" if near else ""
     raise UserError(f"the model has no class {name!r}{hint} (`detect --list_classes` shows all)")
 
