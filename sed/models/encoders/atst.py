@@ -1,6 +1,7 @@
 """ATST-Frame (Li et al. 2024), a transformer over patches of all bands and 40 ms."""
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -33,11 +34,11 @@ class AtstFrame(StrongEncoder):
         self.mels = MelSpectrogram(1024, HOP, torch.hann_window(1024), filters)
         self.patch_embed = nn.Linear(self.mel_bands * HOPS_PER_STEP, self.width)
         self.pos_embed = nn.Parameter(0.02 * torch.randn(POSITIONS, self.width))
-        norm = partial(nn.LayerNorm, eps=1e-6)
-        self.blocks = nn.Sequential(*(Block(self.width, 12, norm_layer=norm) for _ in range(DEPTH)))
-        for block in self.blocks:
+        norm: Any = partial(nn.LayerNorm, eps=1e-6)
+        blocks: list[Any] = [Block(self.width, 12, norm_layer=norm) for _ in range(DEPTH)]
+        for block in blocks:
             block.compilable = True
-        self.norm_frame = norm(self.width)
+        self.blocks, self.norm_frame = nn.Sequential(*blocks), norm(self.width)
 
     def features(self, waveforms: Tensor) -> Features:
         """The floor follows each clip's own peak, so that a batch changes no result."""

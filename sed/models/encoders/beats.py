@@ -111,7 +111,8 @@ class Beats(StrongEncoder):
                 name = "position_bias.weight"
             state[name.replace("pos_conv.0", "pos_conv")] = value
         length, direction = state.pop("pos_conv.weight_g"), state.pop("pos_conv.weight_v")
-        return state | {"pos_conv.weight": length * F.normalize(direction, dim=(0, 1))}
+        norm = torch.linalg.vector_norm(direction, dim=(0, 1), keepdim=True)
+        return state | {"pos_conv.weight": length * direction / norm}
 
 
 def _buckets(tokens: int, device: torch.device) -> Tensor:
