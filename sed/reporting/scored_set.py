@@ -128,4 +128,6 @@ def score_set(
         "test_data": data_identity(data, reference),
     }
     results = card.results() | {"format_version": RESULTS_VERSION, "provenance": provenance}
+    if "event_free" in provenance:
+        results["event_free"] = provenance.pop("event_free")
     return ScoredSet(name, data, decoded, reference, card, results, events, scores, recognised)

@@ -127,6 +127,12 @@ def protocol_lines(results: Mapping[str, Any]) -> list[str]:
         )
     if results["trivial"]:
         facts.append("Trivial: the best score without listening, by being always on or never.")
+    if quiet := results.get("event_free"):
+        facts.append(
+            f"On {quiet['seconds'] / 60:.3g} minutes of generated noise, hum and near-silence, the "
+            f"model raises {quiet['false_alarms_per_hour']:,.0f} false alarms an hour and marks "
+            f"{quiet['marked']:.1%} of the time."
+        )
     return [" ".join(facts), *results["notes"]]
 
 

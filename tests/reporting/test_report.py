@@ -60,13 +60,15 @@ def test_unchanged_inputs_are_skipped_and_changed_ones_are_not(exp, data, caplog
 
 def test_every_result_carries_its_caveats(exp, data, capsys):
     write_experiment(exp, data, missing=("gone1.wav", "gone2.wav"))
-    write_model(exp, CLASSES, selected_on="test")
+    quiet = {"seconds": 600.0, "false_alarms_per_hour": 18.0, "marked": 0.025}
+    write_model(exp, CLASSES, selected_on="test", event_free=quiet)
     (data / "noise.wav").unlink()
-    report(exp, data)
+    assert report(exp, data)["event_free"] == quiet
     texts = [(exp / name).read_text() for name in ("results.json", "RESULTS.md", "report.html")]
     for text in *texts, capsys.readouterr().out:
         assert "Covers 8 of 10" in text and "was selected on test" in text
     assert "No audio" in texts[2]
+    assert all("18 false alarms an hour and marks 2.5%" in text for text in texts[1:])
 
 
 def test_a_small_set_says_so_beside_its_figures_and_the_trivial_ones(exp, data, capsys):
