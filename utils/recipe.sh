@@ -19,7 +19,7 @@ usage() {
   --rehearse true|false       true: only try every stage for a few steps, and print the time,
                               memory and disk needed. false: no checks before a long run
   --print_config true         only print each phase's settings, and where each came from
-  --init_model DIR            fine-tune an exported model: only the last phase runs
+  --init_model DIR|NAME       fine-tune a model, such as yamnet: only the last phase runs
   --test_sets "A B"           (default: $test_sets)
   --official true|false       score with the official tools too (default: unless small)
   --ngpu N, --num_nodes N     GPUs on a node (default: all here), and nodes
@@ -53,7 +53,8 @@ require '(true|false)?' "true or false" official rehearse
 for name in corpus init_model datadir dumpdir expdir python official_python; do
     case $name=${!name} in
         *= | "$name"=/*) ;;
-        *python=*/* | corpus=* | init_model=* | *dir=*) printf -v "$name" %s "$PWD/${!name}" ;;
+        *python=*/* | corpus=* | init_model=*/* | *dir=*) printf -v "$name" %s "$PWD/${!name}" ;;
+        init_model=*) [ ! -f "$init_model/model.json" ] || init_model=$PWD/$init_model ;;
     esac
 done
 cd "$(dirname "$0")" || exit 1

@@ -50,7 +50,7 @@ def rehearse(recipe: Recipe, scratch: Path) -> None:
     options, gpus = recipe.options, min(1, recipe.options.ngpu)
     device = torch.device(choose_device(gpus))
     processes = max(1, options.ngpu) * options.num_nodes
-    ffmpeg = shutil.which("ffmpeg") or "not found; clips from YouTube and videos need it"
+    ffmpeg = shutil.which("ffmpeg") or "not found; clips from YouTube need it"
     print(f"Device: {describe(device)}")
     print(f"Python {platform.python_version()}, torch {torch.__version__}, ffmpeg: {ffmpeg}")
     print(f"Pretrained weights: {_look_for_weights(recipe)}", flush=True)

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from support import ROOT, built, train, train_arguments
+from support import ROOT, built, folders, train, train_arguments, words
 from torch import nn
 
 from sed.cli.hardware import choose_device
@@ -76,7 +76,7 @@ def test_a_card_that_runs_no_kernel_is_named_before_any_work(tone_corpus, tmp_pa
     monkeypatch.setattr(torch, "ones", no_kernel)
     message = r"GPU 0 \(Tesla V100\) cannot run .*no kernel image is available\): install"
     with pytest.raises(UserError, match=message):
-        run_command([*train_arguments(tone_corpus, tmp_path / "exp"), "--ngpu", "1"])
+        run_command(["train", *words(exp=tmp_path / "exp", phase="train", **folders(tone_corpus))])
     with pytest.raises(UserError, match=message):
         choose_device(-1)
     assert not (tmp_path / "exp").exists()
