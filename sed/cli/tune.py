@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sed.cli.configs import add_folders, add_settings, print_settings, read_settings, typed_layers
 from sed.cli.hardware import add_gpu_option, choose_device, keep_freed_memory
-from sed.cli.options import Parser
+from sed.cli.options import Parser, boolean
 from sed.config import Decoding
 from sed.config.files import Layer
 from sed.formats.files import exclusive
@@ -20,6 +20,7 @@ def add_options(parser: Parser) -> None:
     parser.add_argument(
         "--train_args", default="", help="training's; its decoding keys count here too"
     )
+    parser.add_argument("--graph", type=boolean, default=True, help="false writes no ONNX graph")
     add_settings(parser, [Decoding])
 
 
@@ -43,3 +44,7 @@ def run(options: argparse.Namespace) -> None:
         export_model(
             options.exp / options.phase, decoding, options.datadir, options.dumpdir, device
         )
+        if options.graph:
+            from sed.models.graph import add_graph
+
+            add_graph(options.exp / "model")

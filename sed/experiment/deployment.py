@@ -38,7 +38,7 @@ def deploy(
         clash = next((name for name in files if _differs(out / name, model / name, card)), None)
         if clash and not force:
             raise UserError(
-                f"{out} has another {clash}: name a new folder, or add --force true to move it aside"
+                f"{out} has another {clash}: name a new folder, or add --force true"
             )
         allow_code(card.system, model, trust_code)
         calibration = None
