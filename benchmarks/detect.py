@@ -1,26 +1,61 @@
-"""Time and peak memory of the whole `detect` command, alone or beside another release."""
+"""Time and peak memory of the whole `detect` command, beside release 0.2.0.
+
+Each release makes its own models from its own presets, with one step of training.
+"""
 
 import argparse
+import json
 import os
+import subprocess
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 from unittest.mock import patch
 
 import numpy as np
 import soundfile
 from workbench import EGS, Measured, folders, measure, phase_options, write_corpus
 
-PRESET = "TEMPLATE/jitter/small"
+RELEASE = "02b0e59"
 RATE = 44_100
+COMMANDS = (
+    "import json, sys, sed.cli.main as cli; [cli.run_command(c) for c in json.loads(sys.argv[1])]"
+)
 
 
-def untrained_model(root: Path) -> Path:
-    write_corpus(root, 2)
-    options, exp = phase_options(root, PRESET, 2), ["--exp", root / "exp"]
-    measure("-m", "sed", "dump", *options)
-    measure("-m", "sed", "train", *options, *exp, "--max_steps=1")
-    measure("-m", "sed", "tune", "--phase=finetune", *exp, *folders(root))
-    return root / "exp/model"
+class Model(NamedTuple):
+    checkout: Path
+    folder: Path
+
+
+def python_in(checkout: Path, *arguments: object) -> Measured:
+    """`-P` keeps the current folder, which may be another checkout, off the module path."""
+    with patch.dict(os.environ, PYTHONPATH=str(checkout.resolve())):
+        return measure("-P", *arguments)
+
+
+def untrained_model(checkout: Path, preset: str, scratch: Path) -> Model:
+    write_corpus(root := Path(tempfile.mkdtemp(dir=scratch)), 2)
+    words = [
+        word.replace(str(EGS), str(checkout / "egs")) for word in phase_options(root, preset, 2)
+    ]
+    exp = ["--exp", str(root / "exp"), "--ngpu=0"]
+    commands = [
+        ["dump", *words],
+        ["train", *words, *exp, "--max_steps=1"],
+        ["tune", "--phase=finetune", *exp, *folders(root)],
+    ]
+    python_in(checkout, "-c", COMMANDS, json.dumps(commands))
+    return Model(checkout, root / "exp/model")
+
+
+def unpacked_release(folder: Path) -> Path:
+    archive = subprocess.run(["git", "-C", EGS.parent, "archive", RELEASE], stdout=subprocess.PIPE)
+    if archive.returncode:
+        raise SystemExit(f"this clone lacks commit {RELEASE}: give --baseline a copy of 0.2.0")
+    folder.mkdir()
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return folder
 
 
 def write_noise(path: Path, seconds: float, random: np.random.Generator) -> Path:
@@ -32,51 +67,54 @@ def write_noise(path: Path, seconds: float, random: np.random.Generator) -> Path
     return path
 
 
-def detect(package: Path, model: Path, audio: Path) -> Measured:
-    """`-P` keeps the current folder, which may be a checkout, off the module path."""
-    with patch.dict(os.environ, PYTHONPATH=str(package.resolve())):
-        return measure("-P", "-m", "sed", "detect", "--model", model, audio)
+def detect(model: Model, audio: Path) -> Measured:
+    words = "-m", "sed", "detect", "--device=cpu", "--model", model.folder, audio
+    return python_in(model.checkout, *words)
+
+
+def compare(name: str, audio: Path, seconds: float, *models: Model, rounds: int = 1) -> None:
+    ours, *others = (min(detect(model, audio) for _ in range(rounds)) for model in models)
+    speed = f"{seconds / ours.seconds:.0f} × real time"
+    print(f"{name}: {ours.seconds:.2f} s, {speed}, {ours.megabytes:.0f} MB", flush=True)
+    for other in others:
+        print(
+            f"  0.2.0: {other.seconds:.2f} s, {other.megabytes:.0f} MB; we are "
+            f"{other.seconds / ours.seconds:.1f} × as fast, in "
+            f"{ours.megabytes / other.megabytes:.0%} of the memory",
+            flush=True,
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--model", type=Path, help=f"default: {PRESET}, untrained")
-    add("--baseline", type=Path, metavar="DIR", help="a checkout of another release")
-    add("--baseline_model", type=Path, help="if the baseline cannot open --model")
+    add("--model", help="time only this model, on the long recording")
+    add("--baseline", type=Path, metavar="DIR", help="a copy of 0.2.0 (default: from git)")
     add("--minutes", type=float, default=120, help="of the long recording")
     add("--files", type=int, default=20_000, help="of half a second each")
     options = parser.parse_args()
-    if options.baseline and not (options.baseline / "sed/__init__.py").is_file():
-        parser.error(f"{options.baseline} does not hold the package sed")
-    random = np.random.default_rng(0)
+    random, seconds, length = np.random.default_rng(0), 60 * options.minutes, options.minutes
     with tempfile.TemporaryDirectory() as scratch:
-        root = Path(scratch)
-        model = options.model or untrained_model(root)
-        runs = [(EGS.parent, model)]
-        if options.baseline:
-            runs.append((options.baseline, options.baseline_model or model))
+        root, ours = Path(scratch), EGS.parent
+        long = write_noise(root / "long.wav", seconds, random)
+        if options.model:
+            compare(f"{length:g} minutes", long, seconds, Model(ours, options.model))
+            return
+        theirs = (options.baseline or unpacked_release(root / "release")).resolve()
+        demo = [untrained_model(one, "demo/jitter/small", root) for one in (ours, theirs)]
+        # This comes first, and has several rounds, so that none is timed on a cold disk.
+        compare("demo, 5 seconds", write_noise(root / "five.wav", 5, random), 5, *demo, rounds=3)
+        compare(f"demo, {length:g} minutes", long, seconds, *demo)
+        new = untrained_model(ours, "TEMPLATE/jitter/small", root)
+        whisper = untrained_model(theirs, "urbansed/jitter/small", root)
+        system = json.loads((new.folder / "model.json").read_text())["system"]
+        about = f"{' '.join(system['front_end'])} at {system['sample_rate']} Hz"
+        name = f"a new recipe ({about}) beside Whisper, {length:g} minutes"
+        compare(name, long, seconds, new, whisper)
         for number in range(options.files):
             write_noise(root / f"short/{number}.wav", 0.5, random)
-        five = write_noise(root / "five.wav", 5, random)
-        long = write_noise(root / "long.wav", 60 * options.minutes, random)
-        inputs = {
-            f"{options.minutes:g} minutes": (long, 60 * options.minutes),
-            "5 seconds": (five, 5),
-            f"{options.files:,} half-second files": (root / "short", options.files / 2),
-        }
-        for run in runs:  # Neither is timed while it compiles, or reads itself from the disk.
-            detect(*run, five)
-        for name, (audio, seconds) in inputs.items():
-            ours, *others = (detect(*run, audio) for run in runs)
-            speed = f"{seconds / ours.seconds:.0f} × real time"
-            print(f"{name}: {ours.seconds:.2f} s, {speed}, {ours.megabytes:.0f} MB", flush=True)
-            for other in others:
-                print(
-                    f"  baseline: {other.seconds:.2f} s, {other.megabytes:.0f} MB; we are "
-                    f"{other.seconds / ours.seconds:.1f} × as fast, in "
-                    f"{ours.megabytes / other.megabytes:.0%} of the memory"
-                )
+        name = f"demo, {options.files:,} half-second files"
+        compare(name, root / "short", options.files / 2, *demo)
 
 
 if __name__ == "__main__":
