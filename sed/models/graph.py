@@ -55,7 +55,10 @@ def checked_graph(folder: Path, card: ModelCard) -> bytes:
     network = load_network(system, card.classes, folder / MODEL_WEIGHTS, "cpu")
 
     def run(samples: Tensor, valid_frames: Tensor) -> dict[str, Tensor]:
-        return probabilities(network, decoding, network.features(samples), valid_frames)
+        found = probabilities(network, decoding, network.features(samples), valid_frames)
+        if "recognition" not in system.tasks:
+            del found["recognition"]
+        return found
 
     example = {
         "samples": torch.zeros(1, system.window_samples),
@@ -94,12 +97,11 @@ def _compare(graph: GraphBackend, reference: TorchBackend, system: System) -> No
     windows, valid_frames = trial_windows(system)
     for batch in slice(0, 1), slice(1, None):
         given = windows[batch], valid_frames[batch]
-        found = graph(*given)._asdict()
-        for name, expected in reference(*given)._asdict().items():
-            if expected is not None:
-                unit = system.window_seconds if name == "query_edges" else 1
-                if not (gap := np.abs(found[name] - expected).max() / unit) <= TOLERANCE:
-                    raise ValueError(f"its {name} would differ from torch's by {gap:.2g}")
+        found, expected = graph(*given)._asdict(), reference(*given)._asdict()
+        for name in graph.outputs:
+            unit = system.window_seconds if name == "query_edges" else 1
+            if not (gap := np.abs(found[name] - expected[name]).max() / unit) <= TOLERANCE:
+                raise ValueError(f"its {name} would differ from torch's by {gap:.2g}")
 
 
 def trial_windows(system: System) -> tuple[np.ndarray, np.ndarray]:

@@ -34,7 +34,8 @@ SYSTEMS = {
     "transformer": {"context": "transformer", "level": "sustained"},
     "no context": {"context": "none"},
     "sliding windows": ARCHITECTURES["passt"] | {"encoder": "conv"},
-    "sedt": ARCHITECTURES["sedt"] | {"encoder": "conv", "recognise_by": "queries"},
+    "sedt": ARCHITECTURES["sedt"]
+    | {"encoder": "conv", "recognise_by": "queries", "tasks": ["detection", "recognition"]},
     "diffsed": ARCHITECTURES["diffsed"] | {"noise_draws": 2, "decode_queries": 7},
     "diffsed from its table": DETR
     | {"decoder": "diffsed", "sampling_steps": 2, "start_step": 500, "clean_estimate": "table"},

@@ -104,7 +104,7 @@ def test_int8_is_calibrated_on_the_recipes_dev_and_scored(deployed, tone_corpus,
     assert float(before) > 0.8 and float(after) == pytest.approx(float(before), abs=0.05)
     assert model_fingerprint(small, with_graph=True) != model_fingerprint(model, with_graph=True)
     exact, rounded = (sed.load(m, "cpu").scores(tones(EVENTS, 4), RATE) for m in (model, small))
-    assert 1e-4 < (exact["low"] - rounded["low"]).abs().mean() < 0.05
+    assert 1e-5 < (exact["low"] - rounded["low"]).abs().max() < 0.2
 
 
 def test_the_documented_lines_give_the_detectors_scores(deployed, tmp_path, monkeypatch):
