@@ -52,6 +52,7 @@ def add_graph(folder: Path) -> None:
 def checked_graph(folder: Path, card: ModelCard) -> bytes:
     """Of the weights in `folder`, with the settings of `card`."""
     system, decoding = card.system, card.decoding
+    log.info("Making the ONNX graph, and checking it against torch")
     network = load_network(system, card.classes, folder / MODEL_WEIGHTS, "cpu")
 
     def run(samples: Tensor, valid_frames: Tensor) -> dict[str, Tensor]:

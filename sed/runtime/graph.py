@@ -49,9 +49,10 @@ MOST_WORKERS = 16
 class GraphBackend:
     """Each window is run alone, so its scores depend on nothing else, to the last bit."""
 
-    def __init__(self, graph: bytes) -> None:
+    def __init__(self, graph: bytes | Path) -> None:
+        size = graph.stat().st_size if isinstance(graph, Path) else len(graph)
         options, cores = session_options(), usable_cores()
-        self.workers = 1 if len(graph) > LARGE_BYTES else min(cores, MOST_WORKERS)
+        self.workers = 1 if size > LARGE_BYTES else min(cores, MOST_WORKERS)
         self.batch_size = max(8, 2 * self.workers)
         options.intra_op_num_threads = cores // self.workers
         self.session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
@@ -100,11 +101,10 @@ def checksum(content: bytes | memoryview) -> bytes:
 def open_graph(folder: Path, card: ModelCard) -> GraphBackend:
     """The graph in `folder`, if it is whole, and computes what `card` and the weights would."""
     path = folder / MODEL_GRAPH
-    graph = path.read_bytes()
-    if checksum(memoryview(graph)[:-CHECKSUM_BYTES]) != graph[-CHECKSUM_BYTES:]:
+    if not _is_whole(path.read_bytes()):
         raise UserError(f"{path} is damaged")
     try:
-        backend = GraphBackend(graph)
+        backend = GraphBackend(path)  # A session would keep any bytes that it was given.
     except Exception as error:  # Its errors have no base class of their own.
         raise UserError(f"ONNX Runtime cannot open {path} ({one_line(error)})") from error
     then = json.loads(backend.session.get_modelmeta().custom_metadata_map[SOURCE_KEY])
@@ -119,6 +119,10 @@ def open_graph(folder: Path, card: ModelCard) -> GraphBackend:
         if before.get(key) != value:
             raise UserError(f"{path} was made with {key} {before.get(key)}, not {value}")
     return backend
+
+
+def _is_whole(graph: bytes) -> bool:
+    return checksum(memoryview(graph)[:-CHECKSUM_BYTES]) == graph[-CHECKSUM_BYTES:]
 
 
 def _inside(system: System, decoding: Decoding, classes: int) -> dict[str, Any]:

@@ -217,7 +217,7 @@ def test_a_users_part_in_a_graph_needs_no_trust_until_its_code_changes(own_parts
 
 def test_a_part_that_branches_on_the_audio_gets_no_graph(own_parts, tmp_path, caplog, capfd):
     add_graph(model := untrained_model(tmp_path / "model", context="graph_parts:Branching"))
-    (line,) = caplog.messages
+    (line,) = (message for message in caplog.messages if "warning" in message)
     assert "reads a tensor's values" in line and "\n" not in line
     assert capfd.readouterr().out == ""
     assert backend_of(model, trust_code=True) is TorchBackend
