@@ -6,7 +6,6 @@ Each release makes its own models from its own presets, with one step of trainin
 import argparse
 import json
 import os
-import subprocess
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +15,6 @@ import numpy as np
 import soundfile
 from workbench import EGS, Measured, folders, measure, phase_options, write_corpus
 
-RELEASE = "02b0e59"
 RATE = 44_100
 COMMANDS = (
     "import json, sys, sed.cli.main as cli; [cli.run_command(c) for c in json.loads(sys.argv[1])]"
@@ -49,15 +47,6 @@ def untrained_model(checkout: Path, preset: str, scratch: Path) -> Model:
     return Model(checkout, root / "exp/model")
 
 
-def unpacked_release(folder: Path) -> Path:
-    archive = subprocess.run(["git", "-C", EGS.parent, "archive", RELEASE], stdout=subprocess.PIPE)
-    if archive.returncode:
-        raise SystemExit(f"this clone lacks commit {RELEASE}: give --baseline a copy of 0.2.0")
-    folder.mkdir()
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return folder
-
-
 def write_noise(path: Path, seconds: float, random: np.random.Generator) -> Path:
     """Its level changes every half second."""
     path.parent.mkdir(exist_ok=True)
@@ -88,8 +77,9 @@ def compare(name: str, audio: Path, seconds: float, *models: Model, rounds: int 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--model", help="time only this model, on the long recording")
-    add("--baseline", type=Path, metavar="DIR", help="a copy of 0.2.0 (default: from git)")
+    either = parser.add_mutually_exclusive_group(required=True).add_argument
+    either("--baseline", type=Path, metavar="DIR", help="a copy of 0.2.0, as `make bench` unpacks")
+    either("--model", help="time only this model, on the long recording")
     add("--minutes", type=float, default=120, help="of the long recording")
     add("--files", type=int, default=20_000, help="of half a second each")
     options = parser.parse_args()
@@ -100,7 +90,7 @@ def main() -> None:
         if options.model:
             compare(f"{length:g} minutes", long, seconds, Model(ours, options.model))
             return
-        theirs = (options.baseline or unpacked_release(root / "release")).resolve()
+        theirs = options.baseline.resolve()
         demo = [untrained_model(one, "demo/jitter/small", root) for one in (ours, theirs)]
         # This comes first, and has several rounds, so that none is timed on a cold disk.
         compare("demo, 5 seconds", write_noise(root / "five.wav", 5, random), 5, *demo, rounds=3)

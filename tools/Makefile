@@ -13,7 +13,9 @@ PYTHON ?= $(if $(wildcard venv/.installed),venv/bin/python,python3)
 OFFICIAL_PYTHON ?= $(or $(shell for python in "$(PYTHON)" python3.14 python3.13 python3.12 python3.11; \
 	do "$$python" -c 'import sys, ensurepip; assert (3, 11) <= sys.version_info < (3, 15)' \
 	2>/dev/null && echo "$$python" && break; done),$(PYTHON))
-BENCH ?= models detect scoring scaling
+BENCH ?= models detect scoring scaling many_classes intervals
+# Release 0.2.0, which two of the benchmarks are measured beside.
+BASELINE := 02b0e59
 BIN := tools/venv/bin
 
 # What a failed installation left is cleared. A finished one is only brought up to date.
@@ -62,4 +64,11 @@ test-gpu: $(if $(wildcard venv/.test-tools),,test-tools)
 	cd .. && PATH="$$PWD/$(BIN):$$PATH" bash tests/gpu/run.sh
 
 bench: test-tools official
-	cd .. && for name in $(BENCH); do $(BIN)/python benchmarks/$$name.py || exit 1; done
+	cd .. && old=$$(mktemp -d) && trap 'rm -rf "$$old"' EXIT && for name in $(BENCH); do \
+		case $$name in \
+		detect | many_classes) git archive -o "$$old/all.tar" $(BASELINE) && \
+			tar -xf "$$old/all.tar" -C "$$old" && set -- --baseline "$$old" || exit 1 ;; \
+		*) set -- ;; \
+		esac; \
+		$(BIN)/python benchmarks/$$name.py "$$@" || exit 1; \
+	done
