@@ -13,6 +13,8 @@ import sed.runtime.graph  # noqa: F401  It turns off the telemetry of ONNX Runti
 WEIGHTED = ("Conv", "Gemm", "MatMul")
 # The operators that can stay in integers between those.
 BETWEEN = ("Relu", "Pad")
+# Narrower convolutions, which come first, lose the most accuracy and gain the least time.
+LEAST_CHANNELS = 128
 Feed = dict[str, np.ndarray]
 
 
@@ -32,7 +34,8 @@ def quantised(graph: bytes, feeds: list[Feed]) -> bytes:
     wanted = [one.name for one in model.graph.input]
     reader = _Reader({name: feed[name] for name in wanted} for feed in feeds)
     with tempfile.TemporaryDirectory() as scratch:
-        logging.disable(logging.WARNING)  # It advises on steps that are done already.
+        # It logs needless advice at the root, where that would leave a handler behind.
+        logging.root.addHandler(silence := logging.NullHandler())
         try:
             quantization.quantize_static(
                 model,
@@ -45,12 +48,12 @@ def quantised(graph: bytes, feeds: list[Feed]) -> bytes:
                 reduce_range=True,  # Else the sums overflow on x86 CPUs without VNNI.
             )
         finally:
-            logging.disable(logging.NOTSET)
+            logging.root.removeHandler(silence)
         return path.read_bytes()
 
 
 def _layers(graph: onnx.GraphProto) -> list[str]:
-    """The front end and the first convolution need all their precision, and have no such shape."""
+    """The front end is not among them, as its matrices multiply from the left."""
     shapes = {tensor.name: tensor.dims for tensor in graph.initializer}
     names, outputs = [], set()
     for node in graph.node:
@@ -58,7 +61,7 @@ def _layers(graph: onnx.GraphProto) -> list[str]:
             chosen = node.input[0] in outputs
         elif chosen := node.op_type in WEIGHTED and node.input[1] in shapes:
             groups = next((one.i for one in node.attribute if one.name == "group"), 1)
-            chosen = node.op_type != "Conv" or shapes[node.input[1]][1] * groups > 1
+            chosen = node.op_type != "Conv" or shapes[node.input[1]][1] * groups >= LEAST_CHANNELS
         if chosen:
             names.append(node.name)
             outputs.update(node.output)
