@@ -37,9 +37,7 @@ def deploy(
     with exclusive(out):
         clash = next((name for name in files if _differs(out / name, model / name, card)), None)
         if clash and not force:
-            raise UserError(
-                f"{out} has another {clash}: name a new folder, or add --force true"
-            )
+            raise UserError(f"{out} has another {clash}: name a new folder, or add --force true")
         allow_code(card.system, model, trust_code)
         calibration = None
         if dev:
