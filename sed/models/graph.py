@@ -32,6 +32,7 @@ from sed.runtime.graph import (
 
 log = logging.getLogger(__name__)
 TOLERANCE = 1e-3
+MOST_PASSES = 64  # Of a sampler. Each is written out in the graph, and takes a second to export.
 
 
 def add_graph(folder: Path) -> None:
@@ -44,7 +45,7 @@ def add_graph(folder: Path) -> None:
     try:
         graph = checked_graph(folder, card)
     except UserError as error:
-        log.warning("warning: %s, so only torch will run it", error)
+        log.warning("warning: %s, so only torch will run the model", error)
     else:
         write_graph(folder, card, graph)
 
@@ -52,6 +53,8 @@ def add_graph(folder: Path) -> None:
 def checked_graph(folder: Path, card: ModelCard) -> bytes:
     """Of the weights in `folder`, with the settings of `card`."""
     system, decoding = card.system, card.decoding
+    if system.decoder != "none" and decoding.sampling_steps * decoding.noise_draws > MOST_PASSES:
+        raise UserError(f"an ONNX graph holds sampling_steps × noise_draws up to {MOST_PASSES}")
     log.info("Making the ONNX graph, and checking it against torch")
     network = load_network(system, card.classes, folder / MODEL_WEIGHTS, "cpu")
 

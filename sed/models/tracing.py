@@ -1,7 +1,7 @@
 """Writing a torch module as an ONNX graph of fixed shapes.
 
-Of torch's two exporters this takes the tracer, which is several times quicker, and asks nothing of
-a part's code but that its branches do not depend on the audio.
+Of torch's two exporters this takes the tracer. It needs a tenth of the time of the one built on
+`torch.export`, and lets a part's code use seeded generators and Python's arithmetic on shapes.
 """
 
 import io
@@ -22,16 +22,8 @@ from sed.models.matrix_dsp import matrix_filter
 
 OPSET = 17
 SHAPE_QUERIES = (Tensor.shape.__get__, Tensor.size, Tensor.numel, Tensor.__len__)  # type: ignore[attr-defined]
-VALUE_QUERIES = (
-    "item",
-    "tolist",
-    "numpy",
-    "__array__",
-    "__bool__",
-    "__float__",
-    "__int__",
-    "__index__",
-)
+VALUE_QUERIES = {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero", "__array__"}
+VALUE_QUERIES |= {"__bool__", "__float__", "__int__", "__index__", "__contains__"}
 
 
 def _as_reshape(func: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -103,12 +95,13 @@ def _quicker(func: Any, args: Any, kwargs: Any) -> Callable[..., Tensor] | None:
 
 @contextmanager
 def _untraced() -> Iterator[None]:
-    state = torch._C._get_tracing_state()
-    torch._C._set_tracing_state(None)
+    tracer: Any = torch._C
+    state = tracer._get_tracing_state()
+    tracer._set_tracing_state(None)
     try:
         yield
     finally:
-        torch._C._set_tracing_state(state)
+        tracer._set_tracing_state(state)
 
 
 class FollowInputs(TorchFunctionMode):

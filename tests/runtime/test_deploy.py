@@ -87,6 +87,8 @@ def test_export_puts_the_samplers_settings_in_the_graph(tmp_path):
     model = untrained_model(tmp_path / "model", **ARCHITECTURES["diffsed_bb"])
     with pytest.raises(UserError, match="another folder"):
         deploy(model, model, sampling_steps=1)
+    with pytest.raises(UserError, match="up to 64"):
+        deploy(model, tmp_path / "out", sampling_steps=1000)
     for _ in range(2):
         out = deploy(model, tmp_path / "out", sampling_steps=1)
     assert sed.load(out, backend="onnx").predictor.decoding.sampling_steps == 1
@@ -157,7 +159,7 @@ def test_the_light_commands_need_only_the_light_dependencies(deployed, tmp_path)
         capture_output=True,
         cwd=tmp_path,
     )
-    assert re.search(rb"\nerror: this needs .* light install leaves out\n$", done.stderr)
+    assert re.search(rb"error: this needs .* light install leaves out\n$", done.stderr)
     assert b"Traceback" not in done.stderr and b"psds1" in done.stdout.lower()
     for name in "file.tsv", "pipe.tsv":
         found = pd.read_csv(tmp_path / name, sep="\t")

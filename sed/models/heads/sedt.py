@@ -15,7 +15,7 @@ class Sedt(Decoder):
     def add_queries(self) -> None:
         self.table = nn.Parameter(torch.randn(self.count, self.system.width))
 
-    def forward(self, memory: Tensor, *_: object) -> DecoderOutput:  # type: ignore[override]
+    def forward(self, memory: Tensor, *_: object) -> DecoderOutput:
         vectors = self.table.expand(memory.shape[0], -1, -1)
         return self.transformer(Queries(vectors, vectors[..., :2]), memory)
 
