@@ -39,4 +39,4 @@ def tone_model(tone_corpus, tmp_path_factory):
         lr=3e-3,
         encoder_lr=3e-3,
     )
-    return support.export(tone_corpus, exp)
+    return support.export(tone_corpus, exp, graph="true")

@@ -134,7 +134,8 @@ def train(root, exp, phase="train", **settings):
 
 
 def export(root, exp, phase="train", **decoding):
-    run_command(["tune", *words(exp=exp, phase=phase, **folders(root), **decoding)])
+    options = {"graph": "false"} | decoding
+    run_command(["tune", *words(exp=exp, phase=phase, **folders(root), **options)])
     return exp / "model"
 
 

@@ -23,6 +23,7 @@ def add_options(parser: Parser) -> None:
 def run(options: argparse.Namespace) -> None:
     from sed.data.store import AudioStore
     from sed.experiment.decoding import SetDecoder
+    from sed.experiment.event_free import measure_event_free
     from sed.experiment.leakage import DataHistory
     from sed.formats.datadir import read_data_folder
     from sed.preparation.corpus import is_training
@@ -30,9 +31,8 @@ def run(options: argparse.Namespace) -> None:
 
     keep_freed_memory()
     model = options.exp / "model"
-    detector = sed.load(
-        model, choose_device(options.ngpu, options.job), trust_code=True, backend="torch"
-    )
+    device = choose_device(options.ngpu, options.job)
+    detector = sed.load(model, device, trust_code=True, backend="torch")
     history, decoders = DataHistory.read([model]), []
     for name in options.sets:
         folder = read_data_folder(options.datadir / name)
@@ -49,3 +49,5 @@ def run(options: argparse.Namespace) -> None:
         decoder.decode(shard)
     for decoder in decoders:
         decoder.finish()
+    if options.job == options.num_jobs:  # The last job has the fewest shards.
+        measure_event_free(options.exp, detector, on_gpu=device != "cpu")

@@ -2,19 +2,24 @@
 
 Labels are tables (TSV, CSV, Excel) of events or of clip tags, or the files of Audacity, Raven,
 Kaleidoscope, Praat, ELAN, Sonic Visualiser or Label Studio, or JAMS or RTTM. Sets that are not
-given are split off.
+given are split off. Isolated sounds, in a folder for each class, are mixed into labelled clips.
 """
 
 import io
 import logging
 import os
 import shlex
+import shutil
 import sys
+import tempfile
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from sed.cli.label_options import add_label_options
 from sed.cli.options import Parser, positive_int
+from sed.config import System
+from sed.config.files import flow
 from sed.errors import UserError
 from sed.formats.datadir import DataFolder
 from sed.formats.text import a_few
@@ -24,8 +29,10 @@ from sed.preparation.corpus import Corpus, is_training
 from sed.preparation.own import recipe
 from sed.preparation.own.doubts import time_doubts
 from sed.preparation.own.fitting import Choice, fit_small_preset
+from sed.preparation.own.isolated import MIXED, looks_isolated, mix_isolated
 from sed.preparation.own.recordings import read_recordings
 from sed.preparation.own.sources import CHOICES, Sources, write_sources
+from sed.preparation.own.starting import fit_training, front_end
 from sed.preparation.splitting import classes_in
 
 log = logging.getLogger(__name__)
@@ -46,7 +53,6 @@ def add_options(parser: Parser) -> None:
             f"--{name}",
             type=Path,
             action="append",
-            required=name == "train",
             metavar="FILE" if name == "labels" else "AUDIO_DIR",
             help=f"{text}; may be repeated",
         )
@@ -62,6 +68,19 @@ def add_options(parser: Parser) -> None:
         default="recording",
         help="folder: keep each top-level subfolder, such as a site or a session, within one set",
     )
+    add(
+        "--sounds",
+        type=Path,
+        metavar="DIR",
+        help="in place of --train: a folder of isolated sounds for each class",
+    )
+    add("--backgrounds", type=Path, metavar="DIR", help="to mix those over (default: pink noise)")
+    add(
+        "--encoder",
+        default="auto",
+        metavar="NAME",
+        help="the pretrained encoder, or none (default: the best at hand)",
+    )
     add_label_options(parser)
     add("--channel", type=positive_int, metavar="N", help="use only this channel, counted from 1")
     add("--nj", type=positive_int, default=os.cpu_count() or 1, help="files probed at once")
@@ -70,6 +89,33 @@ def add_options(parser: Parser) -> None:
 def run(options: Namespace) -> None:
     folder = options.folder.resolve()
     recipe.refuse_to_overwrite(folder)
+    if not (sounds := _isolated_sounds(options)):
+        _write(options, None)
+        return
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".mix-", dir=folder.parent) as scratch:
+        options.train = [mixed := Path(scratch, MIXED)]
+        mix_isolated(
+            sounds, options.backgrounds, mixed, hold_out=not (options.valid and options.test)
+        )
+        _write(options, mixed)
+
+
+def _isolated_sounds(options: Namespace) -> Path | None:
+    if bool(options.train) == bool(options.sounds):
+        raise UserError("give labelled recordings with --train, or isolated sounds with --sounds")
+    if options.sounds:
+        return options.sounds
+    told = options.labels or options.without_labels != "error" or options.split_by != "recording"
+    if not told and len(options.train) == 1 and looks_isolated(options.train[0]):
+        return options.train[0]
+    if options.backgrounds:
+        raise UserError("--backgrounds are for isolated sounds: name those with --sounds")
+    return None
+
+
+def _write(options: Namespace, mixed: Path | None) -> None:
+    folder = options.folder.resolve()
     train, valid, test, unlabelled, labels = (
         tuple(dict.fromkeys(path.resolve() for path in getattr(options, name) or ()))
         for name in PATHS
@@ -91,17 +137,29 @@ def run(options: Namespace) -> None:
     doubts = time_doubts(corpus, sets)
     _require_every_class(corpus, sets)
     small = fit_small_preset(sets.get("train") or sets["train_weak"])
+    small["front_end"] = front_end(options.encoder, small["sample_rate"].value, _fetch_encoder)
+    small |= fit_training(sets, small)
     both = (
         {"select_by": Choice("tagging_f1", "dev has only tags")}
         if sets["dev"].kind == "weak"
         else {}
     )
     with recipe.new_recipe(folder, strong="train" in sets) as draft:
+        if mixed:
+            shutil.move(mixed, draft / MIXED)
+            sources = replace(sources, train=(Path("..", MIXED),))
         write_sources(draft / "local" / "recordings.yaml", sources)
         recipe.configure(draft, small, both, sets)
     for doubt in doubts + class_doubts(list(sets.values())):
         log.warning("warning: %s", doubt)
-    _describe(options.folder, sets, small | both)
+    steps = replace(small["max_steps"], value=f"×{small['max_steps'].value:g}")
+    _describe(options.folder, sets, small | both | {"max_steps": steps})
+
+
+def _fetch_encoder(name: str) -> None:
+    from sed.models.pretrained import find_pretrained
+
+    find_pretrained(System.of({"front_end": ["plain", name]}), "public")
 
 
 def _require_every_class(corpus: Corpus, sets: dict[str, DataFolder]) -> None:
@@ -119,10 +177,10 @@ def _describe(folder: Path, sets: dict[str, DataFolder], choices: dict[str, Choi
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal can show every class name.
         sys.stdout.reconfigure(errors="backslashreplace")
     print(f"{summary(sets)}\n\n{len(classes)} classes: {a_few(map(repr, classes), 20)}\n")
-    print("Fitted to the data, in each method's conf/small/common.yaml:")
+    print("Fitted to the data, in each method's conf/small/:")
     for name, choice in choices.items():
-        print(f"  {f'{name}: {recipe.as_yaml(choice.value)}':<26}{choice.reason}")
-    print(f"  {'batch':<26}drawn from {', '.join(filter(is_training, sets))}")
+        print(f"  {f'{name}: {flow(choice.value)}':<27} {choice.reason}")
+    print(f"  {'batch':<28}drawn from {', '.join(filter(is_training, sets))}")
     if "train" not in sets:
         print(f"Left out {' and '.join(recipe.EVENT_METHODS)}: they need onsets and offsets.")
     print(f"\nMethods: {', '.join(method.name for method in recipe.methods(folder))}. Next:")

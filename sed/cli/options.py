@@ -15,7 +15,7 @@ class _Once(argparse._StoreAction):
     """argparse would keep the last of `--model A --model B`, and drop the other unremarked."""
 
     def __call__(self, parser: Any, options: Any, value: Any, name: str | None = None) -> None:
-        if vars(options).setdefault("given", {}).setdefault(self.dest, value) != value:
+        if vars(options).setdefault("given", {}).setdefault(self.dest, str(value)) != str(value):
             parser.error(f"{name} is given twice, and takes one value")
         super().__call__(parser, options, value, name)
 
@@ -61,10 +61,6 @@ def with_underscores(arguments: Sequence[str]) -> list[str]:
     """Spell `--stop-stage=3` as `--stop_stage=3`."""
     name = re.compile(r"(?<=^--)[\w.-]+")
     return [name.sub(lambda found: found[0].replace("-", "_"), word) for word in arguments]
-
-
-def for_phase(arguments: Sequence[str]) -> Sequence[str]:
-    return arguments
 
 
 def boolean(text: str) -> bool:

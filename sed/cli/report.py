@@ -8,6 +8,7 @@ from typing import Any
 from sed import __version__
 from sed.cli.options import Parser, positive_int
 from sed.experiment.decoded import refuse_stale
+from sed.experiment.event_free import read_event_free
 from sed.formats.datadir import read_data_folder
 from sed.formats.files import exclusive, read_json
 from sed.formats.freshness import Stamp, file_identity
@@ -52,6 +53,8 @@ def run(options: argparse.Namespace) -> None:
             name: found for name in folders if (found := shared_sound_notes(folders[name]))
         }:
             model["provenance"]["leakage"] = notes
+        if event_free := read_event_free(exp):
+            model["provenance"]["event_free"] = event_free
         settings = [__version__, model, options.sets, options.bootstrap, bool(python)]
         stamp = Stamp(exp / ".reported", settings=settings, files=input_files(options, model))
         outputs = [exp / name for name in OUTPUTS]

@@ -15,6 +15,8 @@ from sed.cli.options import Parser, boolean, positive_int
 from sed.config import Decoding, Phase, Run
 from sed.config.resolution import Resolved
 from sed.errors import UserError
+from sed.models.ready_made import fine_tuning_settings, is_ready_made, model_folder
+from sed.runtime.card import ModelCard
 from sed.runtime.code import allow_code
 
 if TYPE_CHECKING:
@@ -36,7 +38,7 @@ def add_options(parser: Parser) -> None:
 
 def add_start_options(parser: Parser) -> None:
     """What `--train_args` may hold besides settings."""
-    parser.add_argument("--init_model", type=Path, help="fine-tune this exported model")
+    parser.add_argument("--init_model", type=model_folder, help="fine-tune this folder or NAME")
     parser.add_argument("--trust_code", type=boolean, default=False, help="import its own parts")
     parser.add_argument("--share", type=Path, help="keep phases here, for other experiments to use")
     parser.add_argument("--processes", type=positive_int, help="on a node (default: one per GPU)")
@@ -50,16 +52,19 @@ def read_phase(options: argparse.Namespace) -> tuple[Phase, Decoding, Run]:
 def _resolved(options: argparse.Namespace) -> Resolved:
     values, origins = resolved = read_settings(options)
     if options.init_model:
-        from sed.runtime.card import ModelCard
-
-        system = ModelCard.read(options.init_model).system
+        system = (card := ModelCard.read(options.init_model)).system
         allow_code(system, options.init_model, options.trust_code)
-        if (ours := values.get("method", system.method)) != system.method:
+        theirs = system.as_json()
+        if is_ready_made(card):
+            theirs = fine_tuning_settings(card)
+            if origins.get("encoder_lr") != COMMAND_LINE:  # Another encoder's rate could ruin it.
+                theirs["encoder_lr"] = 0.0
+        elif (ours := values.get("method", system.method)) != system.method:
             raise UserError(
                 f"{options.init_model} is a {system.method} model, and this recipe is {ours}'s: "
                 f'take that method\'s folder, or add --train_args "--method {system.method}"'
             )
-        values |= (theirs := system.as_json() | {"init": ""})
+        values |= (theirs := theirs | {"init": ""})
         origins |= dict.fromkeys(theirs, str(options.init_model))
     return resolved
 

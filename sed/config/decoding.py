@@ -43,7 +43,9 @@ class Decoding(Settings):
         ("0.24",), "median filter where it is not tuned: SECONDS, then any CLASS=SECONDS"
     )
     tune: tuple[str, ...] = setting(
-        ("none",), "what stage 5 fits on dev", ("none", "thresholds", "median", "boxes")
+        ("none",),
+        "what stage 5 fits on dev",
+        ("none", "thresholds", "median", "boxes", "deep_boxes"),
     )
     target_precision: float = setting(
         0.0, "stage 5 sets each class's threshold for this precision; 0 is off", within=FRACTION

@@ -27,8 +27,8 @@ class Optimisation(Settings):
 
     seed: int = setting(0, "decides the weights, the batches and their augmentation")
     batch: tuple[str, ...] = setting(
-        ("train=16",), "the global batch: SET=CLIPS; SET:segments=CLIPS takes trimmed segments, and "
-        "SET:remixed=CLIPS new mixtures of the set"
+        ("train=16",),
+        "the global batch: SET=CLIPS, or SET:segments=CLIPS for trimmed segments",
     )
     noise_clips: int = setting(0, "generated clips without events, added to each batch")
     max_steps: int = setting(1000, "optimiser steps")
@@ -58,7 +58,7 @@ class Optimisation(Settings):
         ("student",), "the weights that compete", ("student", "teacher")
     )
     precision: str = setting(
-        "auto", "auto is bfloat16 on GPUs that have it", ("auto", "float32", "bfloat16")
+        "auto", "auto is bfloat16 on GPUs and CPUs that have it", ("auto", "float32", "bfloat16")
     )
 
 

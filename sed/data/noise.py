@@ -15,7 +15,8 @@ def event_free(rng: np.random.Generator, samples: int, sample_rate: int) -> np.n
     octaves = np.log2(hertz / LOWEST_HERTZ)
     # A slope from bluer than white to browner than brown, with a few broad bumps.
     bumps = rng.normal(0, rng.choice([0, 3, 8]), 6)
-    decibels = rng.uniform(-7, 2) * octaves + np.interp(octaves, np.linspace(0, octaves[-1], 6), bumps)
+    decibels = rng.uniform(-7, 2) * octaves
+    decibels += np.interp(octaves, np.linspace(0, octaves[-1], 6), bumps)
     white = rng.standard_normal(2 * len(hertz), np.float32).view(np.complex64)
     spectrum = white * (10 ** (decibels / 20)).astype(np.float32)
     if rng.random() < 0.35:
@@ -29,7 +30,7 @@ def event_free(rng: np.random.Generator, samples: int, sample_rate: int) -> np.n
 
 
 def _hum(rng: np.random.Generator, seconds: float, bins: int) -> np.ndarray:
-    """The spectrum of mains hum with its harmonics, from as strong as the noise to 45 dB above it."""
+    """The spectrum of mains hum with its harmonics, from 0 to 45 dB above the noise."""
     harmonics = np.arange(1, rng.integers(2, 14))
     places = np.rint(harmonics * rng.choice(MAINS_HERTZ) * seconds).astype(int).clip(max=bins - 1)
     strengths = rng.uniform(0.1, 1, len(harmonics)) / harmonics ** rng.uniform(0, 2)

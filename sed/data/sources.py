@@ -19,7 +19,6 @@ class SourceSpec(NamedTuple):
     set_name: str
     trimmed: bool
     clips: int
-    remixed: bool = False
 
 
 def parse_batch(entries: tuple[str, ...]) -> list[SourceSpec]:
@@ -29,10 +28,9 @@ def parse_batch(entries: tuple[str, ...]) -> list[SourceSpec]:
         name, _, clips = entry.rpartition("=")
         if not name or not clips.isdecimal():
             raise UserError(f"batch has {entry!r}: write SET=CLIPS, such as train=16")
-        name, _, way = name.partition(":")
-        if way not in ("", "segments", "remixed"):
-            raise UserError(f"batch has {entry!r}: after the colon write segments or remixed")
-        specs.append(SourceSpec(name, way == "segments", int(clips), way == "remixed"))
+        specs.append(
+            SourceSpec(name.removesuffix(":segments"), name.endswith(":segments"), int(clips))
+        )
     if not any(spec.clips for spec in specs):
         raise UserError("batch has no clips: write SET=CLIPS, such as train=16")
     return [spec for spec in specs if spec.clips]
@@ -116,10 +114,7 @@ class Source:
         epoch, index = divmod(position, len(self.visits))
         if self._order[0] != (key := (*key, epoch)):
             self._order = key, np.random.default_rng(key).permutation(len(self.visits))
-        return self.window_of(self._order[1][index], chance)
-
-    def window_of(self, number: int, chance: float) -> Clip:
-        stretch, visit = self.visits[number]
+        stretch, visit = self.visits[self._order[1][index]]
         start, seconds = stretch.start, stretch.stop - stretch.start
         window = self.system.window_seconds
         if not self.system.fits_window(seconds):

@@ -10,7 +10,7 @@ from sed.config import Decoding, Phase, Run
 from sed.data.augment import augmentations_of, changes_audio
 from sed.data.batches import Batches
 from sed.data.feature_cache import Extractor, FeatureCache
-from sed.data.generated import NoiseSource, RemixSource
+from sed.data.generated import NoiseSource
 from sed.data.sources import Source, SourceSpec, parse_batch
 from sed.data.store import AudioStore
 from sed.errors import UserError
@@ -24,6 +24,7 @@ from sed.models.encoders.base import Encoder
 from sed.models.level import levelled
 from sed.models.network import Network
 from sed.models.pretrained import encoders_in, find_pretrained, load_pretrained
+from sed.models.ready_made import is_ready_made
 from sed.models.weights import ENCODER_PARTS, load_weights, onto_new_classes, read_weights
 from sed.runtime.card import MODEL_WEIGHTS, ModelCard
 from sed.training.distributed import DistributedContext
@@ -97,9 +98,7 @@ def build(
 
     def batches_from(extractor: Extractor | None) -> Batches:
         sources = [
-            (RemixSource if spec.remixed else Source)(
-                spec, store, FeatureCache(store, None if spec.remixed else extractor), phase.system
-            )
+            Source(spec, store, FeatureCache(store, extractor), phase.system)
             for spec in parse_batch(settings.batch)
             for store in [stores[spec.set_name]]
         ]
@@ -140,6 +139,7 @@ def _initialise(network: Network, job: Job) -> None:
     weights = read_weights(job.initial_weights)
     parts = ENCODER_PARTS if job.phase.optimisation.init_parts == "encoder" else ("",)
     if job.init_model:
-        classes = ModelCard.read(job.init_model).classes
-        weights, parts = onto_new_classes(weights, classes, network), ("",)
+        card = ModelCard.read(job.init_model)
+        weights = onto_new_classes(weights, card.classes, network)
+        parts = ("encoder.", "frame_head.") if is_ready_made(card) else ("",)
     load_weights(network, weights, job.initial_weights, parts)

@@ -32,6 +32,7 @@ PRIOR_EVENTS = 100
 MEDIAN_FRAMES = (1, 3, 5, 9, 17)
 BOX_FRAMES = (4, 6, 8)  # The published 0.32, 0.48 and 0.64 s, at frames of 80 ms.
 BOX_MERGES = (("boxes", 0.15), ("boxes", 0.3), ("relative_boxes", 2.0), ("relative_boxes", 3.0))
+DEEP_MERGES = (5.0, 10.0)  # They bridge the pauses within an event, as between a dog's barks.
 
 
 def tune(
@@ -112,6 +113,9 @@ def _filters(what: tuple[str, ...], unit: float, fixed: PostProcessing) -> list[
     if "boxes" in what:
         grid = product(BOX_FRAMES, BOX_MERGES)
         rules += [Rule(threshold, kind, round(n * unit, 4), depth) for n, (kind, depth) in grid]
+    if "deep_boxes" in what:
+        seconds = round(BOX_FRAMES[0] * unit, 4)
+        rules += [Rule(threshold, "relative_boxes", seconds, depth) for depth in DEEP_MERGES]
     return rules
 
 

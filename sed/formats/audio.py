@@ -11,7 +11,7 @@ import numpy as np
 
 from sed.errors import UserError
 from sed.formats.decoders import Decoder, Hdf5, open_file
-from sed.formats.samples import ToMono, has_signal
+from sed.formats.samples import ToMono
 
 AUDIO_SUFFIXES = frozenset(
     {".wav", ".wave", ".w64", ".rf64", ".bwf", ".flac", ".ogg", ".oga", ".opus", ".mp3"}
@@ -130,12 +130,6 @@ def read_audio(
     """The samples from `start` to `stop` seconds; fewer where the recording ends first."""
     blocks = stream_audio(source, sample_rate, start, stop)
     return np.concatenate([np.zeros(0, np.float32), *blocks])
-
-
-def holds_sound(source: AudioSource | Path) -> bool:
-    """False for silence, a constant or a ramp. It reads only as far as the first sound."""
-    rate = Recording(source).sample_rate
-    return any(has_signal(block, rate) for block in stream_audio(source, rate))
 
 
 def printable(name: str | Path) -> str:

@@ -11,7 +11,7 @@ FLOOR_RMS = 3e-4  # About -70 dB of full scale. What is quieter stays quiet.
 
 
 def levelled(waveforms: Tensor, system: System) -> Tensor:
-    """(batch, samples), scaled by the loudness that each keeps up for a fifth of a second in all."""
+    """(batch, samples), scaled by the level that each keeps for `SUSTAINED_SECONDS` in all."""
     if system.level != "sustained":
         return waveforms
     size = round(BLOCK_SECONDS * system.sample_rate)

@@ -44,7 +44,3 @@ def kaldi_filters(rate: int, fft: int, bands: int, low: float, high: float) -> T
 
 def pre_emphasised(waveforms: Tensor) -> Tensor:
     return waveforms[:, 1:] - 0.97 * waveforms[:, :-1]
-
-
-def peak_normalised(waveforms: Tensor) -> Tensor:
-    return waveforms / (waveforms.abs().amax(-1, keepdim=True) + 1e-10)

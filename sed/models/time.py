@@ -20,5 +20,5 @@ def to_length(steps: Tensor, count: int) -> Tensor:
 def on_grid(steps: Tensor, ratio: float, count: int) -> Tensor:
     """(batch, channels, steps) as `count` new steps, each as long as `ratio` old ones."""
     if ratio >= 1 and abs(ratio - round(ratio)) * count < 3:
-        return to_length(F.avg_pool1d(steps, round(ratio)), count)
+        return to_length(F.avg_pool1d(steps, round(ratio)) if ratio > 1.5 else steps, count)
     return to_length(stretch(steps.mT, round(steps.shape[-1] / ratio)).mT, count)

@@ -2,19 +2,22 @@
 
 import hashlib
 import json
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor, nn
 
 from sed.errors import UserError
 from sed.formats.files import check_version
 from sed.models.network import Network
+from sed.runtime.class_names import find_class
 
+log = logging.getLogger(__name__)
 FORMAT_VERSION = 2
 ENCODER_PARTS = ("encoder.", "projection.")
 # A tensor's name in version 1, of weights or of a checkpoint, and in version 2. The first wins.
@@ -35,10 +38,7 @@ def snapshot(module: nn.Module) -> dict[str, Tensor]:
 def write_weights(path: Path, weights: dict[str, Tensor]) -> None:
     # One key, since safetensors writes several in no fixed order.
     about = json.dumps({"format_version": FORMAT_VERSION, "sha256": checksum(weights)})
-    try:
-        save_file(weights, path, {"sed": about})
-    except SafetensorError as error:
-        raise UserError(f"cannot write {path} ({error}): free some space, and run again") from error
+    path.write_bytes(save(weights, {"sed": about}))  # `save_file` would hide it from other users.
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:
@@ -93,16 +93,18 @@ def onto_new_classes(
 ) -> dict[str, Tensor]:
     """A class that keeps its name keeps its row. The others get `network`'s fresh ones."""
     result = dict(weights)
+    known = {new: old for new in network.classes if (old := find_class(new, old_classes))}
+    log.info("Classes that keep their weights: %s", ", ".join(known) or "none")
     layers = ["tagger."] + [
         f"{place}.{layer}."
         for place, part in network.named_modules()
         for layer in getattr(part, "class_layers", ())
     ]
     for name, fresh in snapshot(network).items():
-        if name.startswith(tuple(layers)):
+        if name in weights and name.startswith(tuple(layers)):
             for row, label in enumerate(network.classes):
-                if label in old_classes:
-                    fresh[row] = weights[name][old_classes.index(label)]
+                if label in known:
+                    fresh[row] = weights[name][old_classes.index(known[label])]
             if len(fresh) > len(network.classes):  # The decoder's "no event".
                 fresh[-1] = weights[name][-1]
             result[name] = fresh

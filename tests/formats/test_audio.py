@@ -12,7 +12,6 @@ from sed.errors import UserError
 from sed.formats.audio import (
     AudioSource,
     find_audio,
-    holds_sound,
     printable,
     probe_audio,
     read_audio,
@@ -91,8 +90,7 @@ DITHER = np.random.default_rng(0).triangular(-1, 0, 1, 40000).round() / 32768
 )
 def test_sound_is_told_from_a_flat_line_at_any_rate(tmp_path, samples, expected):
     path = saved(tmp_path / "a.wav", samples, 8000)
-    assert holds_sound(path) is expected
-    for rate in 4000, 32000:
+    for rate in 4000, 8000, 32000:
         assert has_signal(read_audio(path, rate), rate) is expected
 
 

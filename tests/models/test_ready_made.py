@@ -10,11 +10,13 @@ import pytest
 import soundfile
 import torch
 from audioset import SHARED, VECTORS, generated_weights, needs_vectors, waveform
+from support import DIFFSED, built, dump, train_arguments, write_corpus
 
 import sed
 from sed.cli.main import run_command
 from sed.config import Decoding, System
 from sed.errors import UserError
+from sed.models.encoders.yamnet_patches import YamnetPatches
 from sed.models.ready_made import model_folder
 from sed.runtime.backend import WindowOutputs
 from sed.runtime.card import ModelCard
@@ -164,3 +166,20 @@ def test_detect_takes_a_name_and_some_classes(weights, tmp_path, capfd):
     assert capfd.readouterr().out.splitlines() == list(
         ModelCard.read(model_folder("yamnet")).classes
     )
+
+
+@needs_vectors
+@pytest.mark.parametrize("method", [{"method": "JiTTER"}, DIFFSED], ids=["jitter", "diffsed"])
+def test_fine_tuning_keeps_the_classes_that_it_knows(method, weights, tmp_path, monkeypatch):
+    monkeypatch.setattr("support.PITCHES", {"sine_wave": 400, "mine": 1800})
+    root = write_corpus(tmp_path, ("mine", "sine_wave"))
+    dump(root, 16000)
+    settings = method | {"init_model": "yamnet"}
+    _, task, batches = built(train_arguments(root, tmp_path / "exp", **settings))
+    network = task.network
+    known = ModelCard.read(model_folder("yamnet")).classes.index("Sine wave")
+    published = YamnetPatches.read_classifier(weights / "yamnet.h5")["weight"]
+    mine, sine = network.frame_head.classify.weight
+    assert torch.equal(sine, published[known]) and not (published == mine).all(1).any()
+    assert network.encoder_is_cached and (network.decoder is None) == (method is not DIFFSED)
+    assert sum(task(batches[0, 0, 1], 0.0).values()).isfinite()

@@ -60,12 +60,8 @@ def build(preset, train_args=(), decode_args=()):
 
 
 def test_no_two_configs_say_the_same():
-    contents = [
-        json.dumps(yaml.safe_load(path.read_text())) for path in EGS.glob("*/**/conf/**/*.yaml")
-    ]
-    contents += [
-        json.dumps(yaml.safe_load(path.read_text())) for path in EGS.glob("conf/**/*.yaml")
-    ]
+    files = [*EGS.glob("*/*/conf/*/*.yaml"), *EGS.glob("conf/**/*.yaml")]
+    contents = [json.dumps(yaml.safe_load(path.read_text())) for path in files]
     assert [text for text, count in Counter(contents).items() if count > 1] == []
 
 
@@ -102,7 +98,8 @@ def test_paper_presets_take_steps(recipe, tmp_path):
         write_set(tmp_path / "data" / name, [[(0.1, 0.5, "low")]], seconds=0.8, segments=True)
     short = words(
         exp=tmp_path, **folders(tmp_path), pretrained="random", batch="train=2",
-        max_steps=1, window_seconds=1.28, median_seconds=0.1, select_from="student", valid_pattern="",
+        max_steps=1, window_seconds=1.28, median_seconds=0.1, select_from="student",
+        valid_pattern="",
         local_seconds=1 if "jitter" in recipe else 0,
     )  # fmt: skip
     for name in phases_of(preset):

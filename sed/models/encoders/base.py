@@ -101,8 +101,7 @@ class Encoder(NetworkPart):
     def encode_audio(self, waveforms: Tensor) -> Encoded:
         """Both steps at once, for a frozen encoder. Trailing zeros count as padding."""
         later = sounding_hops(waveforms, self.system).flip(-1).int().cumsum(-1).flip(-1)
-        with torch.autocast(waveforms.device.type, enabled=False):
-            return self.encode(self.analyse(waveforms), (later > 0) | (later[:, :1] == 0))
+        return self.encode(self.analyse(waveforms), (later > 0) | (later[:, :1] == 0))
 
 
 def sounding_hops(waveforms: Tensor, system: System) -> Tensor:

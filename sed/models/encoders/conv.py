@@ -4,11 +4,11 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from sed.config import FRACTION, POSITIVE, System, setting
 from sed.models.encoders.base import Features
 from sed.models.encoders.spectrogram import SpectrogramEncoder, as_image
+from sed.models.time import on_grid, stretch
 
 
 class ConvEncoder(SpectrogramEncoder):
@@ -44,14 +44,21 @@ class ConvEncoder(SpectrogramEncoder):
         )
 
     def forward(self, features: Features, valid_mask: Tensor) -> Tensor:
-        image = as_image(features["mels"])
-        if self.state_widths:
-            image = torch.empty_like(image, memory_format=torch.channels_last).copy_(image)
-        maps = self.dropout(self.spectral(image).flatten(1, 2))
+        maps = self.dropout(self.spectral(as_image(features["mels"])).flatten(1, 2))
         x = self.project(maps.mT).mT
         if self.project_states is not None:
-            pooled = [F.avg_pool1d(features[name], self.stride) for name in self.state_widths]
-            x = x + self.project_states(self.dropout(torch.cat(pooled, dim=1)))
+            states, hops = (
+                [features[name] for name in self.state_widths],
+                features["mels"].shape[-1],
+            )
+            # States that are slower than the frames are projected first, which is less work.
+            finest = max(one.shape[-1] for one in states)
+            count, stride = (
+                (x.shape[-1], self.stride) if finest >= x.shape[-1] else (finest, hops / finest)
+            )
+            pooled = [on_grid(one, stride * one.shape[-1] / hops, count) for one in states]
+            projected = self.project_states(self.dropout(torch.cat(pooled, dim=1)))
+            x = x + stretch(projected.mT, x.shape[-1]).mT
         for block in self.temporal:
             x = x + block(x)
         return x.mT

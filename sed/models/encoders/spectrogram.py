@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 
-import torch
 from torch import Tensor, nn
 
 from sed.config import Settings, System, setting
@@ -25,22 +24,24 @@ class FrozenEncoder(FrontEnd):
         self.bands = encoder.mel_bands
 
     def forward(self, waveforms: Tensor) -> Tensor:
-        return self._per_hop(self.encoder.analyse(waveforms)["mels"], None)
+        mels, system = self.encoder.analyse(waveforms)["mels"], self.system
+        return on_grid(
+            mels, mels.shape[-1] * system.hop_seconds / system.window_seconds, system.hops
+        )
 
     def states(self, waveforms: Tensor) -> Tensor:
-        """(batch, width, hops)"""
-        tokens = self.encoder.encode_audio(waveforms).tokens
-        return self._per_hop(tokens.mean(2).mT, self.encoder.step_seconds)
-
-    def _per_hop(self, steps: Tensor, step_seconds: float | None) -> Tensor:
-        step_seconds = step_seconds or self.system.window_seconds / steps.shape[-1]
-        return on_grid(steps, self.system.hop_seconds / step_seconds, self.system.hops)
+        """(batch, width, time), at the encoder's own time step, or at the hop if that is longer."""
+        steps = self.encoder.encode_audio(waveforms).tokens.mean(2).mT
+        step = self.encoder.step_seconds or self.system.window_seconds / steps.shape[-1]
+        hops_each = max(1, int(step / self.system.hop_seconds + 1e-6))
+        count = self.system.hops // hops_each
+        return on_grid(steps, self.system.hops / count * self.system.hop_seconds / step, count)
 
 
 class SpectrogramEncoder(Encoder):
     """Its features are `mels`, of `mel_bands` bands, and each frozen encoder's states by name.
 
-    All are (batch, channels, hops). The states are computed only if the class `reads_states`.
+    The mels have a step for each hop. The states are computed only if the class `reads_states`.
     """
 
     cached_when_frozen = False  # Its spectrogram is augmented, as the papers have it.
@@ -75,7 +76,11 @@ class SpectrogramEncoder(Encoder):
         mels = self.front_ends[0](waveforms)[..., : self.system.hops]
         if self.options.remove_background:
             mels = mels - self._background(mels, waveforms)
-        return {"mels": mels} | {
+        return {"mels": mels}
+
+    def analyse(self, waveforms: Tensor) -> Features:
+        """The frozen encoders take the caller's precision, as any other network does."""
+        return super().analyse(waveforms) | {
             name: part.states(waveforms)
             for name, part in zip(self.options.front_end, self._parts, strict=True)
             if name in self.state_widths and isinstance(part, FrozenEncoder)
@@ -99,4 +104,5 @@ class SpectrogramEncoder(Encoder):
 
 
 def as_image(mels: Tensor) -> Tensor:
-    return mels[:, None].contiguous(memory_format=torch.channels_last)
+    """With one channel, `contiguous` would leave strides that choose the slower convolutions."""
+    return mels.contiguous()[..., None].permute(0, 3, 1, 2)

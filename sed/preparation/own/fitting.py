@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,7 @@ FFT_SECONDS = 0.016
 
 @dataclass(frozen=True)
 class Choice:
-    value: float | bool | str
+    value: Any
     reason: str
 
 

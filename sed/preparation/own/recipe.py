@@ -6,10 +6,10 @@ import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import sed
-from sed.config import files
-from sed.config.files import preset_layers
+from sed.config.files import as_yaml, preset_layers
 from sed.config.resolution import package_keys, resolve
 from sed.errors import UserError
 from sed.formats.files import write_text
@@ -48,24 +48,24 @@ def configure(
     recipe: Path, small: Mapping[str, Choice], both: Mapping[str, Choice], sets: Collection[str]
 ) -> None:
     """Write each preset out in full, with no includes, so that no upgrade can change it."""
-    template = _bundled("egs") / "TEMPLATE"
     for method in methods(recipe):
-        for preset in (template / method.name / "conf").iterdir():
+        for preset in (_bundled("egs") / "TEMPLATE" / method.name / "conf").iterdir():
             choices = {**small, **both} if preset.name == "small" else both
             for name, layers in preset_layers(preset).items():
-                values = resolve(layers, package_keys()).values
-                fitted = {key: choice for key, choice in choices.items() if key in values}
-                values |= {key: choice.value for key, choice in fitted.items()}
-                if "batch" in values:
-                    values["batch"] = fit_batch(values["batch"], sets)
-                meanings = {key: package_keys()[key].meaning for key in values}
-                reasons = {key: f"fitted: {choice.reason}" for key, choice in fitted.items()}
-                text = files.as_yaml(values, meanings | reasons)
+                text = _fitted(resolve(layers, package_keys()).values, choices, sets)
                 write_text(method / "conf" / preset.name / name, text)
 
 
-def as_yaml(value: object) -> str:
-    return files.flow(value)
+def _fitted(values: dict[str, Any], choices: Mapping[str, Choice], sets: Collection[str]) -> str:
+    """One file's text. A choice counts where the file has its key; `max_steps` is a factor."""
+    comments = {key: package_keys()[key].meaning for key in values}
+    for key, choice in choices.items():
+        if key in values or (key == "yamnet_layers" and "front_end" in values):
+            values[key] = round(values[key] * choice.value) if key == "max_steps" else choice.value
+            comments[key] = f"fitted: {choice.reason}"
+    if "batch" in values:
+        values["batch"] = fit_batch(values["batch"], sets)
+    return as_yaml(values, comments)
 
 
 def fit_batch(batch: Sequence[str], sets: Collection[str]) -> list[str]:

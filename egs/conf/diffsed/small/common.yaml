@@ -2,4 +2,4 @@
 include: [../../jitter/small/common.yaml, aids.yaml]
 method: DiffSED
 context_layers: 1
-batch: [train=14, train_weak=2]
+batch: [train=13, train_weak=2]

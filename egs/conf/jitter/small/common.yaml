@@ -4,6 +4,7 @@ sample_rate: 16000
 window_seconds: 10
 hop_seconds: 0.04
 frame_seconds: 0.08
+level: sustained
 front_end: plain
 remove_background: false
 encoder: conv
@@ -17,7 +18,8 @@ shift_seconds: 3
 warp: 0.03
 filter_gain: 0.2
 
-batch: [train=12, train_weak=2, train_unlabelled=2]
+batch: [train=11, train_weak=2, train_unlabelled=2]
+noise_clips: 1
 optimiser: muon
 weight_decay: 0.05
 clip_norm: 1

@@ -1,1 +1,1 @@
-max_steps: 1000
+max_steps: 1600

@@ -1,4 +1,1 @@
-include: ../../../../conf/diffsed/small
-tasks: [detection, recognition]
-batch: [train=12, "train:segments=4"]
-select_by: [detection_map, top1]
+include: [../../../../conf/diffsed/small, ../../../../conf/yamnet.yaml, both_tasks.yaml]

@@ -1,4 +1,4 @@
-include: ../../../../conf/jitter_diffsed/small
-tasks: [detection, recognition]
-batch: [train=12, "train:segments=4"]
-select_by: [detection_map, top1]
+include:
+  - ../../../../conf/jitter_diffsed/small
+  - ../../../../conf/yamnet.yaml
+  - ../../../diffsed/conf/small/both_tasks.yaml

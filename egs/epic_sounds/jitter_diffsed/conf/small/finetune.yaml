@@ -1,2 +1,2 @@
-max_steps: 1000
+max_steps: 800
 consistency: 0  # every clip is labelled

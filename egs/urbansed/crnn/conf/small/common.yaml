@@ -1,2 +1,2 @@
-include: ../../../../conf/crnn/small
-batch: [train=16]
+include: [../../../../conf/crnn/small, ../../../../conf/yamnet.yaml]
+batch: [train=15]

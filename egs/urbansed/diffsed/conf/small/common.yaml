@@ -1,2 +1,2 @@
-include: [../../../../conf/diffsed/small, ../../../../conf/whisper.yaml]
-batch: [train=16]
+include: [../../../../conf/diffsed/small, ../../../../conf/yamnet.yaml]
+batch: [train=15]

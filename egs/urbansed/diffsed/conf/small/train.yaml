@@ -1,2 +1,1 @@
-max_steps: 1500
-select_from: teacher
+max_steps: 1800

@@ -1,2 +1,2 @@
-include: [../../../../conf/jitter/small, ../../../../conf/whisper.yaml]
-batch: [train=16]
+include: [../../../../conf/jitter/small, ../../../../conf/yamnet.yaml]
+batch: [train=15]

@@ -1,2 +1,2 @@
-include: [../../../../conf/jitter_diffsed/small, ../../../jitter/conf/small]
-method: JiTTER-DiffSED
+include: [../../../../conf/jitter_diffsed/small, ../../../../conf/yamnet.yaml]
+batch: [train=15]

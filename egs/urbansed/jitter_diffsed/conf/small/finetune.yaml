@@ -1,1 +1,2 @@
-max_steps: 1100
+max_steps: 1900
+consistency: 0  # every clip is labelled

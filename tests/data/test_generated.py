@@ -1,0 +1,69 @@
+"""Generated noise, and the level normalisation that it goes with."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.signal import welch
+from support import RATE, built, dump, export, tones, train, train_arguments, write_set
+
+import sed
+from sed.config import System
+from sed.data.noise import event_free
+from sed.models.level import levelled
+
+SUSTAINED = System(level="sustained", sample_rate=RATE)
+
+
+def test_event_free_audio_has_many_levels_and_colours():
+    sounds = [event_free(np.random.default_rng(n), 2 * RATE, RATE) for n in range(100)]
+    levels = [20 * np.log10(sound.std() + 1e-9) for sound in sounds]
+    assert min(levels) < -85
+    assert max(levels) > -20
+    powers = [welch(sound, RATE, nperseg=256)[1] for sound in sounds if sound.std() > 1e-3]
+    tilts = [10 * np.log10(power[64:].mean() / power[2:8].mean()) for power in powers]
+    assert min(tilts) < -20
+    assert max(tilts) > 0
+
+
+def test_the_level_follows_neither_the_gain_nor_a_click_and_silence_stays_quiet():
+    sound = torch.from_numpy(tones([(1, 2, "low")], 4))[None]
+    quiet, clicked = 0.03 * sound, 0.03 * sound
+    clicked[0, 100:140] = 1
+    for other in quiet, clicked:
+        found = levelled(other, SUSTAINED)[:, 200:]
+        torch.testing.assert_close(found, levelled(sound, SUSTAINED)[:, 200:], atol=0, rtol=0.05)
+    dither = torch.randint(-1, 2, (1, 4 * RATE), generator=torch.manual_seed(0)) / 32768
+    assert levelled(dither, SUSTAINED).std() < 0.01
+    assert torch.equal(levelled(quiet, System()), quiet)
+
+
+def test_noise_clips_join_the_batch_without_events(tone_corpus, tmp_path):
+    _, _, batches = built(train_arguments(tone_corpus, tmp_path, noise_clips=2))
+    first, again, later = (batches[step, 0, 1] for step in (0, 0, 1))
+    assert (first.totals["strong"], first.events[4:]) == (6, [0, 0])
+    assert torch.equal(first.waveforms, again.waveforms)
+    assert len(torch.cat([first.waveforms, later.waveforms]).unique(dim=0)) == 4
+
+
+@pytest.mark.parametrize(("noise_clips", "least", "most"), [(0, 0.5, 1), (1, 0, 0.05)])
+def test_a_detector_that_only_ever_heard_its_sound_stays_quiet(tmp_path, noise_clips, least, most):
+    for name in "train", "dev":
+        write_set(tmp_path / "data" / name, [[(0, 2.56, "low")]] * 4, classes=("low",))
+    dump(tmp_path)
+    rates = {"lr": 5e-3, "encoder_lr": 5e-3}
+    train(
+        tmp_path,
+        tmp_path / "exp",
+        max_steps=60,
+        level="sustained",
+        noise_clips=noise_clips,
+        **rates,
+    )
+    detector = sed.load(export(tmp_path, tmp_path / "exp"))
+
+    def marked(samples):
+        events = detector.detect(samples, sample_rate=RATE)
+        return (events["offset"] - events["onset"]).sum() / 10
+
+    assert marked(tones([(0, 10, "low")], 10)) > 0.9
+    assert least <= marked(np.random.default_rng(0).normal(0, 0.05, 10 * RATE)) <= most
