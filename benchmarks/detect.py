@@ -5,15 +5,13 @@ Each release makes its own models from its own presets, with one step of trainin
 
 import argparse
 import json
-import os
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
-from unittest.mock import patch
 
 import numpy as np
 import soundfile
-from workbench import EGS, Measured, folders, measure, phase_options, write_corpus
+from workbench import EGS, Measured, folders, phase_options, python_in, write_corpus
 
 RATE = 44_100
 COMMANDS = (
@@ -26,17 +24,9 @@ class Model(NamedTuple):
     folder: Path
 
 
-def python_in(checkout: Path, *arguments: object) -> Measured:
-    """`-P` keeps the current folder, which may be another checkout, off the module path."""
-    with patch.dict(os.environ, PYTHONPATH=str(checkout.resolve())):
-        return measure("-P", *arguments)
-
-
-def untrained_model(checkout: Path, preset: str, scratch: Path) -> Model:
+def untrained_model(checkout: Path, preset: str, scratch: Path, *further: str) -> Model:
     write_corpus(root := Path(tempfile.mkdtemp(dir=scratch)), 2)
-    words = [
-        word.replace(str(EGS), str(checkout / "egs")) for word in phase_options(root, preset, 2)
-    ]
+    words = [*phase_options(root, preset, 2, checkout), *further]
     exp = ["--exp", str(root / "exp"), "--ngpu=0"]
     commands = [
         ["dump", *words],
@@ -95,7 +85,9 @@ def main() -> None:
         # This comes first, and has several rounds, so that none is timed on a cold disk.
         compare("demo, 5 seconds", write_noise(root / "five.wav", 5, random), 5, *demo, rounds=3)
         compare(f"demo, {length:g} minutes", long, seconds, *demo)
-        new = untrained_model(ours, "TEMPLATE/jitter/small", root)
+        new = untrained_model(
+            ours, "TEMPLATE/jitter/small", root, f"--config={EGS}/conf/yamnet.yaml"
+        )
         whisper = untrained_model(theirs, "urbansed/jitter/small", root)
         system = json.loads((new.folder / "model.json").read_text())["system"]
         about = f"{' '.join(system['front_end'])} at {system['sample_rate']} Hz"

@@ -1,6 +1,6 @@
-"""Clips per second and peak memory of each model, with the fast path and without, and of its peer.
+"""Clips per second and peak memory of each model, beside release 0.2.0, and of PaSST's peer.
 
-Every row is a process of its own, on random weights and 10 s clips. Run it on an idle machine.
+Every cell is a process of its own, on random weights and 10 s clips. Run it on an idle machine.
 """
 
 import argparse
@@ -13,20 +13,19 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
-from workbench import measure, phase_options, write_corpus
+from workbench import EGS, phase_options, python_in, write_corpus
 
-from sed.cli import train
 from sed.cli.hardware import keep_freed_memory
-from sed.cli.main import run_command
-from sed.cli.options import Parser
-from sed.experiment.phase import build, open_stores
-from sed.experiment.sets import predictor_of
-from sed.models import fast_path
+from sed.cli.main import parse_command
+from sed.cli.train import job_of
+from sed.experiment.building import build, open_stores
+from sed.experiment.sets import for_sets, predictor_of
 from sed.reporting.tables import markdown_table
-from sed.runtime.windows import Window
+from sed.training.devices import precision_on
 from sed.training.distributed import DistributedContext
 from sed.training.update import Updater
 
@@ -35,16 +34,13 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 PRESETS = {
     "desed/jitter/paper": (1, 8),
     "urbansed/diffsed/paper": (8, 64),
-    "urbansed/sedt/paper": (8, 64),
     "desed/crnn/paper": (4, 48),
     "urbansed/jitter_diffsed/small": (16, 16),
     "urbansed/jitter/small": (16, 16),
-    "urbansed/diffsed/small": (16, 16),
 }
 RATED = "desed/jitter/paper"
 """Also held against the matrix rate, and against hear21passt."""
-TASKS = ("hear21passt", "PaSST alone", "one pass", "training step", "detection", "loader")
-ONLY_PATH = {"hear21passt": "plain", "PaSST alone": "fast", "loader": "fast"}
+TASKS = ("training step", "detection", "PaSST alone")
 
 
 def seconds_per_call(work: Callable[[], object]) -> float:
@@ -63,33 +59,27 @@ def seconds_per_call(work: Callable[[], object]) -> float:
 
 def matrix_rate() -> float:
     """GFLOP/s of a large product, in the precision that training takes."""
-    size, kind = (8192, torch.bfloat16) if DEVICE.type == "cuda" else (2048, torch.float32)
+    size = 8192 if DEVICE.type == "cuda" else 2048
+    kind = getattr(torch, precision_on(DEVICE, "auto", fast=True, parameters=10**8))
     matrix, out = (torch.randn(size, size, device=DEVICE, dtype=kind) for _ in range(2))
     return 2 * size**3 / seconds_per_call(lambda: torch.mm(matrix, matrix, out=out)) / 1e9
 
 
 def work_of(task: str, root: Path, preset: str, clips: int) -> Callable[[], object]:
-    parser = Parser("train", None)
-    train.add_options(parser)
-    options = [*phase_options(root, preset, clips), f"--exp={root}", f"--fast={fast_path.enabled}"]
-    job, world = train.job_of(parser.parse_args(options)), DistributedContext(DEVICE)
-    method, batches = build(job, stores := open_stores(job), world)
-    batch = batches[0, 0, 1]
-    if task == "loader":
-        steps = iter(range(10**9))
-        return lambda: batches[next(steps), 0, 1]
+    job = job_of(parse_command(["train", *phase_options(root, preset, clips), f"--exp={root}"]))
+    trained, batches = build(job, stores := open_stores(job), world := DistributedContext(DEVICE))
     if task == "training step":
-        updater = Updater(method.to(DEVICE).train(), job.phase.optimisation, world)
+        updater, batch = Updater(trained.train(), job.phase.optimisation, world), batches[0, 0, 1]
         return lambda: updater.step([batch], 0, 0.5)
-    network, store = method.network.eval(), stores["train"]
-    if task == "detection":
-        windows = [Window(0, 10, store.read(name)) for name in list(store.places)[:clips]]
-        return lambda: list(predictor_of(network, job.decoding).predict(windows))
-    waveforms = batch.waveforms.to(DEVICE)
+    network, store = trained.network.eval(), stores["train"]
+    audio = np.stack([store.read(name) for name in list(store.places)[:clips]])
+    if task == "detection":  # As stage 6 runs it.
+        predictor = for_sets(predictor_of(network, job.decoding))
+        return lambda: predictor.backend(audio, predictor.valid_frames([10] * clips))
+    waveforms = torch.from_numpy(audio).to(DEVICE)
     if task == "hear21passt":
         return peer_passt(waveforms)
-    part = network.encoder if task == "PaSST alone" else network
-    return torch.no_grad()(lambda: part(network.front_end(waveforms)))
+    return torch.no_grad()(lambda: network.encoder.encode_audio(waveforms).summary())
 
 
 def peer_passt(waveforms: torch.Tensor) -> Callable[[], object]:
@@ -101,39 +91,34 @@ def peer_passt(waveforms: torch.Tensor) -> Callable[[], object]:
     return torch.no_grad()(lambda: net(mel(waveforms)[:, None]))
 
 
-def one_row(task: str, root: str, preset: str, path: str) -> dict[str, float]:
+def one_row(task: str, root: str, preset: str, way: str) -> dict[str, float]:
     clips = PRESETS[preset][DEVICE.type == "cuda"]
-    if path != "plain":
-        keep_freed_memory()
-    with fast_path.use(path != "plain"):
-        work = work_of(task, Path(root), preset, clips)
-        if path == "count":  # The counter cannot see into fused attention.
-            with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-                work()
-            return {"gflop": counter.get_total_flops() / clips / 1e9}
-        row = {"clips": clips / seconds_per_call(work)}
+    keep_freed_memory()
+    work = work_of(task, Path(root), preset, clips)
+    if way == "count":  # The counter cannot see into fused attention.
+        with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+            work()
+        return {"gflop": counter.get_total_flops() / clips / 1e9}
+    row = {"clips": clips / seconds_per_call(work)}
     return row | (
         {"megabytes": torch.cuda.max_memory_allocated() / 2**20} if DEVICE.type == "cuda" else {}
     )
 
 
-def measured(task: str, root: Path, preset: str, path: str) -> dict[str, float]:
-    result = measure("-W", "ignore", __file__, "--row", task, root, preset, path)
+def measured(checkout: Path, task: str, root: Path, preset: str, way: str = "fast") -> dict:
+    """By that checkout's own copy of this script, on a dump that it made."""
+    dump = phase_options(root, preset, 1, checkout)
+    python_in(checkout, "-m", "sed", "dump", *dump)
+    script = checkout / "benchmarks/models.py"
+    result = python_in(checkout, "-W", "ignore", script, "--row", task, root, preset, way)
     return {"megabytes": result.megabytes} | json.loads(result.output)
-
-
-def cell(task: str, root: Path, preset: str, path: str) -> tuple[float, str]:
-    """Clips a second, and the table's text for them."""
-    if path != ONLY_PATH.get(task, path):
-        return 0, ""
-    row = measured(task, root, preset, path)
-    memory = "" if task == "loader" else f" ({row['megabytes']:.0f} MB)"
-    return row["clips"], f"{row['clips']:.{3 if row['clips'] < 1000 else 5}g}{memory}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--baseline", type=Path, help="a copy of 0.2.0, as `make bench` unpacks")
     parser.add_argument("--presets", nargs="+", choices=PRESETS, default=list(PRESETS))
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
     parser.add_argument("--row", nargs=4, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.row:
@@ -141,24 +126,34 @@ def main() -> None:
             row = one_row(*options.row)
         print(json.dumps(row))
         return
-    rates, rows, achieved = [matrix_rate()], [], {}
+    rows, rate, ours = (
+        [["Preset", "Work", "Clips/s", "MB", "Beside", "Ratio"]],
+        matrix_rate(),
+        EGS.parent,
+    )
     with tempfile.TemporaryDirectory() as scratch:
-        write_corpus(root := Path(scratch), 64 if DEVICE.type == "cuda" else 16)
-        for preset in options.presets:
-            run_command(["dump", *phase_options(root, preset, 1)])
-            for task in TASKS if preset == RATED else TASKS[-3:]:
-                clips, fast = cell(task, root, preset, "fast")
-                if preset == RATED and task in ("one pass", "training step"):
-                    rates.append(matrix_rate())
-                    achieved[task] = clips, measured(task, root, preset, "count")["gflop"]
-                rows.append([preset, task, fast, cell(task, root, preset, "plain")[1]])
-                print(*rows[-1], sep="  ", file=sys.stderr)
-            rates.append(matrix_rate())
-    print(markdown_table([["Preset", "Work", "Clips/s, fast", "Clips/s, plain"], *rows]))
-    rate = max(rates)
+        for root in (roots := [Path(scratch, name) for name in ("ours", "theirs")]):
+            root.mkdir()
+            write_corpus(root, 64 if DEVICE.type == "cuda" else 16)
+        for preset, task in ((p, t) for p in options.presets for t in options.tasks):
+            if task == "PaSST alone" and preset != RATED:
+                continue
+            found, name, other = measured(ours, task, roots[0], preset), "", None
+            if task == "PaSST alone":
+                name, other = "hear21passt", measured(ours, "hear21passt", roots[0], preset)
+            elif options.baseline:
+                name, other = "0.2.0", measured(options.baseline, task, roots[1], preset)
+            ratio = f"{found['clips'] / other['clips']:.2f}" if other else ""
+            rows.append(
+                [preset, task, f"{found['clips']:.3g}", f"{found['megabytes']:.0f}", name, ratio]
+            )
+            print(*rows[-1], sep="  ", file=sys.stderr)
+            if (preset, task) == (RATED, "training step"):
+                gflop = measured(ours, task, roots[0], preset, "count")["gflop"]
+                share = found["clips"] * gflop / (rate := max(rate, matrix_rate()))
+                print(f"{preset}, {task}: {gflop:.0f} GFLOP a clip, {share:.0%} of the matrix rate")
+    print(markdown_table(rows))
     print(f"\n{DEVICE.type}, {torch.get_num_threads()} threads: matrix rate {rate:.0f} GFLOP/s")
-    for task, (clips, gflop) in achieved.items():
-        print(f"{RATED}, {task}: {gflop:.0f} GFLOP a clip, {clips * gflop / rate:.0%} of that rate")
 
 
 if __name__ == "__main__":

@@ -6,10 +6,12 @@ import sys
 import time
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import soundfile
 
+from sed.config.files import phases_of
 from sed.events import event_table
 from sed.formats.audio import AudioSource
 from sed.formats.datadir import DataFolder, write_data_folder
@@ -37,6 +39,13 @@ def measure(*arguments: object) -> Measured:
     return Measured(time.perf_counter() - started, usage.ru_maxrss / 1024, output)
 
 
+def python_in(checkout: Path, *arguments: object) -> Measured:
+    """`-P` keeps the current folder, which may be another checkout, off the module path."""
+    path = os.pathsep.join(str(checkout.resolve() / name) for name in ("", "benchmarks"))
+    with patch.dict(os.environ, PYTHONPATH=path):
+        return measure("-P", *arguments)
+
+
 def write_corpus(root: Path, clips: int) -> None:
     """Sets `train` and `dev` of 10 s clips at 44.1 kHz, with four events each."""
     random = np.random.default_rng(0)
@@ -57,11 +66,11 @@ def folders(root: Path) -> list[str]:
     return ["--datadir", str(root / "data"), "--dumpdir", str(root / "dump")]
 
 
-def phase_options(root: Path, preset: str, clips: int) -> list[str]:
+def phase_options(root: Path, preset: str, clips: int, checkout: Path = EGS.parent) -> list[str]:
     """The last phase of `preset`, such as `desed/jitter/paper`, from random weights."""
     recipe, _, size = preset.rpartition("/")
-    conf = EGS / recipe / "conf" / size
-    phase = "train" if (conf / "train.yaml").exists() else "finetune"
+    conf = checkout / "egs" / recipe / "conf" / size
+    phase = phases_of(conf)[-1]
     files = [
         word for name in ("common", "decode", phase) for word in ("--config", f"{conf}/{name}.yaml")
     ]

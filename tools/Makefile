@@ -14,7 +14,7 @@ OFFICIAL_PYTHON ?= $(or $(shell for python in "$(PYTHON)" python3.14 python3.13 
 	do "$$python" -c 'import sys, ensurepip; assert (3, 11) <= sys.version_info < (3, 15)' \
 	2>/dev/null && echo "$$python" && break; done),$(PYTHON))
 BENCH ?= models detect scoring scaling many_classes intervals
-# Release 0.2.0, which two of the benchmarks are measured beside.
+# Release 0.2.0, which three of the benchmarks are measured beside.
 BASELINE := 02b0e59
 BIN := tools/venv/bin
 
@@ -66,7 +66,7 @@ test-gpu: $(if $(wildcard venv/.test-tools),,test-tools)
 bench: test-tools official
 	cd .. && old=$$(mktemp -d) && trap 'rm -rf "$$old"' EXIT && for name in $(BENCH); do \
 		case $$name in \
-		detect | many_classes) git archive -o "$$old/all.tar" $(BASELINE) && \
+		models | detect | many_classes) git archive -o "$$old/all.tar" $(BASELINE) && \
 			tar -xf "$$old/all.tar" -C "$$old" && set -- --baseline "$$old" || exit 1 ;; \
 		*) set -- ;; \
 		esac; \

@@ -25,6 +25,7 @@ def run(options: argparse.Namespace) -> None:
     from sed.experiment.decoding import SetDecoder
     from sed.experiment.event_free import measure_event_free
     from sed.experiment.leakage import DataHistory
+    from sed.experiment.sets import for_sets
     from sed.formats.datadir import read_data_folder
     from sed.preparation.corpus import is_training
     from sed.progress import progress
@@ -33,6 +34,7 @@ def run(options: argparse.Namespace) -> None:
     model = options.exp / "model"
     device = choose_device(options.ngpu, options.job)
     detector = sed.load(model, device, trust_code=True, backend="torch")
+    for_sets(detector.predictor)
     history, decoders = DataHistory.read([model]), []
     for name in options.sets:
         folder = read_data_folder(options.datadir / name)

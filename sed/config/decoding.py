@@ -38,6 +38,11 @@ class Decoding(Settings):
     )
     vote: bool = setting(False, "aid: overlapping proposals agree on boundaries and confidence")
     recognise_by: str = setting("tags", "what names a given segment", ("tags", "queries"))
+    decode_precision: str = setting(
+        "auto",
+        "in stages 5 and 6; auto is bfloat16 for a large network on a CPU that has it",
+        ("auto", "float32"),
+    )
     threshold: float = setting(0.5, "where it is not tuned", within=FRACTION)
     median_seconds: tuple[str, ...] = setting(
         ("0.24",), "median filter where it is not tuned: SECONDS, then any CLASS=SECONDS"

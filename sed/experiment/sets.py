@@ -26,9 +26,12 @@ from sed.runtime.predictor import Predictor
 from sed.runtime.stitching import stitch
 from sed.runtime.windows import Window
 from sed.scoring import Reference
+from sed.training.devices import precision_on
 
 BLOCK_SAMPLES = 2**20
 RECOGNITION_VIEWS = 5
+# A smaller network gains little, and in float32 it gives the scores that `detect` gives.
+LARGE_PARAMETERS = 20_000_000
 
 
 def predictor_of(network: Network, decoding: Decoding) -> Predictor:
@@ -43,7 +46,19 @@ def load_predictor(
     device: str | None,
 ) -> Predictor:
     """Of a trained phase, from its record's `settings`."""
-    return predictor_of(load_network(System.of(settings), classes, weights, device), decoding)
+    network = load_network(System.of(settings), classes, weights, device)
+    return for_sets(predictor_of(network, decoding))
+
+
+def for_sets(predictor: Predictor) -> Predictor:
+    """As stages 5 and 6 run it: a large network takes bfloat16 on a CPU that has it."""
+    backend = predictor.backend
+    assert isinstance(backend, TorchBackend)
+    device, size = backend.network.device, sum(w.numel() for w in backend.network.parameters())
+    pays = device.type == "cpu" and size >= LARGE_PARAMETERS
+    if pays and precision_on(device, predictor.decoding.decode_precision, True, size) == "bfloat16":
+        backend.precision = lambda: torch.autocast("cpu", torch.bfloat16)
+    return predictor
 
 
 def cache_for(predictor: Predictor, store: AudioStore) -> FeatureCache:

@@ -1,6 +1,7 @@
 """A network as a back end of the detector."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ BATCH_WINDOWS = {"cpu": 8, "cuda": 32}
 class TorchBackend:
     def __init__(self, network: Network, decoding: Decoding) -> None:
         self.network, self.decoding = network.eval(), decoding
+        self.precision: Callable[[], AbstractContextManager[object]] = nullcontext
         self.batch_size = BATCH_WINDOWS.get(network.device.type, 8)
 
     @torch.no_grad()
@@ -35,7 +37,8 @@ class TorchBackend:
         return self._run({k: self._tensor(v).float() for k, v in stacked.items()}, valid_frames)
 
     def _run(self, features: Features, valid_frames: np.ndarray) -> WindowOutputs:
-        found = probabilities(self.network, self.decoding, features, self._tensor(valid_frames))
+        with self.precision():
+            found = probabilities(self.network, self.decoding, features, self._tensor(valid_frames))
         return WindowOutputs(**{name: value.float().cpu().numpy() for name, value in found.items()})
 
     def _tensor(self, array: np.ndarray) -> Tensor:

@@ -34,6 +34,7 @@ OUTSIDE = {
     "min_seconds",
     "max_overlap",
     "vote",
+    "decode_precision",
     "threshold",
     "median_seconds",
     "tune",

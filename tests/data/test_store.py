@@ -12,8 +12,8 @@ from sed.data.store import AudioStore
 from sed.errors import UserError
 from sed.formats.audio import AudioSource
 from sed.formats.datadir import DataFolder, read_data_folder, write_data_folder
-from sed.models import fast_path
-from sed.models.front_ends import PlainFrontEnd
+from sed.models.front_ends.plain import PlainFrontEnd
+from sed.objectives.outputs import StepOutputs
 
 
 def store_of(root, name="train", rate=RATE):
@@ -91,9 +91,22 @@ def test_cached_features_equal_fresh_ones_beside_long_recordings(tmp_path):
     )
     features = []
     for fast in True, False:
-        with fast_path.use(fast):
-            _, method, batches = built(arguments)
+        _, task, batches = built([*arguments, f"--fast={fast}"])
         batch = batches[0, 0, 1]
-        assert len(batch.cached) == 2 * fast
-        features.append(method.features(batch))
+        assert len(batch.waveforms) == 4 - 2 * fast
+        features.append(StepOutputs(task.network, None, batch, 0).features)
     torch.testing.assert_close(*features, atol=4e-3, rtol=0)  # One step of float16.
+
+
+def test_a_damaged_feature_cache_is_rebuilt(tmp_path):
+    for name in "train", "dev":
+        write_set(tmp_path / "data" / name, random_clips(4, len(name)))
+    dump(tmp_path)
+    before = built(train_arguments(tmp_path, tmp_path))[2][0, 0, 1].cached["mels"]
+    (cache,) = tmp_path.glob("dump/*/train*/*.*.h5")
+    with cache.open("r+b") as file:
+        file.seek(cache.stat().st_size // 2)
+        file.write(bytes(4096))
+    assert torch.equal(
+        built(train_arguments(tmp_path, tmp_path))[2][0, 0, 1].cached["mels"], before
+    )

@@ -9,6 +9,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from sed.config import Decoding, System
 from sed.config.parts import built_in
 from sed.errors import UserError
+from sed.experiment import sets
 from sed.models.contexts import relative
 from sed.models.contexts.relative import RelativeAttention
 from sed.models.heads.linear import FrameHead
@@ -183,3 +184,14 @@ def test_the_latent_table_matters_only_below_pure_noise():
     before = spans()
     network.decoder.table += 1
     assert list(map(torch.equal, before, spans())) == [True, False]
+
+
+@pytest.mark.parametrize("precision", ["auto", "float32"])
+def test_sets_are_decoded_in_bfloat16_only_where_asked_and_possible(precision, monkeypatch):
+    monkeypatch.setattr(sets, "LARGE_PARAMETERS", 0)
+    network, decoding = small(width=256, context_layers=1), Decoding(decode_precision=precision)
+    window = torch.randn(1, 40960).numpy(), VALID[:1].sum(1).numpy()
+    plain = sets.predictor_of(network, decoding).backend(*window).frames
+    error = abs(sets.for_sets(sets.predictor_of(network, decoding)).backend(*window).frames - plain)
+    assert error.max() < 0.02
+    assert error.any() == (precision == "auto" and torch.cpu._is_avx512_bf16_supported())
