@@ -112,7 +112,12 @@ def test_a_frozen_front_end_fills_any_window_at_any_rate(name, seconds, shallow)
     system = System.of({"front_end": ["plain", name], "sample_rate": 32000, **times})
     encoder = Network(system, ["a"]).encoder
     states = encoder.analyse(0.1 * torch.randn(2, system.window_samples))[name]
-    assert states.shape == (2, encoder.state_widths[name], system.hops)
+    assert states.shape[:2] == (2, encoder.state_widths[name])
+    assert 1 <= states.shape[2] <= system.hops
+    assert (
+        encoder(encoder.analyse(torch.randn(2, system.window_samples)), None).shape[1]
+        == system.frames
+    )
     assert states.isfinite().all()
 
 

@@ -60,7 +60,9 @@ def _fitted(values: dict[str, Any], choices: Mapping[str, Choice], sets: Collect
     """One file's text. A choice counts where the file has its key; `max_steps` is a factor."""
     comments = {key: package_keys()[key].meaning for key in values}
     for key, choice in choices.items():
-        if key in values or (key == "yamnet_layers" and "front_end" in values):
+        # A decoder has no soft events, so mixup is for frame models.
+        addable = "front_end" in values and (key != "mixup_rate" or "decoder" not in values)
+        if key in values or (key in ("yamnet_layers", "mixup_rate") and addable):
             values[key] = round(values[key] * choice.value) if key == "max_steps" else choice.value
             comments[key] = f"fitted: {choice.reason}"
     if "batch" in values:

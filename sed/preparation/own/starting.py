@@ -41,7 +41,7 @@ def fit_training(sets: Mapping[str, DataFolder], fitted: Mapping[str, Choice]) -
     """`max_steps` is a factor on each phase's steps."""
     labelled = [sets[name] for name in ("train", "train_weak") if name in sets]
     minutes = sum(sum(folder.durations.values()) for folder in labelled) / 60
-    amount = f"{minutes:.0f} minutes of labelled audio"
+    amount = f"{minutes:.1f} minutes of labelled audio"
     encoders, long_events = fitted["front_end"].value[1:], fitted["frame_seconds"].value >= 0.08
     factor = min(MOST_STEPS, max(1.0, math.sqrt(minutes / USUAL_MINUTES)))
     choices = {"max_steps": Choice(round(factor, 1), amount)}
@@ -61,6 +61,9 @@ def fit_training(sets: Mapping[str, DataFolder], fitted: Mapping[str, Choice]) -
             "weight_decay": 0.5,
         }
         choices |= {key: Choice(value, f"only {amount}") for key, value in careful.items()}
+        choices["mixup_rate"] = Choice(1.0, f"only {amount}")
+    if long_events:
+        choices["median_seconds"] = Choice(0.56, "long events have pauses; used if none is tuned")
     events = sets["dev"].events
     if long_events and events is not None and len(events) < FEW_DEV_EVENTS:
         why = f"dev's {len(events)} events are too few to choose among all filters"

@@ -17,6 +17,7 @@ width: 128
 shift_seconds: 3
 warp: 0.03
 filter_gain: 0.2
+mixup_beta: [1, 1]  # where `new` turns mixup on
 
 batch: [train=11, train_weak=2, train_unlabelled=2]
 noise_clips: 1
