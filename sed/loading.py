@@ -11,7 +11,7 @@ from sed.config import Decoding
 from sed.config.decoding import SAMPLING_KEYS
 from sed.errors import UserError
 from sed.models.ready_made import model_folder
-from sed.runtime.backend import BACKENDS, Backend
+from sed.runtime.backend import BACKENDS, Backend, runs_graphs
 from sed.runtime.card import MODEL_GRAPH, MODEL_WEIGHTS, ModelCard
 from sed.runtime.code import allow_code
 from sed.runtime.detector import Detector
@@ -62,6 +62,8 @@ def _graph(
     if backend == "auto" and not device and may_build and torch_has_gpu():
         return None
     falls_back = backend == "auto" and has_torch
+    if falls_back and not runs_graphs():
+        return None
     mend = f"`sed-recipes export --model {folder} --out DIR` makes one"
     mend += "" if has_torch else ", on a machine with torch"
     if not (folder / MODEL_GRAPH).is_file():

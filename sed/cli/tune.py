@@ -10,6 +10,7 @@ from sed.cli.options import Parser, boolean
 from sed.config import Decoding
 from sed.config.files import Layer
 from sed.formats.files import exclusive
+from sed.runtime.backend import runs_graphs
 
 
 def add_options(parser: Parser) -> None:
@@ -44,7 +45,7 @@ def run(options: argparse.Namespace) -> None:
         export_model(
             options.exp / options.phase, decoding, options.datadir, options.dumpdir, device
         )
-        if options.graph:
+        if options.graph and runs_graphs():
             from sed.models.graph import add_graph
 
             add_graph(options.exp / "model")

@@ -13,6 +13,7 @@ from sed.formats.files import atomic_folder, digest, lock_for
 from sed.formats.freshness import Stamp, file_identity
 from sed.formats.weights import PublishedFile, cache_folder, fetch
 from sed.models import audioset
+from sed.runtime.backend import runs_graphs
 from sed.runtime.card import MODEL_CARD, MODEL_WEIGHTS, ModelCard
 from sed.runtime.postprocessing import PostProcessing
 
@@ -102,7 +103,6 @@ def _write(name: str, weights: Path, classes: tuple[str, ...], folder: Path) -> 
         )
     import torch
 
-    from sed.models.graph import add_graph
     from sed.models.network import Network
     from sed.models.pretrained import load_pretrained
     from sed.models.weights import snapshot, write_weights
@@ -123,4 +123,7 @@ def _write(name: str, weights: Path, classes: tuple[str, ...], folder: Path) -> 
     provenance = {"published": model.weights.url, "licence": model.weights.licence}
     rules = PostProcessing.fixed(decoding, classes)
     ModelCard(classes, system, decoding, rules, provenance).write(folder)
-    add_graph(folder)
+    if runs_graphs():
+        from sed.models.graph import add_graph
+
+        add_graph(folder)

@@ -1,5 +1,6 @@
 """What the detector needs of whatever runs a network: torch, ONNX Runtime or an ensemble."""
 
+from importlib.util import find_spec
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -28,3 +29,8 @@ class Backend(Protocol):
 
     def __call__(self, windows: np.ndarray, valid_frames: np.ndarray) -> WindowOutputs:
         """`windows` is (windows, samples), padded with zeros after `valid_frames` frames each."""
+
+
+def runs_graphs() -> bool:
+    """ONNX Runtime comes out later for a new Python than torch does."""
+    return find_spec("onnxruntime") is not None
