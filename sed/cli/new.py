@@ -23,6 +23,8 @@ from sed.config.files import flow
 from sed.errors import UserError
 from sed.formats.datadir import DataFolder
 from sed.formats.text import a_few
+from sed.formats.weights import fetch
+from sed.models.ready_made import READY_MADE
 from sed.preparation.build import build_sets, summary
 from sed.preparation.checking import class_doubts
 from sed.preparation.corpus import Corpus, is_training
@@ -157,6 +159,9 @@ def _write(options: Namespace, mixed: Path | None) -> None:
 
 
 def _fetch_encoder(name: str) -> None:
+    if name in READY_MADE:  # These need no torch to be found.
+        fetch(READY_MADE[name].weights)
+        return
     from sed.models.pretrained import find_pretrained
 
     find_pretrained(System.of({"front_end": ["plain", name]}), "public")

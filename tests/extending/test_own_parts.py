@@ -11,7 +11,7 @@ from support import PITCHES, ROOT, random_clips, write_set
 
 PAGE = (ROOT / "docs/extending.md").read_text()
 EXAMPLES = dict(re.findall(r"```python\n# (local/\w+\.py)\n(.*?)```", PAGE, re.S))
-TRAIN_ARGS = """--encoder my_encoder:LearnedFilters --filters 24 --front_end plain --sample_rate 8000
+TRAIN_ARGS = """--encoder my_encoder:LearnedFilters --filters 24 --sample_rate 8000
     --pretrain.pretext my_pretext:Reverse --reverse_seconds 0.4
     --finetune.objectives auto my_loss:Smoothness=0.5
     --width 32 --context_layers 1 --batch train=8 --max_steps 2 --validations 1

@@ -2,10 +2,12 @@
 
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
 from support import ROOT, configs, resolved
+from torch._decomp.decompositions import gru_impl
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn import functional as F
 
@@ -68,7 +70,8 @@ def attention_calls(monkeypatch):
     # PaSST draws where its time embedding starts, and a fake draw has no value.
     draw = torch.randint
     monkeypatch.setattr(torch, "randint", lambda *a, **k: draw(*a, **k) if a[-1] else 0)
-    monkeypatch.setattr(torch.backends.cudnn, "enabled", False)  # Its GRU asks for the driver.
+    # CUDA's GRU kernels ask for the driver, so torch's own formula for them stands in.
+    monkeypatch.setattr(torch.nn.modules.rnn, "_VF", SimpleNamespace(gru=gru_impl))
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(10_000)
     yield calls
@@ -78,6 +81,8 @@ def attention_calls(monkeypatch):
 @pytest.mark.parametrize("system", SYSTEMS, ids=SYSTEMS.get)
 @pytest.mark.filterwarnings("ignore:At least one mel")
 def test_a_step_in_bfloat16_gives_fused_attention_aligned_tensors(system, attention_calls):
+    if system.context == "gru":  # Each of its time steps is a dozen fake operations.
+        system = replace(system, window_seconds=1.28)
     with torch.device("meta"):
         network = Network(system, ["a", "b"])
     with FakeTensorMode(allow_non_fake_inputs=True), torch.autocast("cuda", torch.bfloat16):

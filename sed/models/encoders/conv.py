@@ -44,7 +44,10 @@ class ConvEncoder(SpectrogramEncoder):
         )
 
     def forward(self, features: Features, valid_mask: Tensor) -> Tensor:
-        maps = self.dropout(self.spectral(as_image(features["mels"])).flatten(1, 2))
+        image = as_image(features["mels"])
+        if self.state_widths:  # The strides choose the kernel, and so a trained weight's last bits.
+            image = torch.empty_like(image, memory_format=torch.channels_last).copy_(image)
+        maps = self.dropout(self.spectral(image).flatten(1, 2))
         x = self.project(maps.mT).mT
         if self.project_states is not None:
             states, hops = (

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+import torch
 from torch import Tensor, nn
 
 from sed.config import Settings, System, setting
@@ -104,5 +105,4 @@ class SpectrogramEncoder(Encoder):
 
 
 def as_image(mels: Tensor) -> Tensor:
-    """With one channel, `contiguous` would leave strides that choose the slower convolutions."""
-    return mels.contiguous()[..., None].permute(0, 3, 1, 2)
+    return mels[:, None].contiguous(memory_format=torch.channels_last)
