@@ -43,7 +43,9 @@ class DataFolder:
     """Recordings are keyed by id, the `filename` of the label tables.
 
     With `events` or `tags`, every recording in `audio` is labelled, if only as having no events.
-    The labels of `missing` recordings, whose audio is gone, are left out.
+    The labels of `missing` recordings, whose audio is gone, are left out. An event with a
+    `confidence` is a soft label. `annotated` has the ranges that were listened to, in `COLUMNS`,
+    where an empty label means every class. Nothing is known outside them; without it, all is.
     """
 
     path: Path
@@ -55,6 +57,7 @@ class DataFolder:
     segments: pd.DataFrame | None = None
     missing: tuple[str, ...] = ()
     unscored_classes: tuple[str, ...] = ()
+    annotated: pd.DataFrame | None = None
 
     @property
     def kind(self) -> Literal["strong", "weak", "unlabelled"]:

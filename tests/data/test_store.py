@@ -103,7 +103,8 @@ def test_a_damaged_feature_cache_is_rebuilt(tmp_path):
         write_set(tmp_path / "data" / name, random_clips(4, len(name)))
     dump(tmp_path)
     before = built(train_arguments(tmp_path, tmp_path))[2][0, 0, 1].cached["mels"]
-    assert (caches := list(tmp_path.glob("dump/**/*.*.h5")))
+    caches = list(tmp_path.glob("dump/**/*.*.h5"))
+    assert caches
     for cache in caches:
         with cache.open("r+b") as file:
             file.seek(cache.stat().st_size // 2)
