@@ -37,7 +37,7 @@ class Parser(configargparse.ArgumentParser):
         self.describe_rest: Callable[[Sequence[str]], str] | None = None
         """Set by a command that takes further words, as `options.rest`: their help."""
 
-    def parse_args(self, words: Any = None, namespace: Any = None) -> Any:  # type: ignore[override]
+    def parse_args(self, words: Any = None, namespace: Any = None) -> Any:
         self.words = words
         options, rest = self.parse_known_args(words, namespace)
         if rest and not self.describe_rest:

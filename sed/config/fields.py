@@ -89,7 +89,7 @@ class Settings:
 
 
 @cache
-def keys_of(group: type[Settings]) -> list[Key]:
+def keys_of(group: type) -> list[Key]:
     """A field without a plain default is no key."""
     hints, keys = get_type_hints(group), []
     for found in fields(group):

@@ -27,7 +27,8 @@ def package_keys() -> dict[str, Key]:
 
 def user_parts(layers: Iterable[Layer]) -> dict[str, type[Part]]:
     """Import the user's own parts that any of these layers names."""
-    keys, names = package_keys(), {}
+    keys = package_keys()
+    names: dict[str, None] = {}
     for layer in layers:
         for name in [name for name in layer.words if name in keys and keys[name].parts]:
             entries = (word.partition("=")[0] for word in layer.words[name])
@@ -47,7 +48,8 @@ def keys_with(parts: Mapping[str, type[Part]]) -> dict[str, Key]:
 
 def resolve(layers: Sequence[Layer], keys: Mapping[str, Key]) -> Resolved:
     """What the layers set, themselves or through the `defaults` of the parts that they choose."""
-    values, origins = {}, {}
+    values: dict[str, Any] = {}
+    origins: dict[str, str] = {}
     for layer in layers:
         try:
             own = {name: _key(name, keys).parse(words) for name, words in layer.words.items()}

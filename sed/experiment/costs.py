@@ -91,7 +91,8 @@ def count_cost(job: Job, sample: Job, corpus: CorpusSize) -> PhaseCost:
         validator = build_validator(sample, stores, method)
     networks = list(method.candidates().values())
     with _CountingOnly() as step:
-        torch.autograd.backward(sum(method.train()(batches[0, 0, 1], 1).values()))
+        terms = method.train()(batches[0, 0, 1], 1)
+        torch.autograd.backward(sum(terms.values(), torch.zeros(())))
     method.eval()
     with torch.no_grad(), _CountingOnly() as validation:
         validator.predict(networks[0], 0, 1)
