@@ -1,7 +1,7 @@
 """How a setting is declared, checked, and read from a flat mapping."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform, get_args, get_type_hints
@@ -88,8 +88,7 @@ class Settings:
         return {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()}
 
 
-@cache
-def keys_of(group: type) -> list[Key]:
+def _keys_of(group: type[Settings]) -> list[Key]:
     """A field without a plain default is no key."""
     hints, keys = get_type_hints(group), []
     for found in fields(group):
@@ -98,3 +97,6 @@ def keys_of(group: type) -> list[Key]:
             kind = inner[0] if inner else hints[found.name]
             keys.append(Key(found.name, kind, bool(inner), found.default, **found.metadata))
     return keys
+
+
+keys_of: Callable[[type[Settings]], list[Key]] = cache(_keys_of)
