@@ -99,4 +99,4 @@ def _keys_of(group: type[Settings]) -> list[Key]:
     return keys
 
 
-keys_of: Callable[[type[Settings]], list[Key]] = cache(_keys_of)
+keys_of: Callable[[type[Settings]], list[Key]] = cache(_keys_of)  # type: ignore[assignment]
