@@ -38,6 +38,9 @@ class Decoding(Settings):
     )
     vote: bool = setting(False, "aid: overlapping proposals agree on boundaries and confidence")
     recognise_by: str = setting("tags", "what names a given segment", ("tags", "queries"))
+    average_views: str = setting(
+        "probabilities", "what is averaged over a long segment's views", ("probabilities", "logits")
+    )
     decode_precision: str = setting(
         "auto",
         "in stages 5 and 6; auto is bfloat16 for a large network on a CPU that has it",

@@ -42,8 +42,11 @@ class System(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.frame_head == self.decoder == "none":
-            raise UserError("frame_head and decoder are both none: a system needs one of them")
+        if self.tags_only and ("detection" in self.tasks or self.context != "identity"):
+            raise UserError(
+                "frame_head and decoder are both none: a system needs one of them, "
+                "unless it has tasks recognition and context identity"
+            )
         if self.width % (2 * self.heads):
             raise UserError(f"width {self.width} must be a multiple of twice heads ({self.heads})")
         if abs(self.hop_seconds * self.sample_rate - self.hop_samples) > 1e-6:
@@ -77,6 +80,11 @@ class System(Settings):
             v if isinstance(v, list) else [v] for k, v in self.as_json().items() if k != "method"
         ]
         return [name for some in values for name in map(str, some) if USER_PART.fullmatch(name)]
+
+    @property
+    def tags_only(self) -> bool:
+        """Whether it is a classifier of windows: the encoder and a linear layer."""
+        return self.frame_head == self.decoder == "none"
 
     @property
     def window_samples(self) -> int:

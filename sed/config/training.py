@@ -37,18 +37,25 @@ class Optimisation(Settings):
     pretrained: str = setting(
         "public", "a pretrained encoder's weights: public, random, a file or an address"
     )
-    optimiser: str = setting("adamw", "muon takes the matrices, AdamW the rest", ("adamw", "muon"))
+    optimiser: str = setting(
+        "adamw",
+        "muon takes the matrices, AdamW the rest; sgd has Nesterov momentum 0.9",
+        ("adamw", "muon", "sgd"),
+    )
     lr: float = setting(1e-3, "learning rate of the heads and the decoder")
     encoder_lr: float = setting(1e-3, "of the encoder; 0 freezes it")
     encoder_top_scale: float = setting(1.0, "multiplies it in the encoder's last four blocks")
     context_lr: float = setting(1e-3, "of the context network; 0 freezes it")
-    weight_decay: float = setting(1e-4, "decoupled, as in AdamW")
+    weight_decay: float = setting(1e-4, "decoupled, as in AdamW; sgd adds it to the gradient")
     clip_norm: float = setting(20.0, "largest gradient norm; 0 for no limit")
     warmup: float = setting(0.0, "the rate rises until here", within=FRACTION)
-    warmup_shape: str = setting("linear", "from 0.1, or exp(-5(1-u)²)", ("linear", "exponential"))
+    warmup_shape: str = setting("linear", "a line, or exp(-5(1-u)²)", ("linear", "exponential"))
+    warmup_from: float = setting(0.1, "the line starts at this share of the peak", within=FRACTION)
     decay_from: float = setting(1.0, "the rate falls from here", within=FRACTION)
     decay_shape: str = setting("cosine", "how it falls", ("cosine", "gaussian", "step"))
-    decay_to: float = setting(0.02, "the last rate, as a fraction of the peak", within=(1e-6, 1))
+    decay_to: float = setting(0.02, "to this fraction of the peak", within=(1e-6, 1))
+    final_from: float = setting(1.0, "from here the rate drops again", within=FRACTION)
+    final_to: float = setting(0.01, "to this fraction of the peak", within=(1e-6, 1))
     restarts: int = setting(0, "evenly spaced returns to the best weights")
     ema: float = setting(0.0, "decay of the teacher's average; 0 for no teacher", within=FRACTION)
     validations: int = setting(5, "evenly spaced validations", within=POSITIVE)
@@ -76,7 +83,7 @@ class Curriculum(Settings):
     )
     augmentations: tuple[str, ...] = setting(
         ("auto",),
-        "in their order; auto is all of the package's, each off until one of its keys is set",
+        "in their order; auto is all but spec_augment, each off until one of its keys is set",
         ("auto", "none"),
         parts=("augmentation",),
     )

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy.special import softmax
 
 from sed.config import Decoding, System
 from sed.config.parts import Part
@@ -149,7 +150,11 @@ def recognise_segments(
         Window(0, (stop - start) / rate, store.read(name, start, stop))
         for _, name, start, stop in views
     )
-    return pd.DataFrame(probs).groupby(np.array([view[0] for view in views])).mean().to_numpy()
+    owners = np.array([view[0] for view in views])
+    if predictor.decoding.average_views == "probabilities":
+        return pd.DataFrame(probs).groupby(owners).mean().to_numpy()
+    logits = np.log(probs.clip(np.finfo(probs.dtype).tiny))  # Up to a constant for each view.
+    return softmax(pd.DataFrame(logits).groupby(owners).mean().to_numpy(), axis=1)
 
 
 def reference_of(folder: DataFolder) -> Reference:

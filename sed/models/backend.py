@@ -57,6 +57,7 @@ def probabilities(
     if frames is not None:
         found["frames"] = frames.scores * (frames.pooled[:, None] if decoding.weak_masking else 1)
         tag_logits = frames.pooled.logit(1e-7) if tag_logits is None else tag_logits
+    if tag_logits is not None:
         found |= {"tags": tag_logits.sigmoid(), "recognition": tag_logits.softmax(-1)}
     if network.decoder is None or (
         decoding.output == "frames" and "recognition" not in system.tasks

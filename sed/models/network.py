@@ -1,4 +1,4 @@
-"""Every system is this network: an encoder, a context network, and a frame head or a decoder."""
+"""Every system is this network: an encoder, a context network, and heads or a decoder."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -49,7 +49,7 @@ class Network(nn.Module):
             self.decoder = part_class(system.decoder, "decoder")(
                 system, count, self.tokens_per_step
             )
-        elif self.frame_head is not None and not self.frame_head.tags_clips:
+        elif not (context.tags_clips or (self.frame_head and self.frame_head.tags_clips)):
             self.tagger = nn.Linear(self.encoder.width, count)
 
     @property
@@ -113,10 +113,12 @@ class Network(nn.Module):
             x = fuse_sliding_windows(
                 x, self._steps, features, valid_mask, self.system, local_hop_seconds
             )
-        memory, frames = self.context(x), None
+        (memory, tag_token), frames = self.context.encode(x), None
         if self.frame_head is not None:
             steps = memory.unflatten(1, (-1, self.tokens_per_step)).mean(2)
             frames = self.frame_head(stretch(steps, self.system.frames), valid_mask, temperature)
+            if tag_token is not None:
+                tag_logits = self.frame_head.classify(tag_token).float()
         return ModelOutput(memory, frames, tag_logits)
 
     def _steps(self, features: Features, valid_mask: Tensor) -> tuple[Tensor, float | None]:

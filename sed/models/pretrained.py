@@ -3,13 +3,14 @@
 import logging
 from pathlib import Path
 
-from torch import nn
+from torch import Tensor, nn
 
 from sed.config import System
 from sed.config.parts import chosen, part_class
 from sed.errors import UserError
 from sed.formats.weights import resolve
 from sed.models.encoders.base import Encoder, located
+from sed.models.network import Network
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,16 @@ def load_pretrained(network: nn.Module, paths: dict[type[Encoder], Path]) -> Non
             name = type(part).__name__
             try:
                 part.load_published(path)
+                if isinstance(network, Network) and network.tagger and part is network.encoder:
+                    _load_tagger(network.tagger, part.read_tagger(path))
             except Exception as error:
                 cause = " ".join(str(error).split())[:300]
                 raise UserError(f"{path} does not hold {name}'s weights: {cause}") from error
             log.info("Loaded %s from %s", name, path)
+
+
+def _load_tagger(tagger: nn.Linear, published: dict[str, Tensor]) -> None:
+    """The files name no classes, so a layer with a row for each of ours is taken to be for them."""
+    if published and published["weight"].shape == tagger.weight.shape:
+        tagger.load_state_dict(published)
+        log.info("The classifier starts from the published one, which has as many classes")

@@ -34,6 +34,7 @@ OUTSIDE = {
     "min_seconds",
     "max_overlap",
     "vote",
+    "average_views",
     "decode_precision",
     "threshold",
     "median_seconds",

@@ -22,7 +22,7 @@ Item = TypeVar("Item")
 class Predictor:
     def __init__(self, backend: Backend, system: System, decoding: Decoding) -> None:
         self.backend, self.system, self.decoding = backend, system, decoding
-        if decoding.output != "events" and system.frame_head == "none":
+        if decoding.output != "events" and system.frame_head == "none" and not system.tags_only:
             raise UserError(f"output {decoding.output} needs a frame_head: set output to events")
         if decoding.output != "frames" and system.decoder == "none":
             raise UserError(f"output {decoding.output} needs a decoder: set output to frames")

@@ -9,7 +9,9 @@ from sed.config.ramps import ramp
 def rate_factor(settings: Optimisation, progress: float) -> float:
     rise = ramp(settings.warmup_shape, progress, settings.warmup)
     if settings.warmup_shape == "linear":
-        rise = 0.1 + 0.9 * rise
+        rise = settings.warmup_from + (1 - settings.warmup_from) * rise
+    if progress >= settings.final_from and settings.final_from < 1:
+        return rise * settings.final_to
     if progress < settings.decay_from or settings.decay_from == 1:
         return rise
     done, last = (progress - settings.decay_from) / (1 - settings.decay_from), settings.decay_to

@@ -101,5 +101,8 @@ def _optimisers(
             for group in groups
         ]
 
+    if settings.optimiser == "sgd":
+        decay = settings.weight_decay
+        return [torch.optim.SGD(share(False), momentum=0.9, weight_decay=decay, nesterov=True)]
     adamw = torch.optim.AdamW(share(False), weight_decay=settings.weight_decay, fused=fused)
     return [adamw, muon.Muon(share(True), settings.weight_decay)]

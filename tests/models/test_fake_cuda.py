@@ -18,9 +18,10 @@ from sed.models.heads.spans import EventTargets
 from sed.models.network import Network
 
 SYSTEMS = {
-    replace(system, method="", tasks=("detection",)): str(preset.relative_to(ROOT))
+    replace(system, method="", tasks=tasks): str(preset.relative_to(ROOT))
     for preset in sorted(ROOT.glob("egs/*/*/conf/paper"))
     for system in [resolved(configs(preset, phases_of(preset)[-1]))[0].system]
+    for tasks in [system.tasks if system.tags_only else ("detection",)]
 }
 
 
@@ -120,7 +121,7 @@ def test_a_step_in_bfloat16_gives_fused_attention_aligned_tensors(system, attent
         name.startswith(("encoder.blocks.10", "encoder.blocks.11", "encoder.norm"))
         for name in unreached
     )
-    assert attention_calls or system.context == "gru"
+    assert attention_calls or system.context == "gru" or system.encoder == "asf"
     for tensor in (tensor for call in attention_calls for tensor in call):
         assert (tensor.is_cuda, tensor.dtype, tensor.stride(-1)) == (True, torch.bfloat16, 1)
         assert all(2 * n % 16 == 0 for n in (tensor.storage_offset(), *tensor.stride()[:-1]))

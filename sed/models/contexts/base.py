@@ -16,10 +16,16 @@ class Context(NetworkPart):
     """If not, the encoder's tokens are projected to `width`."""
     takes_normalised = True
     """Whether they pass through a layer norm."""
+    tags_clips = False
+    """Whether `encode` gives a token for the whole clip, which the frame head turns into tags."""
 
     def __init__(self, system: System, input_width: int, tokens_per_step: int) -> None:
         super().__init__(system)
         self.input_width, self.tokens_per_step = input_width, tokens_per_step
+
+    def encode(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The output, and any token for the whole clip, (batch, width)."""
+        return self(x), None
 
 
 class LayeredContext(Context):

@@ -11,5 +11,5 @@ class IdentityContext(NoContext):
 
     def __init__(self, system: System, input_width: int, tokens_per_step: int) -> None:
         super().__init__(system, input_width, tokens_per_step)
-        if input_width != system.width:
+        if input_width != system.width and not system.tags_only:
             raise UserError(f"context identity needs the encoder's width: set width {input_width}")

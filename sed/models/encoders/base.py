@@ -68,6 +68,10 @@ class Encoder(NetworkPart):
         """Load `published`, or the file that `--pretrained` names. A misfit must raise."""
         self.load_state_dict(read_tensors(path))
 
+    def read_tagger(self, path: Path) -> dict[str, Tensor]:
+        """The `weight` and `bias` of any linear layer over the summary that this file holds."""
+        return {}
+
     def fit(self, batches: Iterable[Tensor]) -> None:
         """Learn whatever statistics of the training audio `features` needs."""
 
