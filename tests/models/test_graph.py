@@ -32,6 +32,7 @@ SYSTEMS = {
     "relative, several blocks": {"hop_seconds": 0.008, "frame_seconds": 0.008},
     "gru": ARCHITECTURES["crnn"],
     "transformer": {"context": "transformer", "level": "sustained"},
+    "tag token": {"context": "tag_token"},
     "no context": {"context": "none"},
     "sliding windows": ARCHITECTURES["passt"] | {"encoder": "conv"},
     "sedt": ARCHITECTURES["sedt"]

@@ -130,4 +130,5 @@ def test_the_paper_presets_have_the_settings_of_release_0_2():
         changed |= {(name, key) for key in before.keys() & now.keys() if before[key] != now[key]}
     # The paper presets with PaSST validate less, to keep that within a fifth of a run.
     cheaper = {"local_hop_seconds", "validations"}
+    changed -= {("urbansed/crnn/conf/paper/train", "tune")}  # It became CRNN-CWin.
     assert {(name, key) for name, key in changed if key not in cheaper} == set()

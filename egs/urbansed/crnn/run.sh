@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The DCASE CRNN on URBAN-SED.
+# CRNN-CWin on URBAN-SED: our reconstruction, the DCASE CRNN with a median filter for each class.
 # Each step is a call of `python -m sed`, spelled out in utils/stages.sh.
 set -euo pipefail
 

@@ -43,8 +43,12 @@ class TemporalTransformer(LayeredContext):
         self.norm = nn.LayerNorm(system.width)
         xavier(self)
 
+    def positions(self, x: Tensor) -> Tensor:
+        """(tokens, width), which every layer adds to its queries and keys."""
+        return time_encoding(x, self.tokens_per_step)
+
     def forward(self, x: Tensor) -> Tensor:
-        positions = time_encoding(x, self.tokens_per_step)
+        positions = self.positions(x)
         for layer in self.layers:
             x = layer(x, positions)
         return self.norm(x)

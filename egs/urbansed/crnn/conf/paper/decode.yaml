@@ -1,0 +1,1 @@
+tune: median  # CWin: a window for each class
