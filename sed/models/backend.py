@@ -12,7 +12,8 @@ from sed.config import Decoding, System
 from sed.errors import UserError
 from sed.models.encoders.base import Features
 from sed.models.heads.spans import to_edges
-from sed.models.network import Network
+from sed.models.network import ModelOutput, Network
+from sed.models.time import stretch
 from sed.models.weights import load_weights, read_weights
 from sed.runtime.backend import WindowOutputs
 
@@ -30,6 +31,13 @@ class TorchBackend:
         return self._run(self.network.features(self._tensor(windows)), valid_frames)
 
     @torch.no_grad()
+    def embed(self, windows: np.ndarray, valid_frames: np.ndarray) -> np.ndarray:
+        given = self.network.features(self._tensor(windows)), self._tensor(valid_frames)
+        with self.precision():
+            memory = run_network(self.network, self.decoding, *given).memory
+        return embeddings(self.network, memory).float().cpu().numpy()
+
+    @torch.no_grad()
     def from_cache(
         self, windows: Sequence[dict[str, np.ndarray]], valid_frames: np.ndarray
     ) -> WindowOutputs:
@@ -45,15 +53,30 @@ class TorchBackend:
         return torch.from_numpy(array).to(self.network.device)
 
 
+def run_network(
+    network: Network, decoding: Decoding, features: Features, valid_frames: Tensor
+) -> ModelOutput:
+    frames = torch.arange(network.system.frames, device=valid_frames.device)
+    valid_mask = frames < valid_frames[:, None]
+    return network(features, valid_mask, decoding.local_hop_seconds, decoding.temperature)
+
+
+def embeddings(network: Network, memory: Tensor) -> Tensor:
+    """(batch, frames, width), from the context network's (batch, tokens, width)."""
+    steps = memory.unflatten(1, (-1, network.tokens_per_step)).mean(2)
+    return stretch(steps, network.system.frames)
+
+
 def probabilities(
     network: Network, decoding: Decoding, features: Features, valid_frames: Tensor
 ) -> dict[str, Tensor]:
     """The fields of `WindowOutputs` that the network gives."""
+    return decoded(network, decoding, run_network(network, decoding, features, valid_frames))
+
+
+def decoded(network: Network, decoding: Decoding, output: ModelOutput) -> dict[str, Tensor]:
     system, found = network.system, {}
-    valid_mask = torch.arange(system.frames, device=valid_frames.device) < valid_frames[:, None]
-    memory, frames, tag_logits = network(
-        features, valid_mask, decoding.local_hop_seconds, decoding.temperature
-    )
+    memory, frames, tag_logits = output
     if frames is not None:
         found["frames"] = frames.scores * (frames.pooled[:, None] if decoding.weak_masking else 1)
         tag_logits = frames.pooled.logit(1e-7) if tag_logits is None else tag_logits

@@ -14,12 +14,13 @@ from torch import Tensor
 from sed.config import System
 from sed.errors import UserError
 from sed.formats.files import atomic_path
-from sed.models.backend import TorchBackend, load_network, probabilities
+from sed.models.backend import TorchBackend, decoded, embeddings, load_network, run_network
 from sed.models.tracing import trace
 from sed.runtime.card import MODEL_GRAPH, MODEL_WEIGHTS, ModelCard
 from sed.runtime.graph import (
     CHECKSUM_BYTES,
     CHECKSUM_KEY,
+    EMBEDDINGS,
     SOURCE_KEY,
     GraphBackend,
     checksum,
@@ -32,6 +33,7 @@ from sed.runtime.graph import (
 
 log = logging.getLogger(__name__)
 TOLERANCE = 1e-3
+EMBEDDING_TOLERANCE = 1e-2  # Of their largest value, since they have no scale of their own.
 MOST_PASSES = 64  # Of a sampler. Each is written out in the graph, and takes a second to export.
 
 
@@ -59,10 +61,11 @@ def checked_graph(folder: Path, card: ModelCard) -> bytes:
     network = load_network(system, card.classes, folder / MODEL_WEIGHTS, "cpu")
 
     def run(samples: Tensor, valid_frames: Tensor) -> dict[str, Tensor]:
-        found = probabilities(network, decoding, network.features(samples), valid_frames)
+        output = run_network(network, decoding, network.features(samples), valid_frames)
+        found = decoded(network, decoding, output)
         if "recognition" not in system.tasks:
             del found["recognition"]
-        return found
+        return found | {EMBEDDINGS: embeddings(network, output.memory)}
 
     example = {
         "samples": torch.zeros(1, system.window_samples),
@@ -106,6 +109,11 @@ def _compare(graph: GraphBackend, reference: TorchBackend, system: System) -> No
             unit = system.window_seconds if name == "query_edges" else 1
             if not (gap := np.abs(found[name] - expected[name]).max() / unit) <= TOLERANCE:
                 raise ValueError(f"its {name} would differ from torch's by {gap:.2g}")
+    given = windows[1:2], valid_frames[1:2]
+    vectors = reference.embed(*given)
+    gap = np.abs(graph.embed(*given) - vectors).max()
+    if not gap <= EMBEDDING_TOLERANCE * np.abs(vectors).max():
+        raise ValueError(f"its {EMBEDDINGS} would differ from torch's by {gap:.2g}")
 
 
 def trial_windows(system: System) -> tuple[np.ndarray, np.ndarray]:

@@ -30,6 +30,9 @@ class Backend(Protocol):
     def __call__(self, windows: np.ndarray, valid_frames: np.ndarray) -> WindowOutputs:
         """`windows` is (windows, samples), padded with zeros after `valid_frames` frames each."""
 
+    def embed(self, windows: np.ndarray, valid_frames: np.ndarray) -> np.ndarray:
+        """(windows, frames, width): what the heads are given of each frame."""
+
 
 def runs_graphs() -> bool:
     """ONNX Runtime comes out later for a new Python than torch does."""

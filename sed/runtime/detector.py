@@ -20,6 +20,7 @@ from sed.formats.audio import AudioSource, find_audio, printable
 from sed.formats.samples import ToMono
 from sed.formats.text import Report, a_few, refuse
 from sed.runtime.archive import Job, run_jobs
+from sed.runtime.embedding import Embedder
 from sed.runtime.live import Stream
 from sed.runtime.outputs import Outputs, as_frames, concatenated
 from sed.runtime.pipeline import Plan
@@ -80,30 +81,44 @@ class Detector:
         `filtered` gives them after the model's filters, as the thresholds see them. For a model
         with an event decoder, a frame has the confidence of the best proposal there.
         """
-        import pandas as pd
+        step, jobs = self.predictor.system.frame_seconds, _jobs(_Kept, audio, sample_rate, channel)
 
-        step, jobs = (
-            self.predictor.system.frame_seconds,
-            _jobs(_Scored, audio, sample_rate, channel),
-        )
-        names, edges, values = (
-            [],
-            [np.zeros((0, 2))],
-            [np.zeros((0, len(self.classes)), np.float32)],
-        )
-        for job in self._run(self.plan(), jobs, None, on_error):
-            outputs = concatenated(job.pieces)
+        def frames_of(job: _Kept) -> np.ndarray:
+            outputs = job.outputs()
             frames = as_frames(outputs, max(1, math.ceil(job.duration / step - 1e-6)), step)
-            if filtered and outputs.frames is not None:
-                frames = self.postprocessing.filtered(frames, step)
-            times = np.append(np.arange(len(frames)) * step, job.duration).round(4)
-            names += [job.name] * len(frames)
-            edges.append(np.column_stack([times[:-1], times[1:]]))
-            values.append(frames)
-        places = pd.DataFrame(np.concatenate(edges), columns=["onset", "offset"])
-        places.insert(0, "filename", pd.Series(names, dtype=str))
-        scores = pd.DataFrame(np.concatenate(values), columns=list(self.classes))
-        return pd.concat([places, scores], axis=1)
+            is_filtered = filtered and outputs.frames is not None
+            return self.postprocessing.filtered(frames, step) if is_filtered else frames
+
+        good = self._run(self.plan(), jobs, None, on_error)
+        return _frame_table(good, list(map(frames_of, good)), step, self.classes)
+
+    def embed(
+        self,
+        audio: Audio,
+        sample_rate: int | None = None,
+        *,
+        channel: int | None = None,
+        on_error: Report = refuse,
+    ) -> pd.DataFrame:
+        """The rows of `scores`, with the frame's embedding in columns named 0, 1, 2 and so on.
+
+        That is the context network's output, which the heads and the decoder are given.
+        """
+        step, jobs = self.predictor.system.frame_seconds, _jobs(_Kept, audio, sample_rate, channel)
+        good = self._run(Plan(Embedder(self.predictor), PostProcessing({})), jobs, None, on_error)
+        frames = [as_frames(job.outputs(), 0, step) for job in good]
+        return _frame_table(good, frames, step, range(frames[0].shape[1] if frames else 0))
+
+    def outputs(
+        self,
+        sources: Mapping[str, AudioSource],
+        on_progress: Callable[[float], object] | None = None,
+    ) -> dict[str, Outputs]:
+        """What the network says of each whole recording, before any filter or threshold."""
+        jobs = [_Kept(name, source) for name, source in sources.items()]
+        return {
+            job.name: job.outputs() for job in self._run(self.plan(), jobs, on_progress, refuse)
+        }
 
     def stream(
         self,
@@ -175,7 +190,7 @@ class Detector:
         return good
 
 
-class _Scored(Job):
+class _Kept(Job):
     """A job that keeps the network's outputs."""
 
     pieces: list[Outputs]
@@ -187,6 +202,28 @@ class _Scored(Job):
     def take(self, window: Window, outputs: Outputs) -> Outputs:
         self.pieces.append(piece := super().take(window, outputs))
         return piece
+
+    def outputs(self) -> Outputs:
+        """The whole recording's. The pieces are let go."""
+        pieces, self.pieces = self.pieces, []
+        return concatenated(pieces)
+
+
+def _frame_table(
+    jobs: Sequence[Job], frames: Sequence[np.ndarray], step: float, columns: Sequence[object]
+) -> pd.DataFrame:
+    """Each job's (frames, columns), after its name and their times."""
+    import pandas as pd
+
+    names, edges = [], [np.zeros((0, 2))]
+    for job, own in zip(jobs, frames, strict=True):
+        times = np.append(np.arange(len(own)) * step, job.duration).round(4)
+        names += [job.name] * len(own)
+        edges.append(np.column_stack([times[:-1], times[1:]]))
+    places = pd.DataFrame(np.concatenate(edges), columns=["onset", "offset"])
+    places.insert(0, "filename", pd.Series(names, dtype=str))
+    values = np.concatenate([np.zeros((0, len(columns)), np.float32), *frames])
+    return pd.concat([places, pd.DataFrame(values, columns=list(columns), copy=False)], axis=1)
 
 
 def _jobs(

@@ -26,6 +26,7 @@ import onnxruntime
 
 FORMAT_VERSION = 1
 SOURCE_KEY, CHECKSUM_KEY, CHECKSUM_BYTES = "sed_source", "sed_sha256", 64
+EMBEDDINGS = "embeddings"  # The one output that is no field of `WindowOutputs`.
 # The keys that act outside the graph. Any other, and so any new one, counts as part of it.
 OUTSIDE = {
     "method",
@@ -59,21 +60,29 @@ class GraphBackend:
         options.intra_op_num_threads = cores // self.workers
         self.session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         self.inputs = [one.name for one in self.session.get_inputs()]
-        self.outputs = [one.name for one in self.session.get_outputs()]
+        self.outputs = [one.name for one in self.session.get_outputs() if one.name != EMBEDDINGS]
 
     def __call__(self, windows: np.ndarray, valid_frames: np.ndarray) -> WindowOutputs:
+        return WindowOutputs(**self._run(self.outputs, windows, valid_frames))
+
+    def embed(self, windows: np.ndarray, valid_frames: np.ndarray) -> np.ndarray:
+        return self._run([EMBEDDINGS], windows, valid_frames)[EMBEDDINGS]
+
+    def _run(
+        self, names: list[str], windows: np.ndarray, valid_frames: np.ndarray
+    ) -> dict[str, np.ndarray]:
         def run(n: int) -> list[np.ndarray]:
             given = {
                 "samples": np.asarray(windows[n : n + 1], np.float32),
                 "valid_frames": np.asarray(valid_frames[n : n + 1], np.int64),
             }
-            return self.session.run(None, {name: given[name] for name in self.inputs})
+            return self.session.run(names, {name: given[name] for name in self.inputs})
 
         # Threads that are kept would be missing in a forked process.
         with ThreadPoolExecutor(self.workers) as pool:
             spread = pool.map if min(self.workers, len(windows)) > 1 else map
             found = zip(*spread(run, range(len(windows))), strict=True)
-        return WindowOutputs(**dict(zip(self.outputs, map(np.concatenate, found), strict=True)))
+        return dict(zip(names, map(np.concatenate, found), strict=True))
 
 
 def session_options() -> Any:

@@ -71,11 +71,15 @@ class Predictor:
             outputs.append(Outputs(None, events, tags))
         return outputs
 
-    def _run(self, windows: Sequence[Window]) -> WindowOutputs:
+    def inputs(self, windows: Sequence[Window]) -> tuple[np.ndarray, np.ndarray]:
+        """What a back end takes: padded samples, and the frames that hold audio."""
         samples = np.zeros((len(windows), self.system.window_samples), np.float32)
         for row, window in zip(samples, windows, strict=True):
             row[: len(window.samples)] = window.samples[: len(row)]
-        return self.backend(samples, self.valid_frames([window.seconds for window in windows]))
+        return samples, self.valid_frames([window.seconds for window in windows])
+
+    def _run(self, windows: Sequence[Window]) -> WindowOutputs:
+        return self.backend(*self.inputs(windows))
 
 
 def _nothing_like(outputs: Outputs) -> Outputs:

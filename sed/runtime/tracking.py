@@ -24,7 +24,7 @@ class Tracking:
         self.rules, self.frame_seconds = list(rules.by_class.values()), frame_seconds
         self.thresholds = rules.thresholds
         sizes = np.array([rule.size(frame_seconds) for rule in self.rules])
-        smoothed = np.array([rule.filter == "median" for rule in self.rules])
+        smoothed = np.array([rule.filter == "median" for rule in self.rules], bool)
         self.medians, self.boxes = np.flatnonzero(smoothed), np.flatnonzero(~smoothed)
         self.sizes, self.halves = sizes[smoothed], np.maximum(1, sizes[~smoothed] // 2)
         self.median_reach = int(self.sizes.max(initial=0)) // 2

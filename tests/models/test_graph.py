@@ -88,6 +88,9 @@ def test_graph_and_torch_give_the_same_scores_and_events(name, tmp_path):
         audio = tones(EVENTS, seconds, graph.sample_rate), graph.sample_rate
         expected = plain.scores(*audio)
         pd.testing.assert_frame_equal(graph.scores(*audio), expected, atol=1e-3, rtol=0)
+        vectors = plain.embed(*audio)
+        assert vectors.iloc[:, :3].equals(expected.iloc[:, :3])
+        pd.testing.assert_frame_equal(graph.embed(*audio), vectors, atol=5e-3, rtol=0)
         # Untrained scores lie close together, so the threshold goes into a gap among them.
         values = np.unique(expected[list(plain.classes)])
         values = values[: max(2, len(values) * 3 // 4)]

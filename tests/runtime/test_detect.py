@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import soundfile
+from safetensors.numpy import load_file
 from support import DIFFSED, RATE, export, tones, train
 
 import sed
@@ -14,6 +15,7 @@ from sed.errors import UserError
 from sed.formats.detections import Detected, Detection, as_table
 from sed.preparation.own.recordings import read_recordings
 from sed.preparation.own.sources import Sources
+from sed.runtime.card import MODEL_WEIGHTS
 from sed.runtime.windows import Window
 
 EVENTS = [(0.5, 1.5, "low"), (1.0, 2.0, "high hum")]
@@ -78,6 +80,19 @@ def test_short_audio_works_and_an_event_across_windows_is_one(tone_model):
     events = [(1.5, 3, "high hum"), (6, 14, "low"), (33.8, 35, "high hum")]
     found = detector.detect(tones(events, 35), sample_rate=RATE)
     assert_found(found[found["offset"] - found["onset"] > 0.5], events)
+
+
+@pytest.mark.parametrize("backend", ["onnx", "torch"])
+def test_embeddings_are_what_the_head_scores(tone_model, recordings, backend):
+    detector, weights = sed.load(tone_model, backend=backend), load_file(tone_model / MODEL_WEIGHTS)
+    weight, bias = (weights[f"frame_head.classify.{name}"] for name in ("weight", "bias"))
+    for audio in (recordings,), ([recordings / "a.wav"],), (tones(EVENTS, 7.01), RATE):
+        vectors, scores = detector.embed(*audio), detector.scores(*audio)
+        assert list(vectors) == ["filename", "onset", "offset", *range(32)]
+        assert vectors.iloc[:, :3].equals(scores.iloc[:, :3])
+        logits = vectors.iloc[:, 3:].to_numpy() @ weight.T + bias
+        np.testing.assert_allclose(1 / (1 + np.exp(-logits)), scores.iloc[:, 3:], atol=1e-4)
+    assert detector.embed([]).empty
 
 
 def test_a_stricter_threshold_leaves_other_classes_alone(tone_model, recordings, capsys):
