@@ -13,6 +13,7 @@ from sed.intervals import touching
 
 COLUMNS = ["filename", "onset", "offset", "event_label"]
 CONFIDENCE = "confidence"
+LIKELY = 0.5  # A soft label counts as an event when its confidence is over this.
 
 
 def event_table(rows: Iterable[Sequence[object]] = (), confidence: bool = False) -> pd.DataFrame:
@@ -41,3 +42,10 @@ def merge_touching(events: pd.DataFrame) -> pd.DataFrame:
         }
     )
     return merged.sort_values(["filename", "onset", "event_label"], ignore_index=True)
+
+
+def likely_events(events: pd.DataFrame) -> pd.DataFrame:
+    """Soft labels as events: the stretches whose confidence is over `LIKELY`."""
+    if CONFIDENCE not in events:
+        return events
+    return merge_touching(events.loc[events[CONFIDENCE] > LIKELY, COLUMNS])

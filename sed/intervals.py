@@ -5,7 +5,9 @@ import numpy as np
 
 def keyed(group: np.ndarray, time: np.ndarray) -> np.ndarray:
     """Keys that sort by group, then by time. NumPy orders complex numbers so, with no rounding."""
-    return group + 1j * time
+    keys = np.empty(np.broadcast(group, time).shape, complex)
+    keys.real, keys.imag = group, time  # `1j * time` would make NaN of an infinite time.
+    return keys
 
 
 def touching(

@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import unquote_to_bytes
@@ -13,7 +13,7 @@ from urllib.parse import unquote_to_bytes
 import pandas as pd
 
 from sed.errors import UserError
-from sed.events import COLUMNS
+from sed.events import COLUMNS, CONFIDENCE
 from sed.formats.audio import AudioSource, probe_audio
 from sed.formats.files import atomic_folder, check_version, read_json, write_text
 from sed.formats.labels import (
@@ -22,15 +22,17 @@ from sed.formats.labels import (
     check_event,
     check_times,
     class_name,
+    events_and_ranges,
     join_tags,
     read_labels,
 )
-from sed.formats.labels.partial import refuse_partial
+from sed.formats.labels.ranges import ANNOTATED, limited_to
 from sed.formats.numbers import parse_seconds
 from sed.formats.tables import table_text
 from sed.formats.text import Report, a_few, numbered_lines, read_text, refuse
 
-FORMAT_VERSION = 2  # Adds a channel, and URIs in wav.scp. A folder that needs neither stays 1.
+# Adds a channel, URIs in wav.scp, soft labels and annotated.tsv. A folder with none stays 1.
+FORMAT_VERSION = 2
 CODE_PAGE = "cp1252"  # Of a file that is not Unicode.
 URI = "file://"
 UNWRITABLE = re.compile(r"[\t\n\r\ud800-\udfff]")
@@ -75,24 +77,27 @@ def read_data_folder(path: Path, report: Report = refuse) -> DataFolder:
     durations = _read_utt2dur(path / "utt2dur", audio, report)
     classes = tuple(map(class_name, _read_names(path / "classes.txt")))
     missing = _read_names(path / "missing.txt")
-    events = tags = segments = None
+    events = tags = segments = annotated = None
     tables = [table for table in (path / "events.tsv", path / "tags.tsv") if table.exists()]
     if len(tables) == 2:
         report(f"{path} has both events.tsv and tags.tsv: put each kind in a set of its own")
     if tables:
-        labels = read_labels(tables[0], report, classes, options=ReadOptions(encoding=CODE_PAGE))
-        refuse_partial(labels)
-        _check_labels(tables[0], labels, audio, missing, classes, report)
+        labels = _read_labels(tables[0], audio, missing, classes, report)
         check_times(labels, durations, report)
-        if labels.events is not None:
-            events = labels.events.loc[labels.events["filename"].isin(audio), COLUMNS]
-            events = events.reset_index(drop=True)
+        events, annotated = (
+            None if table is None else table[table["filename"].isin(audio)].reset_index(drop=True)
+            for table in events_and_ranges(labels, durations, classes)
+        )
         if labels.tags is not None:
             tags = {name: labels.tags.get(name, ()) for name in audio}
+    elif (path / ANNOTATED).exists():
+        report(f"{path} has {ANNOTATED} but no labels: add events.tsv or tags.tsv, or delete it")
     if (path / "segments").exists():
         segments = _read_segments(path / "segments", durations, classes, report)
     unscored = tuple(info.get("unscored_classes", ()))
-    return DataFolder(path, audio, durations, classes, events, tags, segments, missing, unscored)
+    return DataFolder(
+        path, audio, durations, classes, events, tags, segments, missing, unscored, annotated
+    )
 
 
 def write_data_folder(folder: DataFolder) -> None:
@@ -118,8 +123,11 @@ def data_files(folder: DataFolder) -> dict[str, str]:
     channel = next(iter(channels), None)
     paths = {name: _written(source) for name, source in folder.audio.items()}
     is_plain = channel is None and not any(where.startswith(URI) for where in paths.values())
+    is_soft = folder.events is not None and CONFIDENCE in folder.events
     info = {
-        "format_version": 1 if is_plain else FORMAT_VERSION,
+        "format_version": 1
+        if is_plain and not is_soft and folder.annotated is None
+        else FORMAT_VERSION,
         "hdf5_rate": next(iter(rates), None),
         "unscored_classes": folder.unscored_classes,
     } | ({} if channel is None else {"channel": channel})
@@ -131,12 +139,16 @@ def data_files(folder: DataFolder) -> dict[str, str]:
     }
     if folder.events is not None:
         eventful = set(folder.events["filename"])
-        quiet = [(name, "", "", "") for name in folder.audio if name not in eventful]
-        rows = folder.events[COLUMNS].itertuples(index=False)
-        files["events.tsv"] = table_text([COLUMNS, *rows, *quiet])
+        columns = [*COLUMNS, CONFIDENCE] if is_soft else COLUMNS
+        blank = [""] * (len(columns) - 1)
+        quiet = [(name, *blank) for name in folder.audio if name not in eventful]
+        rows = folder.events[columns].itertuples(index=False)
+        files["events.tsv"] = table_text([columns, *rows, *quiet])
     elif folder.tags is not None:
         tagged = [(name, join_tags(folder.tags.get(name, ()))) for name in folder.audio]
         files["tags.tsv"] = table_text([("filename", "event_labels"), *tagged])
+    if folder.annotated is not None:
+        files[ANNOTATED] = table_text([COLUMNS, *folder.annotated[COLUMNS].itertuples(index=False)])
     if folder.segments is not None:
         files["segments"] = _lines(folder.segments[SEGMENT_COLUMNS].itertuples(index=False))
     if folder.missing:
@@ -226,31 +238,47 @@ def _read_utt2dur(path: Path, audio: dict[str, AudioSource], report: Report) -> 
     return durations
 
 
-def _check_labels(
+def _read_labels(
     path: Path,
-    labels: Labels,
     audio: dict[str, AudioSource],
     missing: Sequence[str],
     classes: Sequence[str],
     report: Report,
-) -> None:
+) -> Labels:
+    """The table at `path`, with any ranges beside it."""
+
+    def read(table: Path) -> Labels:
+        labels = read_labels(table, report, classes, options=ReadOptions({}, CODE_PAGE, soft=True))
+        _check_names(table, labels, {*audio, *missing}, classes, report)
+        return labels
+
+    labels = read(path)
     if (labels.events if path.name == "events.tsv" else labels.tags) is None:
         columns = " ".join(COLUMNS) if path.name == "events.tsv" else "filename event_labels"
         report(f"{path} needs the columns {columns}")
-    if strangers := sorted(set(labels.recordings) - set(audio) - set(missing)):
-        report(
-            f"{path} names {len(strangers)} recordings that wav.scp lacks ({a_few(strangers)}): "
-            "add them there, or delete their rows"
-        )
-    if unlisted := sorted(set(audio) - set(labels.recordings)):
+    if (ranges := path.with_name(ANNOTATED)).exists():
+        labels = limited_to(labels, read(ranges), audio)
+    elif unlisted := sorted(set(audio) - set(labels.recordings)):
         report(
             f"{path} says nothing of {len(unlisted)} recordings in wav.scp ({a_few(unlisted)}): "
             "give each a row with only its name if it has no events, or take it out of the set"
         )
+    return replace(labels, recordings=tuple(audio))
+
+
+def _check_names(
+    path: Path, labels: Labels, recordings: set[str], classes: Sequence[str], report: Report
+) -> None:
+    if strangers := sorted(set(labels.recordings) - recordings):
+        report(
+            f"{path} names {len(strangers)} recordings that wav.scp lacks ({a_few(strangers)}): "
+            "add them there, or delete their rows"
+        )
     first_use = {tag: str(path) for tags in (labels.tags or {}).values() for tag in tags}
+    first_use |= {span.event_label: span.place for span in labels.annotated[::-1]}
     if labels.events is not None:
-        first_use = dict(zip(labels.events["event_label"][::-1], labels.places[::-1], strict=True))
-    for label in sorted(set(first_use) - set(classes)):
+        first_use |= zip(labels.events["event_label"][::-1], labels.places[::-1], strict=True)
+    for label in sorted(set(first_use) - {*classes, ""}):
         report(f"{first_use[label]}: {label!r} is not in classes.txt; add it there, or respell it")
 
 

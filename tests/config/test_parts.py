@@ -21,7 +21,7 @@ LAYERS = [
     {"models", "diffusion", "data"},
     {"runtime", "preparation"},
     {"scoring", "formats"},
-    {"config", "events", "errors", "progress", "program"},
+    {"config", "events", "annotated", "errors", "progress", "program"},
 ]
 BESIDE = {
     "__main__": {"cli"},
@@ -29,6 +29,7 @@ BESIDE = {
     "scoring": {"formats"},
     "config": {"errors"},
     "program": {"errors"},
+    "annotated": {"events"},
 }
 FIRST_WITHOUT_TORCH = 5
 

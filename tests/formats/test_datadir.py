@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -72,3 +73,14 @@ def test_a_name_that_would_break_the_files_is_refused(folder):
     with pytest.raises(UserError, match="line breaks"):
         write_data_folder(replace(folder, classes=("a\nb",)))
     assert not folder.path.exists()
+
+
+@pytest.mark.parametrize("field", ["events", "annotated"])
+def test_labels_that_say_only_part_survive_under_a_newer_version(folder, field):
+    tables = {
+        "events": event_table([("007", 0, 1, "Dog", 0.25), ("007", 4, 5, "NA", 1)], True),
+        "annotated": event_table([("007", 0, 5, ""), ("007", 2, 8, "Dog, barking")]),
+    }
+    write_data_folder(replace(folder, **{"events": event_table(), field: tables[field]}))
+    pd.testing.assert_frame_equal(getattr(read_data_folder(folder.path), field), tables[field])
+    assert json.loads((folder.path / "info.json").read_text())["format_version"] == 2

@@ -1,6 +1,7 @@
 """Label files. `read_labels` recognises a file's format, and a module per format reads it."""
 
 from sed.formats.labels.durations import read_durations
+from sed.formats.labels.known import events_and_ranges
 from sed.formats.labels.model import (
     Labels,
     NotLabelsError,
@@ -24,6 +25,7 @@ __all__ = [
     "check_event",
     "check_times",
     "class_name",
+    "events_and_ranges",
     "join_labels",
     "join_tags",
     "read_durations",

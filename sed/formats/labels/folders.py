@@ -1,5 +1,6 @@
 """Label files without their audio: one file, or a folder with a file for each recording."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from sed.errors import UserError
@@ -12,24 +13,34 @@ from sed.formats.labels.model import (
     join_labels,
     same_events,
 )
-from sed.formats.labels.names import name_parts, recording_name
+from sed.formats.labels.names import match_names, name_parts, recording_name
 from sed.formats.labels.options import ReadOptions
+from sed.formats.labels.ranges import is_ranges, limited_to, ranges_beside
 from sed.formats.labels.recognition import LABEL_SUFFIXES, read_labels
 
 
 def read_label_files(path: Path, options: ReadOptions, notes: list[str]) -> Labels:
-    """A file that names no recording labels the one that it is named after."""
+    """A file that names no recording labels the one that it is named after.
+
+    An annotated.tsv holds for the label files beside and below it. A data folder's confidences
+    are soft labels.
+    """
+    if (path.parent / "wav.scp").is_file() and path.name == "events.tsv":
+        options = replace(options, soft=True)
     if path.is_dir():
         parts = _read_folder(path, options, notes)
     else:
-        ranges = path.with_suffix(".uem")
-        files = [path, ranges] if path.suffix.lower() == ".rttm" and ranges.exists() else [path]
-        name = recording_name(path)
+        files, name = filter(None, (path, ranges_beside(path))), recording_name(path)
         parts = {file: read_labels(file, recording=name, options=options) for file in files}
     notes += (f"{note}." for note in grouped_notes({f: one.notes for f, one in parts.items()}))
-    if len(parts) == 1:
-        return parts.popitem()[1]
-    return _joined(parts)
+    ranges = {file: parts.pop(file) for file in list(parts) if is_ranges(file) and len(parts) > 1}
+    labels = next(iter(parts.values())) if len(parts) == 1 else _joined(parts)
+    for file, table in ranges.items():
+        below = [part for one, part in parts.items() if one.is_relative_to(file.parent)]
+        own = match_names({name for part in below for name in part.recordings}, labels.recordings)
+        table = table.renamed(match_names(table.recordings, labels.recordings))
+        labels = limited_to(labels, table, own.values())
+    return labels
 
 
 def _read_folder(folder: Path, options: ReadOptions, notes: list[str]) -> dict[Path, Labels]:
@@ -57,7 +68,8 @@ def _joined(parts: dict[Path, Labels]) -> Labels:
         if labels.events is None and not labels.annotated:
             raise UserError(f"{file} has no times: name it alone, or move it out of the folder")
         repeats = []
-        for name, spans in labels.by_recording().items() if labels.events is not None else ():
+        competes = labels.events is not None and not labels.partial  # Verdicts add up.
+        for name, spans in labels.by_recording().items() if competes else ():
             rival, theirs = first.setdefault(name_parts(name), (file, spans))
             if rival != file:
                 repeats.append(name)

@@ -4,18 +4,19 @@ import math
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from sed.errors import UserError
 from sed.events import COLUMNS, CONFIDENCE, event_table
+from sed.events import LIKELY as LIKELY
 from sed.formats.text import Report, a_few
 
-LIKELY = 0.5  # An event with a lower confidence is more likely absent than present.
 OFFSET_SLACK = 1.0  # Seconds. The official DESED labels overrun their clips by this much.
+SPANS = ("annotated", "unknown", "accepted", "rejected", "relabelled")  # Fields of `Labels`.
 
 
 class NotLabelsError(UserError):
@@ -37,9 +38,14 @@ class Labels:
     """Strong labels have `events`, weak ones `tags`, and a plain list of files neither.
 
     places: where each event was written, for messages.
-    annotated: what was listened for, and where. A recording without such a span is wholly known.
+    annotated: what was listened for, and where. A recording without such a span is wholly known,
+        unless it is `partial`.
+    partial: recordings of which nothing is known but their annotated spans and their verdicts.
+    covers: for some recordings, the only classes that their labels speak of.
     unknown: spans that are marked as unsure, or that nobody has judged.
-    rejected: spans that are marked as not holding their class.
+    accepted, rejected: spans that were judged to hold their class, and not to.
+    relabelled: rejected spans again, under the class that they do hold. These and the accepted
+        ones are among the events too.
     soft: the events' confidences are degrees of presence, and not a detector's scores.
     detected: a program found the events, and no person vouches for them.
     notes: what was left unused or taken in one of several ways; each follows the file's name.
@@ -50,11 +56,21 @@ class Labels:
     tags: dict[str, tuple[str, ...]] | None = None
     places: tuple[str, ...] = ()
     annotated: tuple[Span, ...] = ()
+    partial: tuple[str, ...] = ()
+    covers: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     unknown: tuple[Span, ...] = ()
+    accepted: tuple[Span, ...] = ()
     rejected: tuple[Span, ...] = ()
+    relabelled: tuple[Span, ...] = ()
     soft: bool = False
     detected: bool = False
     notes: tuple[str, ...] = ()
+
+    def classes(self) -> set[str]:
+        """Every class that is named, if only as absent or unknown."""
+        named = {span.event_label for kind in SPANS for span in getattr(self, kind)} - {""}
+        heard = () if self.events is None else self.events["event_label"].unique()
+        return named.union(heard, *(self.tags or {}).values(), *self.covers.values())
 
     def by_recording(self) -> dict[str, list[Span]]:
         spans: dict[str, list[Span]] = {name: [] for name in self.recordings}
@@ -71,18 +87,19 @@ class Labels:
         if all(name == other for name, other in new.items()):
             return self
 
-        def moved(spans: Sequence[Span]) -> tuple[Span, ...]:
-            return tuple(span._replace(filename=new[span.filename]) for span in spans)
-
+        moved: dict[str, Any] = {
+            kind: tuple(span._replace(filename=new[span.filename]) for span in getattr(self, kind))
+            for kind in SPANS
+        }
         events = self.events
         return replace(
             self,
             recordings=tuple(dict.fromkeys(new.values())),
             events=None if events is None else events.assign(filename=events["filename"].map(new)),
             tags=self.tags and {new[name]: tags for name, tags in self.tags.items()},
-            annotated=moved(self.annotated),
-            unknown=moved(self.unknown),
-            rejected=moved(self.rejected),
+            partial=tuple(new[name] for name in self.partial),
+            covers={new[name]: classes for name, classes in self.covers.items()},
+            **moved,
         )
 
 
@@ -106,17 +123,32 @@ def grouped_notes(notes: Mapping[Path, Sequence[str]]) -> list[str]:
 
 def join_labels(parts: Sequence[Labels]) -> Labels:
     """The strong labels of several files as one. Events without a confidence are certain."""
-    tables = [part.events for part in parts if part.events is not None]
+    soft = any(part.soft for part in parts)
+    # Beside soft labels, a detector's scores would be taken for more of them.
+    tables = [
+        part.events[COLUMNS] if soft and not part.soft else part.events
+        for part in parts
+        if part.events is not None
+    ]
     events = pd.concat([one for one in tables if len(one)] or tables[:1] or [event_table()])
+    spans: dict[str, Any] = {
+        kind: tuple(span for part in parts for span in getattr(part, kind)) for kind in SPANS
+    }
+    # Verdicts take nothing away from a recording that another file labels in full.
+    covers: dict[str, tuple[str, ...] | None] = {}
+    for part in parts:
+        for name in set(part.recordings if part.events is not None else ()) - set(part.partial):
+            known, own = covers.get(name, ()), part.covers.get(name)
+            covers[name] = None if known is None or own is None else tuple({*known, *own})
     return Labels(
         tuple(dict.fromkeys(name for part in parts for name in part.recordings)),
         events.fillna({CONFIDENCE: 1.0}).reset_index(drop=True),
         places=tuple(place for part in parts for place in part.places),
-        annotated=tuple(span for part in parts for span in part.annotated),
-        unknown=tuple(span for part in parts for span in part.unknown),
-        rejected=tuple(span for part in parts for span in part.rejected),
-        soft=any(part.soft for part in parts),
+        partial=tuple(name for part in parts for name in part.partial if name not in covers),
+        covers={name: classes for name, classes in covers.items() if classes},
+        soft=soft,
         detected=any(part.detected for part in parts),
+        **spans,
     )
 
 
@@ -157,9 +189,20 @@ def check_label(label: str) -> None:
 
 
 def check_times(labels: Labels, durations: Mapping[str, float], report: Report) -> None:
-    """Report the events that begin after their recording's end."""
+    """Report the events and ranges that begin after their recording's end, and bad soft labels."""
+    for span in (*labels.annotated, *labels.rejected):
+        try:
+            check_span(span.onset, span.onset, durations.get(span.filename, math.inf))
+        except ValueError as error:
+            report(f"{span.place}: {error}")
     if (events := labels.events) is None:
         return
+    if labels.soft and CONFIDENCE in events:
+        for row in (~events[CONFIDENCE].between(0, 1)).to_numpy().nonzero()[0]:
+            report(
+                f"{labels.places[row]}: the confidence {events[CONFIDENCE].iloc[row]:g} is not "
+                "between 0 and 1; mend it, or add --columns confidence=none"
+            )
     ends = events["filename"].map(durations).to_numpy(float)
     for row in (events["onset"].to_numpy() > ends).nonzero()[0]:
         try:

@@ -5,17 +5,21 @@ from dataclasses import dataclass, field
 
 from sed.errors import UserError
 
-ROLES = ("filename", "onset", "offset", "duration", "label", "confidence", "verdict")
+ROLES = ("filename", "onset", "offset", "duration", "label", "confidence", "verdict", "new_label")
 ALIASES = {"file": "filename", "event_label": "label", "start": "onset", "end": "offset"}
 NONE = "none"  # The file has no such column, whatever its header suggests.
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """`columns` maps roles to names, for each file that has them; `met` collects those roles."""
+    """`columns` maps roles to names, for each file that has them; `met` collects those roles.
+
+    With `soft`, a table's confidences are soft labels, whatever they look like.
+    """
 
     columns: Mapping[str, str] = field(default_factory=dict)
     encoding: str | None = None
+    soft: bool = False
     met: set[str] = field(default_factory=set, compare=False)
 
     @classmethod

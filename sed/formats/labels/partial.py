@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Sequence
 import pandas as pd
 
 from sed.errors import UserError
-from sed.events import COLUMNS, CONFIDENCE
-from sed.formats.labels.model import LIKELY, Labels, Span
+from sed.events import COLUMNS, CONFIDENCE, LIKELY
+from sed.formats.labels.model import Labels, Span
 
 SLACK = 0.25  # Seconds that may go unannotated, as where a duration was rounded.
 
@@ -33,6 +33,8 @@ def refuse_partial(
             "are not supported. If the recordings hold no events but the accepted ones, delete the "
             "other rows; if the column is no verdict, add --columns verdict=none"
         )
+    if labels.partial or any(span.event_label for span in labels.annotated):
+        raise UserError("verdicts and annotated ranges are not supported")
     unknown: Sequence[Span] = labels.unknown
     if detections is not None and not frames:
         unknown = _touched(unknown, detections)

@@ -5,12 +5,14 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from sed.errors import UserError
 from sed.events import event_table
 from sed.formats.detections import FORMULA
-from sed.formats.labels.model import Labels, Span, check_label, check_span, class_name
+from sed.formats.labels.model import SPANS, Labels, Span, check_label, check_span, class_name
 from sed.formats.labels.options import ReadOptions
+from sed.formats.labels.verdicts import Verdict
 from sed.formats.text import Report, check_decoded
 
 UNNAMED = "event"  # The class of a region that was marked and given no text.
@@ -30,15 +32,15 @@ class Reading:
     ) -> None:
         self.path, self.report, self.classes = path, report, classes
         self.recording, self.options = recording, options
-        self.soft = self.detected = False
+        self.soft, self.detected = options.soft, False
+        self.judged = False  # The rows are verdicts, and say nothing of the rest of a recording.
+        self.covers: tuple[str, ...] = ()  # The only classes that the file speaks of, if any.
         self.notes: list[str] = []
         self._tags: dict[str, dict[str, None]] = {}  # Every recording, in the file's order.
         self._events: list[tuple[str, float, float, str]] = []
         self._confidences: list[float | None] = []
         self._places: list[str] = []
-        self._annotated: list[Span] = []
-        self._unknown: list[Span] = []
-        self._rejected: list[Span] = []
+        self._spans: dict[str, list[Span]] = {kind: [] for kind in SPANS}
         self._checked = {name: name for name in classes}
 
     def own_recording(self) -> str:
@@ -80,47 +82,68 @@ class Reading:
         offset: float,
         label: str,
         confidence: float | None = None,
-        verdict: bool | None = True,
+        verdict: Verdict = True,
     ) -> None:
-        """An event; with the `verdict` False a rejected span, and with None an unknown one."""
-        label, offset = self._class(label) if label or verdict else "", round(offset, 9)
+        """An event, or a span with another `verdict`."""
+        offset = round(offset, 9)
         self.mention(recording)
+        check_span(onset, offset)
+        if self.judged or verdict is not True:
+            self.add_verdict(place, recording, onset, offset, label, verdict)
         if verdict:
-            check_span(onset, offset)
-            self._events.append((recording, onset, offset, label))
+            self._events.append(
+                (recording, onset, offset, self._class(label if verdict is True else verdict))
+            )
             self._confidences.append(confidence)
             self._places.append(place)
-        else:
-            spans = self._unknown if verdict is None else self._rejected
-            spans.append(Span(recording, onset, offset, label, place))
+
+    def add_verdict(
+        self, place: str, recording: str, onset: float, offset: float, label: str, verdict: Verdict
+    ) -> None:
+        span = Span(recording, onset, offset, label and self._class(label), place)
+        new = self._class(verdict) if isinstance(verdict, str) else None
+        if verdict is True or new == span.event_label:
+            self._spans["accepted"].append(span)
+            return
+        self._spans["unknown" if verdict is None else "rejected"].append(span)
+        if new:
+            self._spans["relabelled"].append(span._replace(event_label=new))
 
     def add_tags(self, recording: str, tags: Iterable[str]) -> None:
         self.mention(recording)
         self._tags[recording].update(dict.fromkeys(map(self._class, tags)))
 
-    def add_annotated(self, place: str, recording: str, onset: float, offset: float) -> None:
+    def add_annotated(
+        self, place: str, recording: str, onset: float, offset: float, label: str = ""
+    ) -> None:
+        self.mention(recording)
         check_span(onset, onset if offset == math.inf else offset)
-        self._annotated.append(Span(recording, onset, offset, "", place))
+        span = Span(recording, onset, round(offset, 9), label and self._class(label), place)
+        self._spans["annotated"].append(span)
 
     def labels(self, tagged: bool = False, timed: bool = True) -> Labels:
         events, scores = None, self._confidences
-        scored = not self.options.ignores("confidence") and scores.count(None) < len(scores)
+        # What a person has judged is certain, whatever the detector's score was.
+        ignored = self.judged or self.options.ignores("confidence")
+        scored = not ignored and scores.count(None) < len(scores)
         if timed and not tagged:
             events = event_table(self._events)
             if scored:
                 events["confidence"] = [1.0 if score is None else score for score in scores]
         unsure = scored and scores.count(None) + scores.count(1) < len(scores)
+        spans: dict[str, Any] = {kind: tuple(own) for kind, own in self._spans.items()}
+        covered = tuple(map(self._class, self.covers))
         return Labels(
             tuple(self._tags),
             events,
             {name: tuple(tags) for name, tags in self._tags.items()} if tagged else None,
             tuple(self._places),
-            tuple(self._annotated),
-            tuple(self._unknown),
-            tuple(self._rejected),
+            partial=tuple(self._tags) if self.judged else (),
+            covers=dict.fromkeys(self._tags, covered) if covered else {},
             soft=self.soft and unsure,
             detected=self.detected or (unsure and not self.soft),
             notes=tuple(dict.fromkeys(self.notes)),
+            **spans,
         )
 
     def _class(self, text: str) -> str:

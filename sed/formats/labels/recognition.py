@@ -12,6 +12,7 @@ from sed.formats.labels import documents, kaleidoscope, label_studio, raven, son
 from sed.formats.labels.headerless import read_headerless
 from sed.formats.labels.model import Labels, NotLabelsError
 from sed.formats.labels.options import ReadOptions
+from sed.formats.labels.ranges import is_ranges, read_ranges
 from sed.formats.labels.reading import Reading
 from sed.formats.labels.rttm import read_rttm, read_uem
 from sed.formats.labels.sheet import HEADINGS, MILLISECONDS, OFFSET, ONSET, Sheet
@@ -57,7 +58,7 @@ def read_labels(
         return tiers.read_elan(reading)
     if suffix == ".svl":
         return sonic_visualiser.read_svl(reading)
-    if suffix in SHEETS:
+    if suffix in SHEETS or is_ranges(reading.path):
         return _read_table(reading)
     text = read_text(reading.path, reading.options.encoding)
     top = text[:100_000].lstrip()
@@ -98,6 +99,8 @@ def _is_header(line: str, keys: frozenset[str]) -> bool:
 def _read_table(reading: Reading) -> Labels:
     cells = read_cells(reading.path, _keys(reading), reading.report, reading.options.encoding)
     sheet = Sheet(reading, cells)
+    if is_ranges(reading.path):
+        return read_ranges(sheet)
     if read := next((read for is_one, read in TABLES if is_one(sheet)), None):
         return read(sheet)
     labels = read_plain_table(sheet)

@@ -47,8 +47,8 @@ def read_uem(reading: Reading, text: str) -> Labels:
             if len(fields := line.rsplit(" ", 3)) < 4:
                 raise ValueError("expected file channel onset offset")
             recording = _recording(reading, fields[0])
-            reading.mention(recording)
-            reading.add_annotated(place, recording, *map(parse_seconds, fields[2:]))
+            onset, offset = map(parse_seconds, fields[2:])
+            reading.add_annotated(place, recording, onset, offset)
     return reading.labels(timed=False)
 
 

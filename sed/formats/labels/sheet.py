@@ -8,7 +8,14 @@ from sed.errors import UserError
 from sed.formats.labels.model import Labels
 from sed.formats.labels.names import has_audio_suffix
 from sed.formats.labels.reading import Reading, unguarded
-from sed.formats.labels.verdicts import read_verdicts
+from sed.formats.labels.verdicts import (
+    AWAITING,
+    NEW_LABEL,
+    RELABEL,
+    VERDICT,
+    Verdict,
+    read_verdicts,
+)
 from sed.formats.numbers import decimal_mark, is_number, parse_number, parse_seconds, plain_numbers
 from sed.formats.tables import Cells, column_key, find_column
 from sed.formats.text import a_few
@@ -138,6 +145,7 @@ class Sheet:
             self.taken.discard(column or "")  # Words such as `high` are a note.
             return [None] * len(self.rows)
         scores = plain_numbers(self[column])
+        blank = 1.0 if self.reading.soft or self.reading.judged else blank
         for index in [index for index, score in enumerate(scores) if score is None]:
             cell, filled = self[column][index], (one[index] for one in self.columns.values())
             try:
@@ -147,16 +155,51 @@ class Sheet:
                 self.reading.report(f"{self.path}, row {self.rows[index]}: {error}")
         return scores
 
-    def verdicts(self) -> Sequence[bool | None]:
-        """For each row: accepted, rejected or None. Without a verdict column all are accepted."""
+    def verdicts(self) -> Sequence[Verdict]:
+        """Each row's. Without a verdict column all are accepted.
+
+        Verdicts say nothing of the rest of a recording. A column that merely approves of all the
+        rows, which no detector found, is a second look at complete labels.
+        """
         verdicts: list[bool | None] = [True] * len(self.rows)
-        chosen = self.chosen.get("verdict")
-        ignored = self.reading.options.ignores("verdict")
-        for column in [chosen] if chosen else [] if ignored else self.unused():
-            if said := read_verdicts(column, self[column], certain=bool(chosen)):
-                self.taken.add(column)
+        if self.reading.options.ignores("verdict"):
+            return verdicts
+        new, named = self.take("new_label", NEW_LABEL), self.take("verdict", [VERDICT])
+        scored = self.has(*CONFIDENCES)
+        columns = [named] if named else self.unused()
+        # A detector's table to which the column was added, and in which nothing is judged yet.
+        blank = [one for one, cells in self.columns.items() if scored and not any(cells)]
+        awaiting = [] if named else [one for one in blank if AWAITING.fullmatch(column_key(one))]
+        found = []
+        for column in *columns, *awaiting:
+            if said := read_verdicts(column, self[column], certain=column in (named, *awaiting)):
+                found.append(column)
+                self._note_unclear(column, said)
                 verdicts = [one and other for one, other in zip(verdicts, said, strict=True)]
+        self.taken.update(found)
+        self.reading.judged = bool(named or (found and (scored or not all(verdicts))))
+        if found:
+            return self._relabelled(verdicts, self[found[0]], new)
+        self.taken.discard(new or "")
         return verdicts
+
+    def _note_unclear(self, column: str, said: Sequence[bool | None]) -> None:
+        words = {cell for cell, one in zip(self[column], said, strict=True) if cell and one is None}
+        if words:
+            self.reading.notes.append(
+                f"rows with {a_few(map(repr, sorted(words)))} under {column!r} count as not judged"
+            )
+
+    def _relabelled(
+        self, verdicts: Sequence[bool | None], words: Sequence[str], column: str | None
+    ) -> list[Verdict]:
+        names = self[column] if column else [""] * len(words)
+        for row, word, name in zip(self.rows, words, names, strict=True):
+            if not name and column_key(word) in RELABEL:
+                self.reading.report(
+                    f"{self.path}, row {row}: {word!r} needs the right class, under new_label"
+                )
+        return [name or verdict for name, verdict in zip(names, verdicts, strict=True)]
 
     def is_text(self, column: str) -> bool:
         return not all(map(is_number, filter(None, self[column][:100])))

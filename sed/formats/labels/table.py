@@ -8,6 +8,7 @@ from sed.errors import UserError
 from sed.formats.labels.model import Labels, NotLabelsError
 from sed.formats.labels.sheet import DURATION, LABEL, OFFSET, ONSET, TAGS, Sheet
 from sed.formats.labels.tags import read_tags, refuse_unnamed_times
+from sed.formats.labels.verdicts import Verdict
 from sed.formats.numbers import is_number
 from sed.formats.tables import column_key
 
@@ -55,7 +56,7 @@ def _add_events(
     names: Sequence[str],
     times: tuple[str, str, bool],
     labels: Sequence[str | None],
-    verdicts: Sequence[bool | None],
+    verdicts: Sequence[Verdict],
     unnamed: str = "",
 ) -> None:
     """`times` names the columns of onset and end, and says whether the latter is a duration.
@@ -98,6 +99,7 @@ def _add_few_shot(
     sheet: Sheet, names: Sequence[str], times: tuple[str, str, bool], classes: Sequence[str]
 ) -> None:
     """DCASE's few-shot tables list every event, with POS, NEG or UNK under each class."""
+    sheet.reading.covers = tuple(classes)
     for column in classes:
         for row, cell in zip(sheet.rows, sheet[column], strict=True):
             if cell.upper() not in FEW_SHOT:

@@ -8,7 +8,8 @@ from contextlib import suppress
 from itertools import permutations
 
 from sed.errors import UserError
-from sed.formats.labels.model import LIKELY, Labels, class_name
+from sed.events import LIKELY
+from sed.formats.labels.model import Labels, class_name
 from sed.formats.labels.sheet import TAGS, Sheet
 from sed.formats.numbers import decimal_mark, is_number, parse_seconds
 from sed.formats.tables import column_key, find_column
@@ -24,16 +25,16 @@ def read_tags(sheet: Sheet, names: Sequence[str], column: str) -> Labels:
     lists = _tag_lists(cells, is_list, reading.classes)
     # A tag that is more likely false than true says nothing of its clip.
     verdicts = (
-        None if verdict and confidence is not None and confidence < LIKELY else verdict
+        None if not reading.judged and confidence is not None and confidence < LIKELY else verdict
         for verdict, confidence in zip(sheet.verdicts(), sheet.confidences(), strict=True)
     )
     for row, name, tags, verdict in zip(sheet.rows, names, lists, verdicts, strict=True):
         if not name:
             continue
         with reading.at(f"row {row}") as place:
-            reading.add_tags(name, tags if verdict else ())
-            for tag in () if verdict else tags:
-                reading.add(place, name, 0, math.inf, tag, verdict=verdict)
+            reading.add_tags(name, tags if verdict is True else [verdict] if verdict else ())
+            for tag in tags if reading.judged or not verdict else ():
+                reading.add_verdict(place, name, 0, math.inf, tag, verdict)
     refuse_unnamed_times(sheet)
     return sheet.labels(tagged=True)
 

@@ -5,16 +5,22 @@ from collections.abc import Sequence
 
 from sed.formats.tables import column_key
 
+# Right, wrong, not judged, or the class that the span holds in place of its own.
+Verdict = bool | str | None
+VERDICT = "verdict"
+NEW_LABEL = ("new label", "new class", "corrected label", "correct label", "new species")
+RELABEL = ("relabel", "relabeled", "relabelled")
 APPROVING = re.compile(
     "valid|verif|verdict|correct|presen[tc]|accept|confirm|approv|review(?!er)|check|truepos|status"
     "|decision|^(is)?(keep|ok|tp|true|real|good|use|include|qc)$"
 )
+AWAITING = re.compile("(is)?(valid(ated)?|verified|correct|accept(ed)?|confirmed|approved)")
 DISAPPROVING = re.compile("reject|falsepos|^fp$|absent|exclude|delete|discard|invalid|incorrect")
 UNNAMED = re.compile(r"column\d+")  # In a list without a header.
 RIGHT = ("present", "accept", "accepted", "correct", "valid", "confirmed", "tp", "pos", "positive")
 WRONG = ("notpresent", "absent", "reject", "rejected", "incorrect", "invalid", "wrong", "fp", "neg")
 JUDGEMENTS = dict.fromkeys((*RIGHT, "truepositive"), True) | dict.fromkeys(
-    (*WRONG, "negative", "falsepositive"), False
+    (*WRONG, *RELABEL, "negative", "falsepositive"), False
 )
 ANSWERS = dict.fromkeys(("yes", "y", "true", "t", "ok"), True) | dict.fromkeys(
     ("no", "n", "false", "f"), False
