@@ -47,7 +47,7 @@ class Detected:
     channel: int | None = None
 
 
-def _as_text(cell: str) -> str:
+def guarded(cell: str) -> str:
     """A spreadsheet would run a cell that looks like a formula."""
     return f"'{cell}" if FORMULA.match(cell) else cell
 
@@ -61,7 +61,7 @@ def _lines(rows: Iterable[Sequence[object]], separator: str = "\t") -> str:
 
 def as_table(recordings: Sequence[Detected], separator: str = "\t") -> str:
     rows = [
-        (_as_text(one.name), onset, offset, _as_text(label), confidence)
+        (guarded(one.name), onset, offset, guarded(label), confidence)
         for one in recordings
         for onset, offset, label, confidence in one.events
     ]
@@ -80,14 +80,14 @@ def as_raven(recordings: Sequence[Detected]) -> str:
             times = round(before + onset, 6), round(before + offset, 6)
             place = 0, one.highest_hertz, printable(one.path.absolute()), onset
             view = "Spectrogram 1", one.channel or 1
-            rows.append((len(rows), *view, *times, *place, _as_text(label), confidence))
+            rows.append((len(rows), *view, *times, *place, guarded(label), confidence))
         before += one.duration
     return _lines(rows)
 
 
 def as_audacity(recordings: Sequence[Detected]) -> str:
     events = [event for one in recordings for event in one.events]
-    return "".join(f"{e.onset:.6f}\t{e.offset:.6f}\t{_as_text(e.event_label)}\n" for e in events)
+    return "".join(f"{e.onset:.6f}\t{e.offset:.6f}\t{guarded(e.event_label)}\n" for e in events)
 
 
 def as_json(recordings: Sequence[Detected]) -> str:

@@ -19,13 +19,13 @@ MOST_LANES = 12
 MOST_BARS = 300
 
 
-def spectrogram_jpeg(samples: np.ndarray, rate: int) -> bytes:
+def spectrogram_jpeg(samples: np.ndarray, rate: int, height: int = HEIGHT) -> bytes:
     """Power in dB, on a mel axis from 0 Hz to half the rate."""
     size = round(0.032 * rate)
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(samples, size // 2), size)
     frames = windows[np.linspace(0, len(windows) - 1, WIDTH).astype(int)] * np.hanning(size)
     power = np.abs(np.fft.rfft(frames, 2 * size)) ** 2
-    hertz = 700 * np.expm1(np.linspace(0, np.log1p(rate / 2 / 700), HEIGHT, endpoint=False))
+    hertz = 700 * np.expm1(np.linspace(0, np.log1p(rate / 2 / 700), height, endpoint=False))
     bands = np.maximum.reduceat(power, (hertz / rate * 2 * size).astype(int), axis=1)
     level = 10 * np.log10(bands.T + 1e-12)
     top = max(level.max(), -30)
@@ -34,9 +34,13 @@ def spectrogram_jpeg(samples: np.ndarray, rate: int) -> bytes:
     return image.getvalue()
 
 
-def media(source: AudioSource, start: float, stop: float) -> dict[str, Any]:
+def media(
+    source: AudioSource, start: float, stop: float, slow: int = 1, height: int = HEIGHT
+) -> dict[str, Any]:
+    """A spectrogram, and sound that plays `slow` times slower, as ultrasound must."""
     try:
-        rate = 16_000 if probe_audio(source).sample_rate <= 16_000 else 32_000
+        played = 16_000 if probe_audio(source).sample_rate <= 16_000 * slow else 32_000
+        rate = played * slow
         samples = read_audio(source, rate, start, stop)
     except (UserError, OSError) as error:  # The scores stand without the sound.
         return {"fault": str(error)}
@@ -45,8 +49,9 @@ def media(source: AudioSource, start: float, stop: float) -> dict[str, Any]:
     )
     sound = io.BytesIO()
     audible = 0.9 * samples / max(np.abs(samples).max(), 0.03)
-    soundfile.write(sound, audible, rate, format="MP3")
-    return {"image": spectrogram_jpeg(audible, rate), "sound": sound.getvalue(), "rate": rate}
+    soundfile.write(sound, audible, played, format="MP3")
+    image = spectrogram_jpeg(audible, played, height)
+    return {"image": image, "sound": sound.getvalue(), "rate": rate}
 
 
 def bars(events: pd.DataFrame, example: Example, side: str) -> list[dict[str, Any]]:

@@ -1,10 +1,8 @@
 """report.html: one file that needs no network."""
 
-import base64
 from collections.abc import Sequence
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from sed.reporting import tables
@@ -14,15 +12,12 @@ from sed.reporting.figures import roc_figure, threshold_figure, training_figure
 from sed.reporting.mistakes import choose_examples, confusions
 from sed.reporting.scored_set import ScoredSet
 from sed.reporting.summary import provenance_rows
+from sed.reporting.templates import render
 from sed.scoring import threshold_curves
 
 LARGEST_MATRIX = 20  # classes
 MOST_PAIRS = 12
 LISTED_THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
-
-
-def data_url(content: bytes, kind: str) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def confusion_view(matrix: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
@@ -75,16 +70,9 @@ def render_page(
     sets: Sequence[ScoredSet],
     unlabelled: Sequence[str],
 ) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("sed.reporting", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["data_url"] = data_url
     phases = model["provenance"]["phases"]
-    return environment.get_template("report.html").render(
+    return render(
+        "report.html",
         name=name,
         model=model,
         provenance=provenance_rows(model),

@@ -1,0 +1,66 @@
+"""Reading back what `detect` wrote, in any of its formats."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from sed.errors import UserError
+from sed.events import COLUMNS, CONFIDENCE
+from sed.formats.labels import ReadOptions, class_name
+from sed.formats.labels.folders import read_label_files
+from sed.formats.labels.reading import unguarded
+from sed.formats.text import check_readable
+
+log = logging.getLogger(__name__)
+HEADERS = [*COLUMNS, CONFIDENCE], [*COLUMNS, CONFIDENCE, "clock_time"]
+NAMES, NUMBERS = ["filename", "event_label"], ["onset", "offset", CONFIDENCE]
+
+
+def read_detections(path: Path, options: ReadOptions | None = None) -> pd.DataFrame:
+    """An event table whose names are categories. The confidence is NaN where the file has none."""
+    options = options or ReadOptions()
+    if path.is_dir() or options.columns or (events := _as_written(path)) is None:
+        notes: list[str] = []
+        labels = read_label_files(path, options, notes)
+        for note in notes:
+            log.info("%s", note)
+        if labels.events is None:
+            raise UserError(f"{path} has no onsets and offsets: name what `detect` wrote")
+        if labels.rejected or labels.unknown:
+            raise UserError(f"{path} has verdicts: name the detections as `detect` wrote them")
+        events = labels.events.astype(dict.fromkeys(NAMES, "category"))
+    return events.reindex(columns=[*COLUMNS, CONFIDENCE])
+
+
+def _as_written(path: Path) -> pd.DataFrame | None:
+    """A clean table of `detect`'s own columns, which may have millions of rows.
+
+    Anything else is for the label readers, which are many times slower and can name a fault.
+    """
+    check_readable(path)
+    with path.open("rb") as file:
+        header = file.readline(1000).decode(errors="replace").rstrip()
+    separator = "\t" if "\t" in header else ","
+    if header.split(separator) not in HEADERS:
+        return None
+    kinds = dict.fromkeys(NAMES, "category") | dict.fromkeys(NUMBERS, "float64")
+    try:
+        events = pd.read_csv(path, sep=separator, dtype=kinds, na_filter=False)
+        events = events.assign(
+            filename=events["filename"].cat.rename_categories(lambda n: unguarded(n.strip())),
+            event_label=events["event_label"].cat.rename_categories(
+                lambda name: unguarded(class_name(name))
+            ),
+        )
+    except ValueError:
+        return None
+    named = all(
+        name and name.isprintable() for column in NAMES for name in events[column].cat.categories
+    )
+    timed = (events["onset"] >= 0) & (events["onset"] <= events["offset"])
+    regular = isinstance(events.index, pd.RangeIndex) and np.isfinite(events[NUMBERS]).all(
+        axis=None
+    )
+    return events if named and regular and timed.all() else None

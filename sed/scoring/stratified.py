@@ -1,0 +1,89 @@
+"""A sample of detections to check, stratified by class and confidence, and the precision it shows.
+
+Most detections have a low confidence, and those of a rare sound that are right have a high one. So
+thin bands of confidence get more than their share of the sample, and are weighted back afterwards.
+"""
+
+import numpy as np
+import pandas as pd
+
+from sed.events import CONFIDENCE
+from sed.scoring.uncertainty import TAIL
+
+EDGES = np.array([0, 0.2, 0.4, 0.6, 0.8, 1])  # Of the bands of confidence.
+BANDS = len(EDGES) - 1
+
+
+def strata(detections: pd.DataFrame) -> tuple[np.ndarray, pd.Index]:
+    """Each row's `class * BANDS + band`, and the classes. No confidence counts as the highest."""
+    label, classes = pd.factorize(detections["event_label"], sort=True)
+    band = np.searchsorted(EDGES[1:-1], detections[CONFIDENCE].to_numpy(float), side="right")
+    return label * BANDS + band, pd.Index(list(classes), name="event_label")
+
+
+def allocate(sizes: np.ndarray, count: int) -> np.ndarray:
+    """How many to draw from each of the (classes, bands) strata of these sizes.
+
+    Classes take turns, the larger first. Within a class every band gets one, and then they share
+    in proportion to the square roots of their sizes.
+    """
+    offered = np.minimum(sizes.ravel(), count)
+    stratum = np.repeat(np.arange(sizes.size), offered)
+    earlier = np.arange(len(stratum)) - (offered.cumsum() - offered)[stratum]
+    size, label = sizes.ravel()[stratum], stratum // BANDS
+    stratum = stratum[np.lexsort((-size, earlier / np.sqrt(size), label))]
+    turn = np.arange(len(label)) - np.searchsorted(label, label)
+    drawn = stratum[np.lexsort((-sizes.sum(axis=1)[label], turn))[:count]]
+    return np.bincount(drawn, minlength=sizes.size).reshape(sizes.shape)
+
+
+def stratified_sample(detections: pd.DataFrame, count: int, seed: int = 0) -> pd.DataFrame:
+    """Up to `count` rows, class by class. Within a class their order is random, so that a listener
+    who stops early still has a fair sample."""
+    stratum, classes = strata(detections)
+    sizes = np.bincount(stratum, minlength=len(classes) * BANDS)
+    wanted = allocate(sizes.reshape(-1, BANDS), count).ravel()
+    rng, order = np.random.default_rng(seed), np.argsort(stratum, kind="stable")
+    members = np.split(order, sizes.cumsum()[:-1])
+    drawn = [rng.choice(members[one], wanted[one], replace=False) for one in wanted.nonzero()[0]]
+    rows = rng.permutation(np.concatenate([order[:0], *drawn]))
+    return detections.iloc[rows[np.argsort(stratum[rows] // BANDS, kind="stable")]]
+
+
+def band_counts(detections: pd.DataFrame) -> tuple[pd.Index, np.ndarray]:
+    """The classes, and (3, classes, bands) counts: all detections, the judged and the right."""
+    stratum, classes = strata(detections)
+    right = detections["right"].to_numpy(float)
+    kinds = stratum, stratum[~np.isnan(right)], stratum[right == 1]
+    counts = [np.bincount(rows, minlength=len(classes) * BANDS) for rows in kinds]
+    return classes, np.reshape(counts, (3, len(classes), BANDS))
+
+
+def stratified_precision(detections: pd.DataFrame) -> pd.DataFrame:
+    """The precision among all of each class's detections, with a 95% interval.
+
+    The column `right` is 1, 0, or NaN where the detection is not judged. The interval is Clopper
+    and Pearson's at Kish's effective sample size. It allows a band without verdicts any precision.
+    A class without verdicts has no row.
+    """
+    from scipy.special import betaincinv  # Slow to import, and picking does not need it.
+
+    classes, counts = band_counts(detections)
+    some = counts[1].any(axis=1)
+    sizes, judged, right = counts[:, some]
+    heard = sizes * (judged > 0)
+    weights = heard / heard.sum(axis=1, keepdims=True) / judged.clip(1)  # Of each verdict.
+    effective = 1 / (weights**2 * judged).sum(axis=1)
+    hits, misses = ((weights * own).sum(axis=1) * effective for own in (right, judged - right))
+    low = np.where(hits > 0, betaincinv(hits, misses + 1, TAIL), 0)
+    high = np.where(misses > 0, betaincinv(hits + 1, misses, 1 - TAIL), 1)
+    share = heard.sum(axis=1) / sizes.sum(axis=1)
+    figures = {
+        "detections": sizes.sum(axis=1),
+        "judged": judged.sum(axis=1),
+        "right": right.sum(axis=1),
+        "precision": hits / (hits + misses),
+        "low": low * share,
+        "high": 1 - (1 - high) * share,
+    }
+    return pd.DataFrame(figures, classes[some])
