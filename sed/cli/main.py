@@ -16,6 +16,7 @@ from sed.program import run_program
 COMMANDS = {
     "new": "write a recipe for your own recordings",
     "detect": "find events in audio files",
+    "review": "check detections by ear, for their precision and for labels",
     "export": "write a model's ONNX graph, to run it without torch",
     "score": "score any system's output",
     "compare": "put experiments side by side",

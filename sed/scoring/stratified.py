@@ -16,9 +16,10 @@ BANDS = len(EDGES) - 1
 
 def strata(detections: pd.DataFrame) -> tuple[np.ndarray, pd.Index]:
     """Each row's `class * BANDS + band`, and the classes. No confidence counts as the highest."""
-    label, classes = pd.factorize(detections["event_label"], sort=True)
+    code, met = pd.factorize(detections["event_label"])
+    classes = pd.Index(sorted(met), name="event_label")
     band = np.searchsorted(EDGES[1:-1], detections[CONFIDENCE].to_numpy(float), side="right")
-    return label * BANDS + band, pd.Index(list(classes), name="event_label")
+    return classes.get_indexer(list(met))[code] * BANDS + band, classes
 
 
 def allocate(sizes: np.ndarray, count: int) -> np.ndarray:

@@ -1,0 +1,161 @@
+"""Pick detections to check by ear, spread over classes and confidence.
+
+It writes a page that works offline, on which keys accept, reject or relabel each one, and which
+saves a table for `new --labels` and `evaluate`. With --judged it prints each class's precision,
+and picks only what those verdicts leave open. Without AUDIO it prints the precision alone.
+"""
+
+import argparse
+import logging
+import shlex
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from sed.cli.label_options import add_label_options
+from sed.cli.options import Parser, positive_int
+from sed.errors import UserError
+from sed.formats.audio import AudioSource, printable, probe_audio
+from sed.formats.detected import read_detections
+from sed.formats.files import digest, write_text
+from sed.formats.labels import ReadOptions
+from sed.formats.review_table import raven_table, review_rows, review_table
+from sed.reporting import picking
+from sed.reporting.tables import plain_table
+
+log = logging.getLogger(__name__)
+MOST_ON_A_PAGE = 1000
+ULTRASONIC = 96_000  # Hz. Higher sample rates are seldom used for anything else.
+
+
+def add_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("detections", type=Path, metavar="DETECTIONS", help="what `detect` wrote, in any format")
+    add("audio", type=Path, nargs="*", metavar="AUDIO", help="the inputs that `detect` was given")
+    add(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="a page (.html), or the picks for a spreadsheet (.tsv) or for Raven (.txt) "
+        "(default: review.html)",
+    )
+    add("--count", type=positive_int, default=300, help="how many to pick (default: %(default)s)")
+    add(
+        "--judged",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="the verdicts of an earlier round; may be repeated",
+    )
+    add("--class_map", type=Path, metavar="FILE", help="a table of the model's classes and yours")
+    add("--classes", nargs="+", action="extend", metavar="CLASS", help="pick only these")
+    add("--channel", type=positive_int, help="the one to listen to, from 1 (default: their mix)")
+    add("--slow", type=positive_int, default=1, metavar="N", help="play ultrasound N times slower")
+    add("--seed", type=positive_int, default=1, help="another gives other picks")
+    add_label_options(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    if not options.audio and (options.out or not options.judged):
+        raise UserError("no AUDIO is given: after the detections, name what `detect` listened to")
+    options.out = options.out or Path("review.html")
+    kind = options.out.suffix.lower()
+    if kind not in (".html", ".tsv", ".txt"):
+        raise UserError(f"--out {options.out}: end it in .html, in .tsv, or for Raven in .txt")
+    if kind == ".html" and options.count > MOST_ON_A_PAGE:
+        raise UserError(f"a page holds up to {MOST_ON_A_PAGE} clips: judge them in several rounds")
+    detections = read_detections(options.detections, ReadOptions(encoding=options.encoding))
+    if detections.empty:
+        raise UserError(f"{options.detections} has no detections: lower `detect --threshold`")
+    detections, classes = picking.named_by_user(
+        detections, options.class_map, options.classes, options.encoding
+    )
+    if options.judged:
+        reading = ReadOptions.parse(options.columns, options.encoding)
+        verdicts = picking.read_verdicts(options.judged, reading)
+        classes = sorted({*classes, *verdicts["event_label"]})
+        detections = picking.unsettled(detections, verdicts, options.slow)
+        _print_precision(detections, verdicts["right"].count())
+        detections = detections[detections["right"].isna()]
+    if not options.audio:
+        return
+    if detections.empty:
+        log.info("Every detection is judged, so there is nothing to pick.")
+        return
+    paths = picking.audio_of(detections, options.audio)
+    picks, paths = picking.pick(detections, paths, options.count, options.slow, options.seed)
+    audio = {name: AudioSource(path, channel=options.channel) for name, path in paths.items()}
+    _check_audio(picks, audio, options)
+    if kind == ".html":
+        _write_page(picks, audio, classes, options)
+    else:
+        text = review_table(picks) if kind == ".tsv" else raven_table(picks, audio)
+        _refuse_to_replace(options.out, lambda old: old == text.encode())
+        write_text(options.out, text)
+    spread = picks["event_label"].nunique()
+    log.info("Picked %d of %d detections, in %d classes", len(picks), len(detections), spread)
+    if len(picks) < min(len(detections), 5 * spread):
+        log.warning("warning: that is few for each class; name yours by --classes or --class_map")
+    log.info("%s %s", "Open in a browser:" if kind == ".html" else "Fill in:", options.out)
+
+
+def _print_precision(detections: pd.DataFrame, verdicts: int) -> None:
+    if counted := detections["right"].count():
+        print(plain_table(picking.precision_rows(detections)), flush=True)
+    if counted < verdicts:
+        log.info(
+            "%d of %d verdicts are not on these detections, and count towards no precision",
+            verdicts - counted,
+            verdicts,
+        )
+
+
+def _check_audio(
+    picks: pd.DataFrame, audio: Mapping[str, AudioSource], options: argparse.Namespace
+) -> None:
+    facts = {name: probe_audio(source) for name, source in audio.items()}
+    for name, onset in zip(picks["filename"], picks["onset"], strict=True):
+        if onset >= facts[name].duration:
+            raise UserError(
+                f"{options.detections} has a detection at {onset:g} s of {name}, but {audio[name]} "
+                f"lasts {facts[name].duration:g} s: name the audio that `detect` listened to"
+            )
+    if options.slow == 1 and any(one.sample_rate > ULTRASONIC for one in facts.values()):
+        log.info("Clips reach only to 16 kHz: for ultrasound, add --slow 10")
+
+
+def _write_page(
+    picks: pd.DataFrame,
+    audio: Mapping[str, AudioSource],
+    classes: list[str],
+    options: argparse.Namespace,
+) -> None:
+    from sed.reporting.review import render_review  # The light install can write the tables.
+
+    # A second listener's page of the same picks starts afresh if it has another name.
+    identity = digest([options.out.name, review_rows(picks)])
+    _refuse_to_replace(options.out, lambda old: identity.encode() in old)
+    words = [options.detections, *(["--class_map", options.class_map] if options.class_map else [])]
+    for table in [*options.judged, options.out.with_suffix(".tsv")]:
+        words += ["--judged", table]
+    page = render_review(
+        picks,
+        audio,
+        classes,
+        name=printable(options.out.stem),
+        identity=identity,
+        slow=options.slow,
+        command=printable(shlex.join(["sed-recipes", "review", *map(str, words)])),
+    )
+    write_text(options.out, page)
+
+
+def _refuse_to_replace(path: Path, is_the_same: Callable[[bytes], bool]) -> None:
+    """A file may hold verdicts, or be the only way to those that a browser keeps."""
+    if path.exists() and not is_the_same(path.read_bytes()):
+        raise UserError(
+            f"{path} exists, and has other picks or verdicts: take another --out, such as "
+            f"round2{path.suffix}"
+        )

@@ -1,0 +1,113 @@
+"""From all of a model's detections to those that are worth a listener's time."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import pandas as pd
+
+from sed.errors import UserError
+from sed.events import COLUMNS, CONFIDENCE, merge_touching
+from sed.formats.audio import printable
+from sed.formats.class_map import read_class_map
+from sed.formats.labels import ReadOptions
+from sed.formats.labels.folders import read_label_files
+from sed.formats.labels.names import has_audio_suffix, match_names
+from sed.formats.text import a_few
+from sed.runtime.class_names import find_class, named_classes
+from sed.runtime.files import name_recordings
+from sed.scoring.judged import excerpts, is_known, judge, verdict_table
+from sed.scoring.stratified import EDGES, band_counts, stratified_precision, stratified_sample
+
+log = logging.getLogger(__name__)
+LONGEST = 10.0  # Seconds of a detection, as played.
+
+
+def named_by_user(
+    detections: pd.DataFrame, class_map: Path | None, only: list[str] | None, encoding: str | None
+) -> tuple[pd.DataFrame, list[str]]:
+    """The detections that the user wants, under the user's names, and all of those names."""
+    classes = sorted(detections["event_label"].unique())
+    if class_map:
+        table = read_class_map(class_map, encoding, classes)
+        names = {find_class(theirs, classes): ours for theirs, ours in table.items()}
+        mapped = detections["event_label"].map({one: names.get(one) for one in classes})
+        if mapped.isna().all():
+            raise UserError(
+                f"{class_map} maps none of the detected classes ({a_few(classes)}): put the "
+                "model's names in its first column"
+            )
+        detections = merge_touching(
+            detections.assign(event_label=mapped.astype(str))[mapped.notna()]
+        )
+        classes = sorted(set(table.values()))
+        if silent := sorted(set(classes).difference(detections["event_label"].unique())):
+            log.warning("warning: nothing was detected for %s", a_few(silent, 10))
+    if only:
+        detections = detections[detections["event_label"].isin(named_classes(only, classes))]
+    return detections, classes
+
+
+def read_verdicts(paths: Sequence[Path], options: ReadOptions) -> pd.DataFrame:
+    tables = []
+    for path in dict.fromkeys(paths):
+        tables.append(verdict_table(read_label_files(path, options, [])))
+        if tables[-1].empty:
+            raise UserError(f"{path} has no verdicts: name a table that the review page saved")
+    return pd.concat(tables).drop_duplicates(keep="last", ignore_index=True)
+
+
+def unsettled(detections: pd.DataFrame, verdicts: pd.DataFrame, slow: int) -> pd.DataFrame:
+    """With the column `right`, and without those that verdicts on other spans have settled."""
+    detections = judge(detections, verdicts)
+    known = is_known(excerpts(detections, LONGEST / slow), verdicts)
+    return detections[detections["right"].notna() | ~known]
+
+
+def audio_of(detections: pd.DataFrame, inputs: Sequence[Path]) -> dict[str, tuple[str, Path]]:
+    """For each name that has audio: the name for the verdicts, and the file."""
+    for path in inputs:
+        if not path.exists():
+            raise UserError(f"{path}: no such file or folder")
+    files = {printable(name): path for name, path in name_recordings(inputs).items()}
+    names = list(detections["filename"].unique())
+    meant = match_names(names, files)
+    if missing := [name for name in names if name not in meant]:
+        fault = f"{a_few(inputs)} has no audio for {a_few(missing)}"
+        if not meant:
+            raise UserError(f"{fault}: name the inputs that `detect` was given")
+        log.warning("warning: %s: %d recordings are left out", fault, len(missing))
+    # An Audacity track gives only a stem, which a spreadsheet may take for a number.
+    return {
+        name: (name if has_audio_suffix(name) else file, files[file])
+        for name, file in meant.items()
+    }
+
+
+def pick(
+    detections: pd.DataFrame,
+    audio: Mapping[str, tuple[str, Path]],
+    count: int,
+    slow: int,
+    seed: int,
+) -> tuple[pd.DataFrame, dict[str, Path]]:
+    """The picks, and their recordings' files."""
+    sample = stratified_sample(detections[detections["filename"].isin(list(audio))], count, seed)
+    named = [audio[name] for name in sample["filename"]]
+    picks = excerpts(sample[[*COLUMNS, CONFIDENCE]], LONGEST / slow)
+    return picks.assign(filename=[name for name, _ in named]), dict(named)
+
+
+def precision_rows(detections: pd.DataFrame) -> list[list[str]]:
+    """Each class's precision, and the right and judged detections in each band of confidence."""
+    classes, (_, judged, right) = band_counts(detections)
+    bands = [f"{low:g}-{high:g}" for low, high in pairwise(EDGES)]
+    bands = bands if detections[CONFIDENCE].notna().any() else []
+    rows = [["Class", "Detections", "Precision", "95% interval", "Right", *bands]]
+    for row in stratified_precision(detections).itertuples():
+        at = classes.get_loc(row.Index)
+        shares = [f"{k}/{n}" if n else "" for k, n in zip(right[at], judged[at], strict=True)]
+        figures = f"{row.detections:,}", f"{row.precision:.2f}", f"{row.low:.2f} to {row.high:.2f}"
+        rows.append([row.Index, *figures, f"{row.right}/{row.judged}", *shares[: len(bands)]])
+    return rows
