@@ -35,6 +35,23 @@ def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return shared / union.clip(1e-9)
 
 
+def means_between(
+    values: np.ndarray, onsets: np.ndarray, offsets: np.ndarray, edges: np.ndarray
+) -> np.ndarray:
+    """The means, between neighbouring `edges`, of (intervals, channels) `values`, in float32.
+
+    The intervals are in order and do not overlap. Outside them every value is 0.
+    """
+    if not len(values):
+        return np.zeros((len(edges) - 1, values.shape[1]), np.float32)
+    lengths = offsets - onsets
+    areas = values * lengths[:, None]
+    at = (np.searchsorted(onsets, edges, "right") - 1).clip(0)
+    left = lengths[at] - (edges - onsets[at]).clip(0, lengths[at])
+    integrals = areas.cumsum(0)[at] - values[at] * left[:, None]
+    return (np.diff(integrals, axis=0) / np.diff(edges)[:, None]).astype(np.float32)
+
+
 def runs_above(scores: np.ndarray, thresholds: float | np.ndarray, times: np.ndarray) -> np.ndarray:
     """The runs of (frames, classes) scores above one threshold, or one for each class.
 

@@ -54,7 +54,11 @@ class AugmentParams:
         return type(self)(drawn, place[own], place[self.partner[own]], self.share[own])
 
     def events(self, clip: int, events: np.ndarray) -> np.ndarray:
-        """A loaded clip's events, before mixup."""
+        """A loaded clip's events, before mixup. Any confidences stay with their events."""
+        if events.shape[1] > 3:
+            levels = np.unique(events[:, 3]) if len(events) else np.ones(1)
+            moved = [self.events(clip, events[events[:, 3] == level, :3]) for level in levels]
+            return np.column_stack([np.concatenate(moved), levels.repeat(list(map(len, moved)))])
         for one, rows in self.drawn:
             events = one.events(events, rows[clip])
         return events

@@ -6,7 +6,6 @@ Every process plans the whole batch, which reads no audio, and then loads its ow
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,27 +14,12 @@ from torch import Tensor
 from sed.config import System
 from sed.data.augment import AugmentParams
 from sed.data.augmentations.base import Augmentation
+from sed.data.batch_labels import BatchLabels, Targets
 from sed.data.sources import Clip, Source
-from sed.data.targets import frame_targets, together
+from sed.data.stored_frames import augmented
 
 # Separate streams of random numbers.
 ORDER, STEP = 1, 2
-
-
-class Targets(NamedTuple):
-    frames: Tensor
-    """(batch, frames, classes)"""
-    tags: Tensor
-    """(batch, classes)"""
-    tag_weights: Tensor
-    """(batch, classes), how much each of those counts."""
-    edges: Tensor
-    """(batch, most events, 2) as fractions of the window, padded with the whole window."""
-    labels: Tensor
-    """(batch, most events)"""
-    strong: Tensor
-    """(batch,), 1 where the clip has strong labels."""
-    weak: Tensor
 
 
 @dataclass(frozen=True)
@@ -50,6 +34,10 @@ class Batch:
     """(loaded, frames), false where a frame is padding."""
     augment: AugmentParams
     targets: Targets
+    partial: bool
+    """Whether any set of the phase has soft labels, or ranges outside which nothing is known."""
+    stored: dict[str, Tensor]
+    """By objective, its labeller's (batch, frames, channels), augmented as the labels are."""
     events: list[int]
     seeds: list[int]
     """One for each clip, for whatever else is random about it."""
@@ -69,6 +57,7 @@ class Batch:
             cached={name: change(value) for name, value in self.cached.items()},
             valid_mask=change(self.valid_mask),
             targets=Targets(*map(change, self.targets)),
+            stored={name: change(value) for name, value in self.stored.items()},
         )
 
 
@@ -105,23 +94,12 @@ class Batches(torch.utils.data.Dataset):
         seeds = rng.integers(2**62, size=self.size)
         kinds = ["trimmed" if clip.source.trimmed else clip.source.kind for clip in clips]
         drawn = AugmentParams.draw(self.augmentations, rng, kinds)
-        alone = [drawn.events(n, clip.events) for n, clip in enumerate(clips)]
-        # A decoder has no soft events: a mixed clip holds those of both.
-        mixed = [
-            alone[n] if partner == n else together(alone[n], alone[partner])
-            for n, partner in enumerate(drawn.partner)
-        ]
+        labels = BatchLabels(clips, drawn, self.system, self.classes)
         own = np.arange(number, self.size, count)
         needed = np.union1d(own, drawn.partner[own]).tolist()
         cached = {n: found for n in needed if (found := clips[n].cached_features())}
         fresh = [n for n in needed if n not in cached]
         augment = drawn.for_clips(own, loaded := [*fresh, *cached])
-        frames, tags, tag_weights = self._scores([(clips[n], alone[n]) for n in loaded], augment)
-        edges, labels = self._padded([mixed[n] for n in own], max(1, *map(len, mixed)))
-        strong, weak = (
-            torch.tensor([float(clips[n].source.kind == kind) for n in own])
-            for kind in ("strong", "weak")
-        )
         seconds = torch.tensor([clips[n].seconds for n in loaded])
         return Batch(
             waveforms=torch.from_numpy(np.array([clips[n].waveform() for n in fresh])),
@@ -132,29 +110,27 @@ class Batches(torch.utils.data.Dataset):
             valid_mask=torch.arange(self.system.frames) * self.system.frame_seconds
             < seconds[:, None],
             augment=augment,
-            targets=Targets(frames, tags, tag_weights, edges, labels, strong, weak),
-            events=[len(mixed[n]) for n in own],
+            targets=labels.targets(own, loaded, augment),
+            partial=any(source.partial for source in self.sources),
+            stored={
+                name: augment.mix(self._stored(name, clips, loaded, drawn))
+                for name in self.sources[0].stored
+            },
+            events=[len(labels.mixed[n]) for n in own],
             seeds=seeds[own].tolist(),
             totals=Counter(clip.source.kind for clip in clips)
-            + Counter(clips=self.size, events=sum(map(len, mixed))),
+            + Counter(clips=self.size, events=sum(map(len, labels.mixed))),
         )
 
-    def _scores(
-        self, loaded: list[tuple[Clip, np.ndarray]], augment: AugmentParams
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The targets of frames and tags, and the tags' weights, after mixup."""
-        frames = np.stack(
-            [frame_targets(events, self.system, self.classes) for _, events in loaded]
-        )
-        tags, weights = frames.max(1), np.ones((len(loaded), self.classes), np.float32)
-        for n, (clip, _) in enumerate(loaded):
-            tags[n, list(clip.tags)], weights[n, list(clip.tags)] = 1, clip.tag_weight
-        mixed = [augment.mix(torch.from_numpy(one)) for one in (frames, tags * weights, weights)]
-        return mixed[0], mixed[1] / mixed[2], mixed[2]
-
-    def _padded(self, events: list[np.ndarray], most: int) -> tuple[Tensor, Tensor]:
-        window = self.system.window_seconds
-        table = np.tile(np.array([0, window, 0], np.float32), (len(events), most, 1))
-        for rows, own in zip(table, events, strict=True):
-            rows[: len(own)] = own
-        return torch.from_numpy(table[..., :2] / window), torch.from_numpy(table[..., 2]).long()
+    def _stored(
+        self, name: str, clips: list[Clip], loaded: list[int], drawn: AugmentParams
+    ) -> Tensor:
+        """(loaded, frames, channels), before mixup. A generated clip has zeros."""
+        system = self.system
+        shape = system.frames, self.sources[0].stored[name].channels
+        frames = np.zeros((len(loaded), *shape), np.float32)
+        for row, n in zip(frames, loaded, strict=True):
+            if stored := clips[n].source.stored.get(name):
+                window = stored.window(clips[n].recording, clips[n].start, clips[n].seconds, system)
+                row[:] = augmented(window, drawn, n, system)
+        return torch.from_numpy(frames)

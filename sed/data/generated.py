@@ -29,8 +29,9 @@ class NoiseSource(Source):
 
     def __init__(self, clips: int, system: System) -> None:
         self.clips, self.system, self.kind, self.trimmed = clips, system, "strong", False
+        self.partial, self.stored = False, {}
 
     def draw(self, key: tuple[int, ...], position: int, chance: float) -> Clip:
         # Some are short, so that padding does not give a real clip away.
         seconds = self.system.window_seconds * min(1, 0.1 + 3 * chance)
-        return NoiseClip(self, "", 0, seconds, NO_EVENTS, (), 1, (*key, position))
+        return NoiseClip(self, "", 0, seconds, NO_EVENTS, (), 1, seed=(*key, position))

@@ -5,14 +5,19 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from sed.annotated import known_ranges, ranges_by_recording, within
 from sed.config import System
 from sed.data.feature_cache import FeatureCache
+from sed.data.known import known_frames, known_in, known_stretches
 from sed.data.store import AudioStore, padded
+from sed.data.stored_frames import StoredFrames
 from sed.data.targets import cut_events
 from sed.errors import UserError
+from sed.events import CONFIDENCE
 
-NO_EVENTS = np.zeros((0, 3))
+NO_EVENTS = np.zeros((0, 4))
 
 
 class SourceSpec(NamedTuple):
@@ -53,10 +58,12 @@ class Clip:
     start: float
     seconds: float
     events: np.ndarray
-    """(events, 3): onset and offset from the window's start, and the class."""
+    """(events, 4): onset and offset from the window's start, the class and the confidence."""
     tags: tuple[int, ...]
     tag_weight: float
     """A tag says only that some window of its recording has it, so it counts once over them all."""
+    known: np.ndarray | None = None
+    """(ranges, 3), timed as the events are, unless all that the clip's kind can say is known."""
 
     def cached_features(self) -> dict[str, np.ndarray] | None:
         return None if self.source.trimmed else self.source.cache.get(self.recording)
@@ -70,26 +77,31 @@ class Clip:
 
 
 class Source:
-    """An epoch visits a stretch once for each window's length in it, in an order of its own."""
+    """An epoch visits a stretch once for each window's length in it, in an order of its own.
+
+    Where the labels say only part, the stretches are those of which something is known. With
+    `anywhere`, for a phase that reads no labels, they are the whole recordings all the same.
+    """
 
     def __init__(
-        self, spec: SourceSpec, store: AudioStore, cache: FeatureCache, system: System
+        self,
+        spec: SourceSpec,
+        store: AudioStore,
+        cache: FeatureCache,
+        system: System,
+        anywhere: bool = False,
     ) -> None:
         folder = store.folder
         self.store, self.cache, self.system = store, cache, system
         self.clips, self.trimmed = spec.clips, spec.trimmed
         self.kind = "strong" if spec.trimmed else folder.kind
+        self.stored: dict[str, StoredFrames] = {}
         number = {label: n for n, label in enumerate(folder.classes)}
         self.tags = {
             name: tuple(number[t] for t in tags) for name, tags in (folder.tags or {}).items()
         }
-        self.events: dict[str, np.ndarray] = {}
-        if folder.events is not None:
-            numbered = folder.events.assign(event_label=folder.events["event_label"].map(number))
-            table = numbered[["onset", "offset", "event_label"]].to_numpy(float)
-            self.events = {
-                n: table[rows] for n, rows in numbered.groupby("filename").indices.items()
-            }
+        events = folder.events
+        self.ranges: dict[str, np.ndarray] | None = None
         stretches = [Stretch(name, 0, seconds) for name, seconds in folder.durations.items()]
         if spec.trimmed:
             rows = [] if folder.segments is None else folder.segments.itertuples()
@@ -100,8 +112,32 @@ class Source:
             ]
             if not stretches:
                 raise UserError(f"{folder.path} has no labelled segments: take it out of batch")
+        elif folder.annotated is not None and self.kind != "unlabelled" and not anywhere:
+            self.ranges = ranges_by_recording(folder.annotated, folder.classes)
+            if events is not None:
+                known = known_ranges(folder.annotated, folder.durations, folder.classes)
+                events = within(events, known)
+            stretches = [part for whole in stretches for part in self._known_parts(whole)]
+            if not stretches:
+                raise UserError(
+                    f"{folder.path / 'annotated.tsv'} has no ranges, so nothing is known of the "
+                    "set: add some, or take the set out of batch"
+                )
+        self.events = {} if events is None else _by_recording(events, number)
+        soft = any((own[:, 3] < 1).any() for own in self.events.values())
+        self.partial = soft or self.ranges is not None
         self.visits = [(s, n) for s in stretches for n in range(self._windows_in(s))]
         self._order: tuple[tuple[int, ...], np.ndarray] = ((), np.zeros(0))
+
+    def _known_parts(self, whole: Stretch) -> list[Stretch]:
+        assert self.ranges is not None
+        ranges = self.ranges.get(whole.recording, NO_EVENTS[:, :3])
+        if self.kind == "weak":  # A tag is of all the recording, whatever its row's times.
+            ranges[:, :2] = 0, whole.stop
+        parts = known_stretches(cut_events(ranges, 0, whole.stop), self.system.window_seconds)
+        if parts and self.system.fits_window(whole.stop):
+            return [whole]
+        return [Stretch(whole.recording, start, stop) for start, stop in parts]
 
     def _windows_in(self, stretch: Stretch) -> int:
         seconds = stretch.stop - stretch.start
@@ -115,21 +151,41 @@ class Source:
         if self._order[0] != (key := (*key, epoch)):
             self._order = key, np.random.default_rng(key).permutation(len(self.visits))
         stretch, visit = self.visits[self._order[1][index]]
+        name, (start, seconds) = stretch.recording, self._place(stretch, visit, chance)
+        if stretch.label is not None:
+            events = np.array([[0, seconds, stretch.label, 1]])
+        else:
+            events = cut_events(self.events.get(name, NO_EVENTS), start, start + seconds)
+        known = None
+        if self.ranges is not None:
+            classes = len(self.store.folder.classes)
+            known = known_in(self.ranges[name], start, seconds, classes, self.system)
+            known = None if known_frames(known, self.system, classes).all() else known
+        tags, weight = self.tags.get(name, ()), 1 / self._windows_in(stretch)
+        return Clip(self, name, start, seconds, events, tags, weight, known)
+
+    def _place(self, stretch: Stretch, visit: int, chance: float) -> tuple[float, float]:
+        """A window's start, and the seconds of audio in it."""
         start, seconds = stretch.start, stretch.stop - stretch.start
-        window = self.system.window_seconds
+        window, duration = (
+            self.system.window_seconds,
+            self.store.folder.durations[stretch.recording],
+        )
+        spare = seconds - window
         if not self.system.fits_window(seconds):
-            spare = seconds - window
             if self.trimmed:
                 start += chance * spare
             else:  # Some windows are pushed against the ends, which would else be rarely heard.
                 centre = (visit + chance) * seconds / self._windows_in(stretch)
                 start += min(max(centre - window / 2, 0), spare)
-        seconds = min(seconds, window)
-        if stretch.label is not None:
-            events = np.array([[0, seconds, stretch.label]])
-        else:
-            events = cut_events(
-                self.events.get(stretch.recording, NO_EVENTS), start, start + seconds
-            )
-        tags, weight = self.tags.get(stretch.recording, ()), 1 / self._windows_in(stretch)
-        return Clip(self, stretch.recording, start, seconds, events, tags, weight)
+        elif not self.trimmed and seconds < duration:  # Anywhere in a window of what surrounds it.
+            return min(max(start + chance * spare, 0), duration - window), window
+        return start, min(seconds, window)
+
+
+def _by_recording(table: pd.DataFrame, number: dict[str, int]) -> dict[str, np.ndarray]:
+    """Each recording's (rows, 4) of onset, offset, class and confidence."""
+    labels = table["event_label"].map(number).to_numpy(float)
+    confidences = table[CONFIDENCE].fillna(1) if CONFIDENCE in table else np.ones(len(table))
+    rows = np.column_stack([table[["onset", "offset"]].to_numpy(float), labels, confidences])
+    return {str(name): rows[own] for name, own in table.groupby("filename").indices.items()}

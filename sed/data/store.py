@@ -8,7 +8,7 @@ import hashlib
 import logging
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -172,6 +172,32 @@ class AudioStore:
         with h5py.File(source.path, locking=False) as file:
             return file[source.key][start:stop]
 
+    def derived(
+        self,
+        what: str,
+        fingerprint: str,
+        recordings: Container[str],
+        fill: Callable[[h5py.File, dict[str, str]], None],
+    ) -> dict[str, tuple[Path, str]]:
+        """The file and key of what is computed from each of `recordings`, beside its shard.
+
+        Unless a shard's file is there and whole, `fill` is given it empty, and the keys by name.
+        """
+        places = {}
+        for shard in progress(self.shards, f"{what} of {self.folder.path.name}"):
+            path = shard.path.with_suffix(f".{fingerprint}.h5")
+            keys = {name: self.places[name][1] for name in shard.sources if name in recordings}
+            stamp = Stamp.beside(path, keys=list(keys.values()))
+            with lock_for(path):
+                if not stamp.is_current():
+                    remove_partials(path.parent, path.name)
+                    with atomic_hdf5(path) as file:
+                        fill(file, keys)
+                    stamp.save([path])
+            with h5py.File(path, locking=False) as file:
+                places |= {name: (path, key) for name, key in keys.items() if key in file}
+        return places
+
     def sample_hashes(self) -> dict[str, str]:
         return {
             name: found
@@ -198,6 +224,8 @@ def _set_fingerprint(folder: DataFolder, hashes: list[list[str]]) -> str:
     tables = [
         None if t is None else t.to_numpy().tolist() for t in (folder.events, folder.segments)
     ]
+    if folder.annotated is not None:
+        tables.append(folder.annotated.to_numpy().tolist())
     return digest(
         [list(map(digest, hashes)), list(folder.audio), folder.classes, folder.tags, tables]
     )

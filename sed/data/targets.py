@@ -1,19 +1,24 @@
-"""A window's events, (events, 3) of onset, offset and class, as the losses need them."""
+"""A window's events as the losses need them.
+
+They are (events, 3) of onset, offset and class, or (events, 4) with a confidence after those.
+"""
 
 import numpy as np
 
 from sed.config import System
+from sed.events import LIKELY
+from sed.intervals import touching
 
 
 def joined(events: np.ndarray) -> np.ndarray:
-    """Same-class events that overlap or touch become one, as they do in preparation."""
+    """Same-class events that overlap or touch become one, with the best confidence of them."""
     result: list[list[float]] = []
-    for onset, offset, label in sorted(events.tolist(), key=lambda event: (event[2], event[0])):
-        if result and result[-1][2] == label and onset <= result[-1][1] + 1e-9:
-            result[-1][1] = max(result[-1][1], offset)
+    for event in sorted(events.tolist(), key=lambda event: (event[2], event[0])):
+        if result and result[-1][2] == event[2] and event[0] <= result[-1][1] + 1e-9:
+            result[-1][1:] = map(max, result[-1][1:], event[1:])
         else:
-            result.append([onset, offset, label])
-    return np.array(result).reshape(-1, 3)
+            result.append(event)
+    return np.array(result).reshape(-1, events.shape[1])
 
 
 def together(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
@@ -22,17 +27,46 @@ def together(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     return joined(both) if len(joined(ours)) + len(joined(theirs)) == len(both) else both
 
 
+def whole_events(events: np.ndarray) -> np.ndarray:
+    """For a decoder. Soft labels often come a second at a time, and are joined.
+
+    A run of likely rows is one event, and so is a run of unlikely ones, at its mean confidence.
+    """
+    if (events[:, 3] == 1).all():
+        return events
+    onset, offset, label, confidence = events[events[:, 3] > 0].T
+    order, first = touching(2 * label + (confidence > LIKELY), onset - 1e-9, offset)
+    lengths = (offset - onset)[order]
+    mean = np.add.reduceat(lengths * confidence[order], first) / np.add.reduceat(lengths, first)
+    ends = np.maximum.reduceat(offset[order], first)
+    return np.column_stack([onset[order[first]], ends, label[order[first]], mean])
+
+
 def cut_events(events: np.ndarray, start: float, stop: float) -> np.ndarray:
-    """The parts of (events, 3) between `start` and `stop`, timed from `start`."""
-    cut = np.column_stack([events[:, :2].clip(start, stop) - start, events[:, 2]])
+    """The parts of the events between `start` and `stop`, timed from `start`."""
+    cut = np.column_stack([events[:, :2].clip(start, stop) - start, events[:, 2:]])
     return cut[cut[:, 1] - cut[:, 0] > 1e-6]
 
 
-def frame_targets(events: np.ndarray, system: System, classes: int) -> np.ndarray:
-    """(frames, classes). Onsets are floored and offsets ceiled."""
-    targets = np.zeros((system.frames, classes), np.float32)
+def frames_touched(events: np.ndarray, system: System) -> tuple[np.ndarray, np.ndarray]:
+    """Each event's first frame and the one after its last: onsets floored, offsets ceiled."""
     first = np.floor(events[:, 0] / system.frame_seconds + 1e-6).astype(int)
-    last = np.ceil(events[:, 1] / system.frame_seconds - 1e-6).astype(int)
-    for start, stop, label in zip(first, last, events[:, 2].astype(int), strict=True):
-        targets[start:stop, label] = 1
+    return first, np.ceil(events[:, 1] / system.frame_seconds - 1e-6).astype(int)
+
+
+def frame_targets(events: np.ndarray, system: System, classes: int) -> np.ndarray:
+    """(frames, classes). Where soft labels share a frame, the highest counts."""
+    targets = np.zeros((system.frames, classes), np.float32)
+    for event, start, stop in zip(events.tolist(), *frames_touched(events, system), strict=True):
+        covered = targets[start:stop, int(event[2])]
+        np.maximum(covered, event[3] if len(event) > 3 else 1, out=covered)
     return targets
+
+
+def padded_events(events: list[np.ndarray], most: int, window: float) -> np.ndarray:
+    """(clips, most, 4), in fractions of the window, and padded with the whole of it."""
+    table = np.tile(np.array([0, window, 0, 1], np.float32), (len(events), most, 1))
+    for rows, own in zip(table, events, strict=True):
+        rows[: len(own)] = own
+    table[..., :2] /= window
+    return table

@@ -1,6 +1,7 @@
 """From a phase's settings to what the loop needs: the task, its batches and its validator."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from sed.data.feature_cache import Extractor, FeatureCache
 from sed.data.generated import NoiseSource
 from sed.data.sources import Source, SourceSpec, parse_batch
 from sed.data.store import AudioStore
+from sed.data.stored_frames import StoredFrames
 from sed.errors import UserError
 from sed.experiment.leakage import refuse_training_on
 from sed.experiment.record import WEIGHTS
@@ -98,7 +100,7 @@ def build(
 
     def batches_from(extractor: Extractor | None) -> Batches:
         sources = [
-            Source(spec, store, FeatureCache(store, extractor), phase.system)
+            Source(spec, store, FeatureCache(store, extractor), phase.system, not task.supervised)
             for spec in parse_batch(settings.batch)
             for store in [stores[spec.set_name]]
         ]
@@ -115,6 +117,9 @@ def build(
         network.encoder.fit(levelled(waveforms, phase.system) for waveforms in audio)
     if network.cached and job.run.fast and not changes_audio(augmentations):
         batches = batches_from(extractor_of(network))
+    training = {name: store for name, store in stores.items() if name != settings.valid_set}
+    task.find_labellers(training)
+    _add_stored_frames(batches.sources, task)
     return task, batches
 
 
@@ -127,9 +132,16 @@ def build_validator(job: Job, stores: dict[str, AudioStore], task: Task) -> Vali
     if task.supervised:
         return DetectorValidator(network, store, cache, job.decoding, settings.select_by)
     spec = SourceSpec(settings.valid_set, trimmed=False, clips=min(8, len(store.folder.audio)))
-    return PretextValidator(
-        task, Batches([Source(spec, store, cache, system)], system, [], settings.seed)
-    )
+    source = Source(spec, store, cache, system, anywhere=True)
+    _add_stored_frames([source], task)
+    return PretextValidator(task, Batches([source], system, [], settings.seed))
+
+
+def _add_stored_frames(sources: Iterable[Source], task: Task) -> None:
+    for source in sources:
+        if not isinstance(source, NoiseSource):
+            labellers = task.labellers.items()
+            source.stored = {name: StoredFrames(source.store, one) for name, one in labellers}
 
 
 def _initialise(network: Network, job: Job) -> None:

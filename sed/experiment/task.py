@@ -1,5 +1,6 @@
 """What a phase trains: a network, perhaps its teacher, and any number of objectives."""
 
+from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, Self
 
@@ -8,6 +9,8 @@ from torch import Tensor, nn
 from sed.config import Phase
 from sed.config.parts import part_class
 from sed.data.batches import Batch
+from sed.data.store import AudioStore
+from sed.data.stored_frames import FrameLabeller
 from sed.errors import UserError
 from sed.models.front_ends.base import FrontEnd
 from sed.models.network import Network
@@ -23,6 +26,7 @@ class Task(Method):
         self.network, self.settings = network, phase.optimisation
         self.weighted = [_weighted(entry, phase, network) for entry in phase.curriculum.objectives]
         self.objectives = nn.ModuleList(objective for objective, _ in self.weighted)
+        self.labellers: dict[str, FrameLabeller] = {}
         self.supervised = any(objective.supervised for objective, _ in self.weighted)
         trained = {part for objective, _ in self.weighted for part in objective.trains(network)}
         trained -= {part for part, rate in self._rates().items() if rate == 0}
@@ -39,6 +43,11 @@ class Task(Method):
             self.frozen += [theirs for ours, theirs in parts if ours not in trained]
         elif self.supervised and "teacher" in self.settings.select_from:
             raise UserError("select_from teacher needs a teacher: set ema")
+
+    def find_labellers(self, stores: Mapping[str, AudioStore]) -> None:
+        for objective, _ in self.weighted:
+            if labeller := objective.labeller(self.network, stores):
+                self.labellers[objective.name] = labeller
 
     def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
         outputs = StepOutputs(self.network, self.teacher, batch, progress)
@@ -96,4 +105,6 @@ def _weighted(entry: str, phase: Phase, network: Network) -> tuple[Objective, fl
         factor = float(weight or 1)
     except ValueError:
         raise UserError(f"objectives has {entry!r}: write NAME or NAME=WEIGHT") from None
-    return part_class(name, "objective", "pretext")(phase, network), factor
+    objective = part_class(name, "objective", "pretext")(phase, network)
+    objective.name = name  # type: ignore[misc]  # A user's class has none of its own.
+    return objective, factor

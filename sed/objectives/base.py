@@ -1,12 +1,14 @@
 """The base of the objectives."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from torch import Tensor, nn
 
 from sed.config import Phase, Settings, setting
 from sed.config.parts import Part
 from sed.data.batches import Batch
+from sed.data.store import AudioStore
+from sed.data.stored_frames import FrameLabeller
 from sed.models.network import Network
 from sed.objectives.outputs import StepOutputs
 
@@ -25,6 +27,13 @@ class Objective(Part, nn.Module):
     def trains(self, network: Network) -> Collection[nn.Module]:
         """The network's children that it trains. Those that no objective trains are frozen."""
         return list(network.children())
+
+    def labeller(self, network: Network, stores: Mapping[str, AudioStore]) -> FrameLabeller | None:
+        """What computes targets of its own, once, which then arrive as `batch.stored[self.name]`.
+
+        `network` has the weights that the phase starts from, and `stores` are the training sets.
+        """
+        return None
 
     def forward(self, network: Network, batch: Batch, outputs: StepOutputs) -> dict[str, Tensor]:
         """Named terms, which the log shows.
@@ -50,8 +59,8 @@ class ClipObjective(Objective):
         tag_strong_clips: bool = setting(False, "strong clips give tags even beside weak ones")
 
     def mean_over_tagged(self, errors: Tensor, batch: Batch) -> Tensor:
-        """`errors` is (batch, classes)."""
+        """`errors` is (batch, classes), and weighted already."""
         tagged, total = batch.targets.weak, batch.totals["weak"]
         if self.options.tag_strong_clips or not total:
             tagged, total = tagged + batch.targets.strong, total + batch.totals["strong"]
-        return mean_over(errors * batch.targets.tag_weights, tagged, total)
+        return mean_over(errors, tagged, total)

@@ -41,7 +41,9 @@ class Consistency(ClipObjective):
         with torch.no_grad():
             view, hop = outputs.view(TEACHER), options.teacher_hop_seconds
             taught = outputs.teacher(view, outputs.valid_mask, hop)
-        tags = taught.frames.pooled if taught.tag_logits is None else taught.tag_logits.sigmoid()
+        # Partial labels seldom say that a class is absent, so a tagging head cannot lead then.
+        by_frames = taught.tag_logits is None or batch.partial
+        tags = taught.frames.pooled if by_frames else taught.tag_logits.sigmoid()
         errors = (frames.scores - taught.frames.scores).square().mean((1, 2))
         errors = errors + options.pooled_weight * (frames.pooled - tags).square().mean(1)
         if (logits := outputs.tag_logits) is not None:

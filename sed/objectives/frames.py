@@ -1,10 +1,13 @@
 """Binary cross-entropy of the frame scores, and of the clip scores pooled from them."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from sed.data.batch_labels import Targets
 from sed.data.batches import Batch
 from sed.errors import UserError
+from sed.models.heads.linear import FrameOutput, weighted_mean
 from sed.models.network import Network
 from sed.objectives.base import ClipObjective, mean_over
 from sed.objectives.outputs import StepOutputs
@@ -18,9 +21,20 @@ class FrameLoss(ClipObjective):
         if frames is None:
             raise UserError("the objective frames needs a frame_head")
         errors = F.binary_cross_entropy_with_logits(frames.logits, targets.frames, reduction="none")
+        errors = errors * targets.frame_weights
         terms = {"frames": mean_over(errors, targets.strong, batch.totals["strong"])}
-        errors = _cross_entropy(frames.pooled, targets.tags)
+        errors = _cross_entropy(frames.pooled, targets.tags) * targets.tag_weights
+        if batch.partial:
+            in_part = ~targets.known.all(1) & (targets.strong[:, None] > 0)
+            errors = torch.where(in_part, _over_known_frames(frames, targets), errors)
         return terms | {"pooled": self.options.pooled_weight * self.mean_over_tagged(errors, batch)}
+
+
+def _over_known_frames(frames: FrameOutput, targets: Targets) -> Tensor:
+    """(batch, classes): the pooled loss of the known frames, as if they were all the clip."""
+    weights = frames.scores if frames.weights is None else frames.weights
+    pooled = weighted_mean(frames.scores, weights * targets.known)
+    return _cross_entropy(pooled, targets.frames.amax(1)) * targets.frame_weights.mean(1)
 
 
 def _cross_entropy(probs: Tensor, targets: Tensor) -> Tensor:

@@ -1,9 +1,12 @@
 """DETR's set loss in one dimension, as SEDT weighs it."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
+from torch.nn import functional as F
 
 from sed.config import POSITIVE, Settings, setting
 from sed.data.batches import Batch
@@ -16,6 +19,15 @@ from sed.objectives.outputs import StepOutputs
 
 L1_WEIGHT = 5.0
 GIOU_WEIGHT = 2.0
+UNSURE_COST = 100.0  # More than any match costs, so that scarce queries go to the surest events.
+
+
+class Doubts(NamedTuple):
+    """What labels that say only part leave open. `Targets` describes the fields."""
+
+    confidences: Tensor
+    reach: Tensor
+    complete: Tensor
 
 
 class SetLoss(Objective):
@@ -30,8 +42,12 @@ class SetLoss(Objective):
     def forward(self, network: Network, batch: Batch, outputs: StepOutputs) -> dict[str, Tensor]:
         if network.decoder is None:
             raise UserError("the objective sets needs a decoder")
-        per_clip = set_loss(outputs.decoded, outputs.events, self.options)
-        mean = mean_over(per_clip, batch.targets.strong, batch.totals["events"])
+        targets = batch.targets
+        doubts = Doubts(targets.confidences, targets.reach, targets.complete)
+        per_clip = set_loss(
+            outputs.decoded, outputs.events, self.options, doubts if batch.partial else None
+        )
+        mean = mean_over(per_clip, targets.strong, batch.totals["events"])
         return {"set": self.options.set_weight * mean}
 
 
@@ -53,12 +69,35 @@ def repeats_for(events: int, queries: int, wanted: int) -> int:
     return max(1, min(wanted, queries // max(events, 1)))
 
 
+def within_known(predicted: Tensor, edges: Tensor, reach: Tensor) -> Tensor:
+    """Predicted edges, less whatever they run on past an event's own while within its reach."""
+    return predicted - predicted.clamp(edges.minimum(reach), edges.maximum(reach)) + edges
+
+
+def unknown_shares(predicted: Tensor, complete: Tensor) -> Tensor:
+    """(layers, batch, queries, classes): how much of each span's frames is unknown."""
+    count = complete.shape[1]
+    sums = F.pad((~complete).cumsum(1), (0, 0, 1, 0))[None]
+    frames = count * predicted.detach().float().nan_to_num()
+    first = frames[..., :1].floor().clamp(0, count - 1).long()
+    stop = frames[..., 1:].ceil().clamp(max=count).long().maximum(first + 1)
+    return (sums.take_along_dim(stop, dim=2) - sums.take_along_dim(first, dim=2)) / (stop - first)
+
+
 @torch.no_grad()
-def match(output: DecoderOutput, targets: EventTargets, repeats: int) -> Tensor:
+def match(
+    output: DecoderOutput, targets: EventTargets, repeats: int, doubts: Doubts | None = None
+) -> Tensor:
     """Each query's event, or -1: (layers, batch, queries). All costs reach the host at once."""
     edges, labels, counts = targets
     probs = output.logits.softmax(-1).take_along_dim(labels[None, :, None], dim=-1)
-    costs = span_cost(to_edges(output.spans)[..., None, :], edges[:, None]) - probs
+    predicted = to_edges(output.spans)[..., None, :]
+    if doubts is None:
+        costs = span_cost(predicted, edges[:, None]) - probs
+    else:
+        cut = within_known(predicted, edges[:, None], doubts.reach[:, None])
+        sure = doubts.confidences[:, None]
+        costs = sure * (span_cost(cut, edges[:, None]) - probs) + (1 - sure) * UNSURE_COST
     table = costs.nan_to_num(0, 0, 0).cpu().numpy()  # The loop reports a loss that is not finite.
     matched = np.full(table.shape[:3], -1)
     for layer, clip in np.ndindex(*table.shape[:2]):
@@ -69,20 +108,35 @@ def match(output: DecoderOutput, targets: EventTargets, repeats: int) -> Tensor:
     return torch.from_numpy(matched).to(edges.device)
 
 
-def set_loss(output: DecoderOutput, targets: EventTargets, options: SetLoss.Options) -> Tensor:
-    """Each clip's loss, (batch,), summed over queries and layers."""
+def set_loss(
+    output: DecoderOutput,
+    targets: EventTargets,
+    options: SetLoss.Options,
+    doubts: Doubts | None = None,
+) -> Tensor:
+    """Each clip's loss, (batch,), summed over queries and layers.
+
+    With `doubts`, an unmatched query may claim a class as far as that is unknown over its span,
+    and a soft event's loss is the mean of those with and without it, by its confidence.
+    """
     edges, labels, _ = targets
-    matched = match(output, targets, options.match_repeats)
+    matched = match(output, targets, options.match_repeats, doubts)
     found, event = matched >= 0, matched.clamp_min(0)
     predicted, true = to_edges(output.spans), edges[None].take_along_dim(event[..., None], dim=2)
     log_probs = output.logits.log_softmax(-1)
     label = labels[None].take_along_dim(event, dim=2)
     as_event = -log_probs.take_along_dim(label[..., None], dim=-1)[..., 0]
     as_nothing = -log_probs[..., -1]
+    if doubts is not None:
+        allowed = F.pad(unknown_shares(predicted, doubts.complete), (0, 1), value=1)
+        as_nothing = -(log_probs + allowed.log()).logsumexp(-1)
+        reach = doubts.reach[None].take_along_dim(event[..., None], dim=2)
+        predicted = within_known(predicted, true, reach)
     if options.quality_targets:
         quality = overlaps(predicted.detach(), true)[0]
         as_event = quality * as_event + (1 - quality) * as_nothing
-    per_query = torch.where(
-        found, as_event + span_cost(predicted, true), options.no_event_weight * as_nothing
-    )
-    return per_query.sum((0, 2)) / options.match_repeats
+    present, absent = as_event + span_cost(predicted, true), options.no_event_weight * as_nothing
+    if doubts is not None:
+        sure = doubts.confidences[None].take_along_dim(event, dim=2)
+        present = sure * present + (1 - sure) * absent
+    return torch.where(found, present, absent).sum((0, 2)) / options.match_repeats

@@ -16,4 +16,5 @@ class TagLoss(ClipObjective):
         if (logits := outputs.tag_logits) is None:
             return {}
         errors = F.binary_cross_entropy_with_logits(logits, batch.targets.tags, reduction="none")
+        errors = errors * batch.targets.tag_weights
         return {"tags": self.options.tagging_weight * self.mean_over_tagged(errors, batch)}

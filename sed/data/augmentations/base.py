@@ -34,7 +34,10 @@ class Augmentation(Part):
         raise NotImplementedError
 
     def events(self, events: np.ndarray, drawn: np.ndarray) -> np.ndarray:
-        """One clip's (events, 3) of onset, offset and class, as they are afterwards."""
+        """One clip's (events, 3) of onset, offset and class, as they are afterwards.
+
+        Known ranges go through here too, and so do frames of stored targets, numbered as classes.
+        """
         return events
 
     def waveforms(self, waveforms: Tensor, drawn: np.ndarray) -> Tensor:

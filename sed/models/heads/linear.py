@@ -15,6 +15,13 @@ class FrameOutput(NamedTuple):
     """Their probabilities."""
     pooled: Tensor
     """(batch, classes), the clip's probabilities."""
+    weights: Tensor | None = None
+    """(batch, frames, classes), each frame's weight in those, if it is not its score."""
+
+
+def weighted_mean(scores: Tensor, weights: Tensor) -> Tensor:
+    """(batch, frames, classes) to (batch, classes)."""
+    return (scores * weights).sum(1) / weights.sum(1).clamp_min(1e-12)
 
 
 class FrameHead(NetworkPart):
@@ -40,5 +47,4 @@ class FrameHead(NetworkPart):
         weights = self.pooling_weights(frames, scores)
         if not self.training:  # In training, padding is silence in which to find nothing.
             scores, weights = scores * valid_mask[..., None], weights * valid_mask[..., None]
-        pooled = (scores * weights).sum(1) / weights.sum(1).clamp_min(1e-12)
-        return FrameOutput(logits, scores, pooled.clamp(1e-7, 1))
+        return FrameOutput(logits, scores, weighted_mean(scores, weights).clamp(1e-7, 1), weights)
