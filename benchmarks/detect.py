@@ -47,6 +47,7 @@ def write_noise(path: Path, seconds: float, random: np.random.Generator) -> Path
 
 
 def detect(model: Model, audio: Path) -> Measured:
+    audio.touch()  # Or a second round would find its scores in the cache.
     words = "-m", "sed", "detect", "--device=cpu", "--model", model.folder, audio
     return python_in(model.checkout, *words)
 

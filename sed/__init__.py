@@ -8,6 +8,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    import pandas as pd
+    from matplotlib.figure import Figure
+    from numpy.typing import ArrayLike
+
     from sed.runtime.detector import Detector
 
 __version__ = "0.2.0"
@@ -33,3 +37,22 @@ def load(
     from sed.loading import load_detector  # Imported late, to keep `import sed` quick.
 
     return load_detector(model_dir, device, trust_code, backend, classes, **sampling)
+
+
+def plot(
+    audio: str | PathLike[str] | ArrayLike,
+    events: pd.DataFrame | None = None,
+    sample_rate: int | None = None,
+    *,
+    start: float = 0.0,
+    stop: float | None = None,
+    channel: int | None = None,
+) -> Figure:
+    """A spectrogram of a file or of samples, with a table of `events` drawn over it.
+
+    It shows `start` to `stop` seconds, by default a minute. A notebook displays the figure, and
+    its `savefig` saves it.
+    """
+    from sed.reporting.plotting import plot
+
+    return plot(audio, events, sample_rate, start, stop, channel)

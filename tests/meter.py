@@ -2,12 +2,16 @@
 
 import numpy as np
 
+import sed
+from sed.cli import detect as command
+from sed.cli.main import run_command
 from sed.config import Decoding, System
 from sed.intervals import runs_above
 from sed.runtime.backend import WindowOutputs
 from sed.runtime.detector import Detector
 from sed.runtime.postprocessing import PostProcessing, Rule
 from sed.runtime.predictor import Predictor
+from sed.runtime.selection import with_classes
 
 RATE, FRAME, QUERIES = 8000, 0.08, 24
 PITCHES = {"low": 400, "high hum": 1800}  # Those of `support.tones`, which imports pandas.
@@ -53,3 +57,21 @@ def meter(kind="median"):
     system = System(sample_rate=RATE, window_seconds=2.56, decoder=decoder)
     predictor = Predictor(Meter(), system, Decoding(output=output))
     return Detector(predictor, PostProcessing(dict(zip(PITCHES, RULES[kind], strict=True))))
+
+
+def detect_command(monkeypatch):
+    """A function that runs `detect`, and returns the number of windows that the meter was given."""
+    monkeypatch.setattr(command, "model_folder", str)
+    monkeypatch.setattr(command, "model_fingerprint", lambda folder, **_: folder)
+
+    def detect(*arguments, kind="median"):
+        detector = meter(kind)
+
+        def load(*_, classes, **__):
+            return with_classes(detector, classes) if classes else detector
+
+        monkeypatch.setattr(sed, "load", load)
+        run_command(["detect", "--model", kind, *map(str, arguments)])
+        return sum(detector.predictor.backend.batches)
+
+    return detect

@@ -2,6 +2,7 @@
 
 With --out, the same command resumes where it stopped. Bad files are listed at the end, and do not
 hold up the others. A file that `detect` did not write, or that was edited since, is never replaced.
+The network's scores are kept in a cache, so a run with another threshold is quick.
 """
 
 from __future__ import annotations
@@ -12,26 +13,34 @@ import logging
 import os
 import sys
 from collections import Counter
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, cast
 
 import sed
+from sed.cli.clock_options import add_clock_options, clock_of
 from sed.cli.hardware import keep_freed_memory
 from sed.cli.options import Parser, boolean, positive_int
 from sed.config.decoding import SAMPLING_KEYS
 from sed.errors import UserError
-from sed.formats.audio import AudioSource
+from sed.formats.audio import AudioSource, printable
+from sed.formats.clock import describe_starts
+from sed.formats.coverage import Covered, as_note
 from sed.formats.detections import FORMATS, Detected, LiveText
 from sed.formats.files import atomic_path, digest, exclusive, naming_full_disk
 from sed.formats.pcm import read_pipe
+from sed.formats.recorders import Start
 from sed.formats.resume_cache import FOLDER_LEDGER, Origin, ResumeCache, ledger_of
+from sed.formats.score_cache import ScoreCache
 from sed.formats.text import refuse_all
 from sed.models.ready_made import READY_MADE, model_folder
 from sed.runtime.backend import BACKENDS
 from sed.runtime.card import ModelCard, model_fingerprint
-from sed.runtime.files import FileJob, detect_files, name_recordings
+from sed.runtime.files import FileJob, Reuse, detect_files, name_recordings
+from sed.runtime.pipeline import Plan
 from sed.runtime.postprocessing import per_class
+from sed.runtime.replay import Replay
 
 if TYPE_CHECKING:
     from sed.runtime.detector import Detector
@@ -51,6 +60,16 @@ def add_options(parser: Parser) -> None:
     add("--threshold", action="append", default=[], metavar="[CLASS=]VALUE", help="may be repeated")
     add("--channel", type=positive_int, help="the one to listen to, from 1 (default: their mix)")
     add("--plot", type=Path, metavar="DIR", help="draw the events over spectrograms, in DIR")
+    add(
+        "--clock", type=boolean, help="add each onset's clock time; the next three options imply it"
+    )
+    add_clock_options(parser)
+    add(
+        "--cache_gb",
+        type=_gigabytes,
+        default=os.environ.get("SED_CACHE_GB") or "2",
+        help="of scores kept for other thresholds (default: $SED_CACHE_GB, or 2)",
+    )
     add("--sample_rate", type=positive_int, help="of raw 16-bit mono samples on the pipe")
     add("--delay", type=float, metavar="SECONDS", help="print live events sooner than by default")
     add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
@@ -58,6 +77,15 @@ def add_options(parser: Parser) -> None:
     add("--trust_code", type=boolean, default=False, help="import the code that the model names")
     for key in SAMPLING_KEYS:
         add(f"--{key}", type=positive_int, help="for a diffusion decoder (default: the model's)")
+
+
+def _gigabytes(text: str) -> float:
+    with suppress(ValueError):
+        if float(text) >= 0:
+            return float(text)
+    raise argparse.ArgumentTypeError(
+        f"expected a number from 0 up, here or in SED_CACHE_GB: {text!r}"
+    )
 
 
 def run(options: argparse.Namespace) -> None:
@@ -68,6 +96,10 @@ def run(options: argparse.Namespace) -> None:
     options.inputs = options.inputs or _inputs_after(options.classes or [])
     keep_freed_memory()
     options.format = options.format or _format_named_by(options.out or "")
+    if options.clock and options.format == "audacity":
+        raise UserError("an Audacity track has no place for --clock: take another --format")
+    if options.clock is None:
+        options.clock = bool(options.time_pattern or options.recorder_zone or options.timezone)
     if "-" in options.inputs:
         _listen(options)
     elif options.sample_rate or options.delay is not None:
@@ -107,46 +139,89 @@ def _load(options: argparse.Namespace) -> tuple[Detector, dict[str, float]]:
 
 def _detect_in_files(options: argparse.Namespace) -> None:
     recordings = name_recordings([Path(given) for given in options.inputs])
-    detector, thresholds = _load(options)
-    plan, text_of = detector.plan(thresholds), FORMATS[options.format].text
     table, separate = _outputs(options, list(recordings))
+    starts = _starts(options, recordings)
+    detector, thresholds = _load(options)
+    plan = detector.plan(thresholds)
+
+    def detected(job: FileJob) -> Detected:
+        return job.detected(plan, starts[job.name].time)
+
+    def text_of(jobs: list[FileJob]) -> str:
+        return FORMATS[options.format].text(list(map(detected, jobs)), options.clock)
+
+    def note_on(jobs: list[FileJob]) -> object:
+        covered = (Covered(printable(j.name), j.path, j.duration, starts[j.name]) for j in jobs)
+        return as_note(covered, detector.classes)
+
     with ExitStack() as stack:
-        cache, setup = None, ""
+        ledger = None
         if memory := Path(options.out, FOLDER_LEDGER) if separate else table and ledger_of(table):
             stack.enter_context(exclusive(table or memory))
-            cache = stack.enter_context(closing(ResumeCache(memory)))
+            ledger = stack.enter_context(closing(ResumeCache(memory)))
             if table:
-                cache.check_replaceable(table)
+                ledger.check_replaceable(table)
             for name, path in separate.items():
-                cache.check_replaceable(path, recordings[name])
-            model = model_fingerprint(model_folder(options.model), with_graph=True)
-            choices = [options.backend, detector.classes, thresholds, _sampling(options)]
-            setup = digest([sed.__version__, model, choices])
+                ledger.check_replaceable(path, recordings[name])
+        reuse = stack.enter_context(_reusing(options, plan, ledger))
         jobs = [
-            FileJob(name, AudioSource(path, channel=options.channel), setup, cache)
+            FileJob(name, AudioSource(path, channel=options.channel), reuse)
             for name, path in recordings.items()
         ]
         for job in stack.enter_context(closing(detect_files(plan, jobs))):
-            if cache and separate:
-                content = text_of([job.detected(plan)]).encode()
-                cache.write(separate[job.name], content, Origin(job.path, job.identity))
+            if ledger and separate:
+                origin = Origin(job.path, job.identity)
+                ledger.write(separate[job.name], text_of([job]).encode(), note_on([job]), origin)
             if options.plot:
-                _plot(job.detected(plan), options.plot / job.name)
+                _plot(detected(job), options.plot / job.name)
         good = [job for job in jobs if not job.fault]
-        if good and not separate:
-            text = text_of([job.detected(plan) for job in good])
-            if cache and table:
-                cache.write(table, text.encode())
-            else:
-                _print(text, sys.stdout.buffer)
+        if good and ledger and table:
+            ledger.write(table, text_of(good).encode(), note_on(good))
+        elif good and not separate:
+            _print(text_of(good), sys.stdout.buffer)
     detector.warn_of_missing_band(good)
     refuse_all([job.fault for job in jobs if job.fault], most=len(jobs))
 
 
+def _starts(options: argparse.Namespace, recordings: dict[str, Path]) -> dict[str, Start]:
+    """They are read only if they are shown, or noted for `summarise`."""
+    if not (options.clock or options.out or options.format == "json"):
+        return dict.fromkeys(recordings, Start(None, ""))
+    clock = clock_of(options)
+    starts = clock.in_zones({name: clock.start_of(path) for name, path in recordings.items()})
+    if options.clock:
+        describe_starts({printable(name): start for name, start in starts.items()})
+    return starts
+
+
+@contextmanager
+def _reusing(
+    options: argparse.Namespace, plan: Plan, ledger: ResumeCache | None
+) -> Iterator[Reuse]:
+    choices = [sed.__version__, options.backend, plan.classes, _sampling(options)]
+    model = model_fingerprint(model_folder(options.model), with_graph=True)
+    reuse = Reuse(ledger, digest([model, choices, plan.rules.thresholds.tolist()]))
+    if not options.cache_gb or options.trust_code:  # Such code may lie anywhere, and change.
+        yield reuse
+        return
+    runner = [type(plan.predictor.backend).__name__, options.device, _state_of_code()]
+    with closing(ScoreCache(options.cache_gb * 1e9)) as scores:
+        yield reuse._replace(replay=Replay(scores, plan, digest([model, choices, runner])))
+
+
+def _state_of_code() -> list[int]:
+    """In a checkout, the code changes without a new version."""
+    home = Path(sed.__file__).parent
+    folders = (home / name for name in ("formats", "runtime", "models", "diffusion", "config"))
+    return sorted(file.stat().st_mtime_ns for folder in folders for file in folder.rglob("*.py"))
+
+
 def _listen(options: argparse.Namespace) -> None:
     out = options.out and Path(options.out)
-    if len(options.inputs) > 1 or options.plot or options.format == "raven":
-        raise UserError("the input - is no file: it takes no other input, --plot or --format raven")
+    if len(options.inputs) > 1 or options.plot or options.clock or options.format == "raven":
+        raise UserError(
+            "the input - is no file: it takes no other input, --plot, --clock or --format raven"
+        )
     if out and (out.exists() or options.out.endswith(os.sep)):
         raise UserError(f"--out {out}: live events cannot be made again, so name a new file")
     pipe = cast(io.BufferedIOBase, sys.stdin.buffer)

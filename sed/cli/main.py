@@ -17,6 +17,7 @@ COMMANDS = {
     "new": "write a recipe for your own recordings",
     "detect": "find events in audio files",
     "review": "check detections by ear, for their precision and for labels",
+    "summarise": "count detections by site, class and hour or day",
     "export": "write a model's ONNX graph, to run it without torch",
     "score": "score any system's output",
     "compare": "put experiments side by side",
@@ -34,7 +35,7 @@ COMMANDS = {
 
 
 def usage() -> str:
-    rows = "".join(f"  {name:<9}{job}\n" for name, job in COMMANDS.items())
+    rows = "".join(f"  {name:<11}{job}\n" for name, job in COMMANDS.items())
     return f"usage: sed-recipes COMMAND [--help]   (or: python -m sed COMMAND)\n\n{rows}"
 
 

@@ -53,6 +53,12 @@ class ArrayRecording:
         self.samples = block[:, channel_columns(channel, block.shape[1], "the array")]
         check_finite(self.samples, 0, self.sample_rate, "the array")
 
-    def blocks(self) -> Iterator[np.ndarray]:
-        for start in range(0, len(self.samples), BLOCK_FRAMES):
-            yield self.samples[start : start + BLOCK_FRAMES]
+    @property
+    def duration(self) -> float:
+        return len(self.samples) / self.sample_rate
+
+    def blocks(self, start: float = 0.0, stop: float | None = None) -> Iterator[np.ndarray]:
+        end = None if stop is None else round(stop * self.sample_rate)
+        samples = self.samples[round(start * self.sample_rate) : end]
+        for first in range(0, len(samples), BLOCK_FRAMES):
+            yield samples[first : first + BLOCK_FRAMES]

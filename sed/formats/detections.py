@@ -4,14 +4,17 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from sed.formats.audio import printable
+from sed.formats.clock import clock_time
 
+CLOCK_TIME = "clock_time"
 FORMULA = re.compile(r"=|[-+@].*[(|]")
 RAVEN_COLUMNS = (
     "Selection",
@@ -45,6 +48,10 @@ class Detected:
     highest_hertz: float
     events: list[Detection]
     channel: int | None = None
+    start: datetime | None = None
+
+    def at(self, seconds: float) -> str | None:
+        return self.start and clock_time(self.start, seconds)
 
 
 def guarded(cell: str) -> str:
@@ -59,51 +66,62 @@ def _lines(rows: Iterable[Sequence[object]], separator: str = "\t") -> str:
     return text.getvalue()
 
 
-def as_table(recordings: Sequence[Detected], separator: str = "\t") -> str:
+def as_table(recordings: Sequence[Detected], clock: bool = False, separator: str = "\t") -> str:
     rows = [
         (guarded(one.name), onset, offset, guarded(label), confidence)
+        + ((one.at(onset),) if clock else ())
         for one in recordings
         for onset, offset, label, confidence in one.events
     ]
-    return _lines([("filename", *Detection._fields), *rows], separator)
+    return _lines([("filename", *Detection._fields, *[CLOCK_TIME] * clock), *rows], separator)
 
 
-def as_raven(recordings: Sequence[Detected]) -> str:
+def as_raven(recordings: Sequence[Detected], clock: bool = False) -> str:
     """Raven plays a table's files end to end, so times run on from one to the next.
 
     It learns of a file from its rows, so one without events takes no time.
     """
-    rows: list[Sequence[object]] = [RAVEN_COLUMNS]
+    rows: list[Sequence[object]] = [(*RAVEN_COLUMNS, *["Clock Time"] * clock)]
     before = 0.0
     for one in (one for one in recordings if one.events):
         for onset, offset, label, confidence in one.events:
             times = round(before + onset, 6), round(before + offset, 6)
             place = 0, one.highest_hertz, printable(one.path.absolute()), onset
             view = "Spectrogram 1", one.channel or 1
-            rows.append((len(rows), *view, *times, *place, guarded(label), confidence))
+            said = guarded(label), confidence, *([one.at(onset)] if clock else [])
+            rows.append((len(rows), *view, *times, *place, *said))
         before += one.duration
     return _lines(rows)
 
 
-def as_audacity(recordings: Sequence[Detected]) -> str:
+def as_audacity(recordings: Sequence[Detected], clock: bool = False) -> str:
+    """A track has no place for clock times."""
     events = [event for one in recordings for event in one.events]
     return "".join(f"{e.onset:.6f}\t{e.offset:.6f}\t{guarded(e.event_label)}\n" for e in events)
 
 
-def as_json(recordings: Sequence[Detected]) -> str:
+def as_json(recordings: Sequence[Detected], clock: bool = False) -> str:
     content = [
         {
             "filename": one.name,
             "duration": one.duration,
-            "events": [e._asdict() for e in one.events],
+            "start": one.at(0),
+            "events": [
+                e._asdict() | ({CLOCK_TIME: one.at(e.onset)} if clock else {}) for e in one.events
+            ],
         }
         for one in recordings
     ]
     return json.dumps(content, indent=2, ensure_ascii=False) + "\n"
 
 
+class Writer(Protocol):
+    def __call__(self, recordings: Sequence[Detected], clock: bool = False) -> str:
+        """With `clock`, each event has the clock time of its onset too."""
+
+
 class Format(NamedTuple):
-    text: Callable[[Sequence[Detected]], str]
+    text: Writer
     suffix: str
 
 

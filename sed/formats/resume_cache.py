@@ -41,13 +41,16 @@ class ResumeCache:
         self._execute("CREATE TABLE IF NOT EXISTS results (key PRIMARY KEY, value)")
         self._execute("CREATE TABLE IF NOT EXISTS written (file PRIMARY KEY)")
         self._execute("CREATE TABLE IF NOT EXISTS origins (file PRIMARY KEY, path, identity)")
+        self._execute("CREATE TABLE IF NOT EXISTS notes (file PRIMARY KEY, mark, note)")
 
-    def result(self, key: str) -> Any:
-        row = self._execute("SELECT value FROM results WHERE key = ?", key)
-        return row and json.loads(row[0])
+    def result(self, name: str, inputs: str) -> Any:
+        """A recording has one result, the last. It counts if it was made from these `inputs`."""
+        row = self._execute("SELECT value FROM results WHERE key = ?", os.fsencode(name))
+        return row and json.loads(row[0]).get(inputs)
 
-    def remember(self, key: str, value: Any) -> None:
-        self._execute("REPLACE INTO results VALUES (?, ?)", key, json.dumps(value))
+    def remember(self, name: str, inputs: str, value: Any) -> None:
+        row = os.fsencode(name), json.dumps({inputs: value})
+        self._execute("REPLACE INTO results VALUES (?, ?)", *row)
         self.save(unless_within=1.0)
 
     def save(self, unless_within: float = 0.0) -> None:
@@ -80,9 +83,14 @@ class ResumeCache:
                 f"those of {recording}: take another --out, or give both inputs in one command"
             )
 
-    def write(self, path: Path, content: bytes, origin: Origin | None = None) -> None:
+    def write(self, path: Path, content: bytes, note: Any, origin: Origin | None = None) -> None:
+        """`note` is for `notes_on`."""
         self.check_replaceable(path)
-        self._execute("REPLACE INTO written VALUES (?)", _mark(path, content))
+        mark = _mark(path, content)
+        self._execute("REPLACE INTO written VALUES (?)", mark)
+        self._execute(
+            "REPLACE INTO notes VALUES (?, ?, ?)", self._name(path), mark, json.dumps(note)
+        )
         if origin:
             row = self._name(path), bytes(origin.path), origin.identity
             self._execute("REPLACE INTO origins VALUES (?, ?, ?)", *row)
@@ -122,13 +130,7 @@ def written_by_detect(files: Iterable[Path]) -> set[Path]:
 
     @cache
     def marks_in(ledger: Path) -> set[str]:
-        if not ledger.is_file():
-            return set()
-        try:
-            with closing(sqlite3.connect(f"{ledger.as_uri()}?mode=ro", uri=True)) as database:
-                return {mark for (mark,) in database.execute("SELECT file FROM written")}
-        except sqlite3.Error as error:
-            raise UserError(f"cannot read {ledger} ({error}): delete it") from error
+        return {mark for (mark,) in _rows(ledger, "written")}
 
     def is_ours(file: Path) -> bool:
         ledgers = [ledger_of(file), *(folder / FOLDER_LEDGER for folder in file.parents)]
@@ -136,6 +138,29 @@ def written_by_detect(files: Iterable[Path]) -> set[Path]:
         return any(_mark(file, file.read_bytes()) in marks for marks in known)
 
     return {file for file in files if is_ours(file.absolute())}
+
+
+def notes_on(out: Path) -> dict[Path, Any]:
+    """What `detect` noted of a table that is as it left it, or of each file still in a folder."""
+    if out.is_dir():
+        rows = _rows(out.absolute() / FOLDER_LEDGER, "notes")
+        notes = {out / os.fsdecode(name): note for name, _, note in rows}
+        return {file: json.loads(notes[file]) for file in sorted(notes) if file.is_file()}
+    for _, mark, note in _rows(ledger_of(out.absolute()), "notes"):
+        if mark == _mark(out, out.read_bytes()):
+            return {out: json.loads(note)}
+    return {}
+
+
+def _rows(ledger: Path, table: str) -> list[Any]:
+    if not ledger.is_file():
+        return []
+    try:
+        with closing(sqlite3.connect(f"{ledger.as_uri()}?mode=ro", uri=True)) as database:
+            is_there = database.execute(f"PRAGMA table_info({table})").fetchone()
+            return database.execute(f"SELECT * FROM {table}").fetchall() if is_there else []
+    except sqlite3.Error as error:
+        raise UserError(f"cannot read {ledger} ({error}): delete it") from error
 
 
 def _mark(path: Path, content: bytes) -> str:

@@ -2,10 +2,13 @@
 
 import logging
 import os
+import time
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,12 +16,14 @@ from sed.errors import UserError
 from sed.formats.audio import AUDIO_SUFFIXES, AudioSource, Recording, find_files, printable
 from sed.formats.detections import Detected
 from sed.formats.files import digest
-from sed.formats.freshness import file_identity
+from sed.formats.freshness import CLOCK_TICK_NS, file_identity, file_state
 from sed.formats.resume_cache import ResumeCache
 from sed.formats.text import a_few
 from sed.progress import progress
 from sed.runtime.archive import Job, run_jobs
+from sed.runtime.outputs import Outputs
 from sed.runtime.pipeline import Plan
+from sed.runtime.replay import Keeper, Replay
 from sed.runtime.windows import Window
 
 log = logging.getLogger(__name__)
@@ -55,41 +60,72 @@ def _audio_in(folder: Path) -> list[Path]:
     return audio
 
 
-class FileJob(Job):
-    """`setup` stands for the model and the options: results of another are not reused."""
+class Reuse(NamedTuple):
+    """What may spare a run its work: an output's finished recordings, and the network's outputs.
 
-    def __init__(
-        self, name: str, source: AudioSource, setup: str, cache: ResumeCache | None
-    ) -> None:
+    `setup` stands for the model and the options: finished recordings of another are not reused.
+    """
+
+    ledger: ResumeCache | None = None
+    setup: str = ""
+    replay: Replay | None = None
+
+
+class FileJob(Job):
+    def __init__(self, name: str, source: AudioSource, reuse: Reuse) -> None:
         super().__init__(name, source)
-        self.path, self.channel, self.setup, self.cache = source.path, source.channel, setup, cache
-        self.identity, self.recalled = "", False
+        self.path, self.channel, self.reuse = source.path, source.channel, reuse
+        self.identity, self.recalled, self.replayed = "", False, False
+        self._keeper: Keeper | None = None
 
     def windows(self, plan: Plan) -> Iterator[Window]:
-        if self.cache and self.path.is_file():
+        ledger, _, replay = self.reuse
+        if ledger and self.path.is_file():
             self.identity = file_identity(self.path)
-            if known := self.cache.result(self._key()):
+            if known := ledger.result(self.name, self._inputs()):
                 self.sample_rate, self.duration, events = known
                 self.events, self.recalled = np.reshape(events, (-1, 4)), True
                 return iter(())
+        if replay and self.path.is_file():
+            key = replay.key(_settled_state(self.path), self.channel)
+            if found := replay.events(key):
+                (self.sample_rate, self.duration, self.events), self.replayed = found, True
+                return iter(())
+            self._keeper = Keeper(replay, key)
         return super().windows(plan)
+
+    def take(self, window: Window, outputs: Outputs) -> Outputs:
+        piece = super().take(window, outputs)
+        if self._keeper and self._pipeline:
+            self._keeper.push(piece)
+            if window.last:
+                self._keeper.finish(self.sample_rate, self.duration, self._pipeline.end)
+        return piece
 
     def end(self) -> None:
         super().end()
-        if self.cache and not (self.fault or self.recalled):
-            self.cache.remember(
-                self._key(), [self.sample_rate, self.duration, self.events.tolist()]
-            )
+        self._keeper = None
+        if self.reuse.ledger and not (self.fault or self.recalled):
+            result = [self.sample_rate, self.duration, self.events.tolist()]
+            self.reuse.ledger.remember(self.name, self._inputs(), result)
 
-    def detected(self, plan: Plan) -> Detected:
+    def detected(self, plan: Plan, start: datetime | None = None) -> Detected:
         highest = min(self.sample_rate, plan.predictor.system.sample_rate) / 2
         events = plan.detections(self.events)
         return Detected(
-            printable(self.name), self.path, self.duration, highest, events, self.channel
+            printable(self.name), self.path, self.duration, highest, events, self.channel, start
         )
 
-    def _key(self) -> str:
-        return digest([self.setup, self.name, self.identity, self.channel])
+    def _inputs(self) -> str:
+        return digest([self.reuse.setup, self.identity, self.channel])
+
+
+def _settled_state(path: Path) -> str:
+    """It costs no pass over the audio. Once its tick of the clock is over, any write changes it."""
+    state = file_state(path)
+    if 0 <= (age := time.time_ns() - path.stat().st_ctime_ns) < CLOCK_TICK_NS:
+        time.sleep((CLOCK_TICK_NS - age) / 1e9)
+    return state
 
 
 def detect_files(plan: Plan, jobs: Sequence[FileJob]) -> Generator[FileJob, None, None]:
@@ -113,6 +149,8 @@ def detect_files(plan: Plan, jobs: Sequence[FileJob]) -> Generator[FileJob, None
             bar.update(finished + under_way - bar.n)
     if recalled := sum(job.recalled for job in jobs):
         log.info("%d of %d files were done already: skipped", recalled, len(jobs))
+    if replayed := sum(job.replayed for job in jobs):
+        log.info("%d of %d files had their scores in the cache", replayed, len(jobs))
 
 
 def _expected_duration(path: Path) -> float:

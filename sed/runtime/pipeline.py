@@ -88,8 +88,17 @@ class Pipeline:
         """The piece of the recording that is now settled, and the (events, 4) that have ended."""
         piece = self.stitcher.push(window, outputs)
         events = self.tracker.push(piece, window.last)
-        if window.last and len(events):
-            end = round(self.cutter.count / self.mono.target, 4)
-            events[:, OFFSET] = np.minimum(events[:, OFFSET], end)
-            events = events[events[:, OFFSET].round(4) > events[:, ONSET].round(4)]
-        return piece, events
+        return piece, ending_by(events, self.end if window.last else math.inf)
+
+    @property
+    def end(self) -> float:
+        """Of the resampled audio, once it has been flushed."""
+        return round(self.cutter.count / self.mono.target, 4)
+
+
+def ending_by(events: np.ndarray, end: float) -> np.ndarray:
+    """Cut at `end`, and without those that are too short to be written."""
+    if not len(events):
+        return events
+    events[:, OFFSET] = np.minimum(events[:, OFFSET], end)
+    return events[events[:, OFFSET].round(4) > events[:, ONSET].round(4)]

@@ -13,32 +13,17 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-from meter import RULES, Meter, meter
+from meter import RULES, Meter, detect_command, meter
 from recordings import saved
 from support import RATE, ROOT, tones
 
-import sed
-from sed.cli import detect as command
-from sed.cli.main import run_command
 from sed.errors import UserError
 from sed.runtime import archive, threads
 
 LOW, HIGH = [(0.48, 1.52, "low")], [(0.96, 2.0, "high hum")]
 
 
-@pytest.fixture
-def detect(monkeypatch):
-    """Runs the command, and returns the number of windows that went through the meter."""
-    monkeypatch.setattr(command, "model_folder", str)
-    monkeypatch.setattr(command, "model_fingerprint", lambda folder, **_: folder)
-
-    def detect(*arguments):
-        detector = meter()
-        monkeypatch.setattr(sed, "load", lambda *_, **__: detector)
-        run_command(["detect", "--model", "meter", *map(str, arguments)])
-        return sum(detector.predictor.backend.batches)
-
-    return detect
+detect = pytest.fixture(detect_command, name="detect")
 
 
 def recording(path, events=LOW, seconds=2.4, rate=RATE):
@@ -179,7 +164,7 @@ def test_a_rerun_does_only_what_is_left_or_has_changed(detect, tmp_path, monkeyp
     os.utime(recording(tmp_path / "in/b.wav", HIGH), ns=(old.st_atime_ns, old.st_mtime_ns))
     assert detect(*arguments) == 1
     assert labels(tmp_path / "out.tsv") == ["low", "high hum"]
-    assert detect(*arguments, "--threshold", 1) == 2
+    assert detect(*arguments, "--threshold", 1) == 0
     assert labels(tmp_path / "out.tsv") == []
 
 
@@ -217,6 +202,7 @@ def test_a_full_disk_is_one_line_and_the_run_goes_on_afterwards(detect, tmp_path
 def test_detect_imports_nothing_heavy_for_a_frame_model(tmp_path):
     program = """if True:
         import json, sys, meter, sed, sed.cli.main, sed.loading
+        meter.command.model_folder = meter.command.model_fingerprint = lambda *_, **__: sys.argv[1]
         sed.load = lambda *_, **__: meter.meter(sys.argv[1])
         sed.cli.main.run_command(["detect", "--model", "meter", sys.argv[2]])
         print(json.dumps(list(sys.modules)))"""

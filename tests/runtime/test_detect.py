@@ -175,6 +175,20 @@ def test_a_raven_table_of_several_files_lines_up_and_plots_are_drawn(
     assert (tmp_path / "plots/day 2/é.flac.0s.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_plot_of_a_file_or_samples_shows_in_a_notebook(tone_model, recordings):
+    events = sed.load(tone_model).detect(recordings)
+    own = events[events["filename"].str.endswith("a.wav")]
+    of_file = sed.plot(recordings / "a.wav", events)
+    of_samples = sed.plot(tones(EVENTS, 3), own, RATE, start=1.8)
+    for figure, shown in (of_file, own), (of_samples, own[1:]):
+        assert [bar.get_x() for bar in figure.axes[1].patches] == list(shown["onset"])
+    assert of_samples._repr_png_().startswith(b"\x89PNG")
+    with pytest.raises(UserError, match="several recordings"):
+        sed.plot(tones(EVENTS, 3), events, RATE)
+    with pytest.raises(UserError, match="the recording's 3 s"):
+        sed.plot(recordings / "a.wav", start=4)
+
+
 def test_names_that_look_like_formulas_stay_text():
     rows = as_table(
         [

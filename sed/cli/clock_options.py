@@ -1,0 +1,25 @@
+"""The options of the commands that tell clock time."""
+
+import argparse
+
+from sed.cli.options import Parser
+from sed.formats.clock import Clock, TimePattern, time_zone
+
+
+def add_clock_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add(
+        "--time_pattern",
+        metavar="PATTERN",
+        help="the start in a file's name, as in %%d%%m%%y-%%H%%M",
+    )
+    add("--recorder_zone", metavar="ZONE", help="of starts that state none, such as UTC or UTC+10")
+    add("--timezone", metavar="ZONE", help="convert times to this one, such as Europe/Berlin")
+
+
+def clock_of(options: argparse.Namespace) -> Clock:
+    zones = (options.recorder_zone, options.timezone)
+    return Clock(
+        None if options.time_pattern is None else TimePattern(options.time_pattern),
+        *(None if zone is None else time_zone(zone) for zone in zones),
+    )
