@@ -47,6 +47,8 @@ def add_options(parser: Parser) -> None:
     path("--scores", "DIR", "a table of frame scores per recording, for exact PSDS")
     path("--operating_points", "DIR", "a table of detections per threshold, for PSDS")
     path("--durations", "FILE", "filename and duration of every recording; PSDS needs them")
+    path("--annotated", "FILE", "the ranges that are known (default: annotated.tsv beside --ref)")
+    parser.add_argument("--soft", action="store_true", help="--ref's confidences are soft labels")
     add_label_options(parser)
     parser.add_argument("--json", action="store_true", help="print one set's results.json object")
     parser.add_argument("--per_class", action="store_true", help="print a row for each class too")
@@ -114,10 +116,11 @@ def run(options: argparse.Namespace) -> None:
         options.scores,
         options.operating_points,
         drop_event_free=options.protocol == "dcase2024",
-        options=ReadOptions.parse(options.columns, options.encoding),
+        options=replace(ReadOptions.parse(options.columns, options.encoding), soft=options.soft),
+        annotated=options.annotated,
     )
     reference, events = inputs.reference, inputs.events
-    card = Scorecard(len(reference.recordings), reference.classes, options.bootstrap or 0)
+    card = Scorecard.of(reference, options.bootstrap or 0)
     card.protocol["name"] = options.protocol
     card.notes += inputs.notes
     ranked = events is not None and CONFIDENCE in events

@@ -9,7 +9,7 @@ import numpy as np
 from sed.data.feature_cache import FeatureCache
 from sed.data.store import AudioStore, plan_shards
 from sed.errors import UserError
-from sed.experiment.sets import predict_set, recognise_segments, reference_of
+from sed.experiment.sets import predict_set, recognise_segments
 from sed.formats.datadir import read_data_folder
 from sed.formats.samples import has_signal
 from sed.models.int8 import Feed, quantised
@@ -18,6 +18,7 @@ from sed.runtime.card import ModelCard
 from sed.runtime.graph import GraphBackend
 from sed.runtime.predictor import Predictor
 from sed.scoring import evaluate, recognition_metrics
+from sed.scoring.inputs import reference_of
 
 CALIBRATION_WINDOWS = 64
 METRICS = ("psds1", "psds2", "event_f1", "segment_f1", "tagging_f1", "top1")

@@ -14,7 +14,7 @@ from sed.data.store import AudioStore
 from sed.errors import UserError
 from sed.experiment.leakage import DataHistory
 from sed.experiment.record import WEIGHTS, PhaseRecord
-from sed.experiment.sets import cache_for, load_predictor, predict_set, reference_of
+from sed.experiment.sets import cache_for, load_predictor, predict_set
 from sed.experiment.tuning import tune, tune_for_purpose
 from sed.formats.datadir import read_data_folder
 from sed.formats.files import (
@@ -32,6 +32,7 @@ from sed.runtime.code import copy_code
 from sed.runtime.outputs import Outputs
 from sed.runtime.postprocessing import PostProcessing
 from sed.runtime.predictor import Predictor
+from sed.scoring.inputs import reference_of
 
 log = logging.getLogger(__name__)
 

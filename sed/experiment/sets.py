@@ -16,8 +16,6 @@ from sed.config import Decoding, System
 from sed.config.parts import Part
 from sed.data.feature_cache import Extractor, FeatureCache
 from sed.data.store import AudioStore
-from sed.events import event_table
-from sed.formats.datadir import DataFolder
 from sed.formats.files import digest, file_digest
 from sed.models.backend import TorchBackend, load_network
 from sed.models.network import Network
@@ -26,7 +24,6 @@ from sed.runtime.outputs import Outputs, concatenated
 from sed.runtime.predictor import Predictor
 from sed.runtime.stitching import stitch
 from sed.runtime.windows import Window
-from sed.scoring import Reference
 from sed.training.devices import precision_on
 
 BLOCK_SAMPLES = 2**20
@@ -155,14 +152,3 @@ def recognise_segments(
         return pd.DataFrame(probs).groupby(owners).mean().to_numpy()
     logits = np.log(probs.clip(np.finfo(probs.dtype).tiny))  # Up to a constant for each view.
     return softmax(pd.DataFrame(logits).groupby(owners).mean().to_numpy(), axis=1)
-
-
-def reference_of(folder: DataFolder) -> Reference:
-    """A tag counts as an event as long as its recording, which suits tagging metrics only."""
-    events = folder.events
-    if events is None:
-        tags = (folder.tags or {}).items()
-        events = event_table(
-            (name, 0, folder.durations[name], tag) for name, own in tags for tag in own
-        )
-    return Reference(events, folder.durations, folder.classes)

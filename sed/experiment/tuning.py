@@ -42,18 +42,24 @@ def tune(
     reference: Reference,
     frame_seconds: float,
 ) -> PostProcessing:
-    """Filters compete on event F1 plus PSDS1, thresholds on event F1."""
-    classes = list(fixed.by_class)
-    events = (
-        reference.events["event_label"].value_counts().reindex(classes, fill_value=0).to_numpy()
-    )
-    if events.sum() < LEAST_EVENTS:
+    """Filters compete on event F1 plus PSDS1, thresholds on event F1.
+
+    Accepted detections do not count: among them, a detector that is always on would win.
+    """
+    classes, rest = list(fixed.by_class), reference.without_spot_checks()
+    if rest is None or len(rest.spans) < LEAST_EVENTS:
+        log.info(
+            "dev has fewer than %d events in audio that was listened through, so the fixed "
+            "post-processing is kept",
+            LEAST_EVENTS,
+        )
         return fixed
+    reference, events = rest, rest.spans.total().sum(axis=0)
+    outputs = {name: outputs[name] for name in reference.recordings}
     options = []
     if next(iter(outputs.values())).frames is not None:
-        lengths = reference.events["offset"] - reference.events["onset"]
         # Filters are sized in frames, but those of 10 ms are far finer than most events need.
-        unit = max(frame_seconds, min(0.08, lengths.median() / 10))
+        unit = max(frame_seconds, min(0.08, float(np.median(reference.spans.length)) / 10))
         options = [
             PostProcessing(dict.fromkeys(classes, rule)) for rule in _filters(what, unit, fixed)
         ]
@@ -98,7 +104,10 @@ def tune_for_purpose(
     scores = rules.apply(outputs, frame_seconds, reference.durations).scores
     chosen = choose_thresholds(reference, scores, **target).round(4)
     if unreached := list(chosen.index[chosen["threshold"].isna()]):
-        log.warning("No threshold gives that precision for %s: not changed", a_few(unreached))
+        reason = "too little of dev is known to measure that rate"
+        if decoding.target_precision:
+            reason = "no threshold gives that precision in audio that was listened through"
+        log.warning("Not changed for %s: %s", a_few(unreached), reason)
     if len(chosen := chosen.dropna(subset="threshold")):
         log.info("On dev; low to high is the 95%% interval of %s on new audio:", *target)
         log.info("%s", chosen.to_string(index_names=False, na_rep="–"))

@@ -15,11 +15,12 @@ from sed.data.batches import Batches
 from sed.data.feature_cache import FeatureCache
 from sed.data.store import AudioStore
 from sed.errors import UserError
-from sed.experiment.sets import predict_set, predictor_of, recognise_segments, reference_of
+from sed.experiment.sets import predict_set, predictor_of, recognise_segments
 from sed.models.network import Network
 from sed.runtime.outputs import Outputs
 from sed.runtime.postprocessing import PostProcessing
 from sed.scoring import detection_map, evaluate, recognition_metrics
+from sed.scoring.inputs import reference_of
 from sed.training.method import Method, Validation
 
 SHOWN = ("psds1", "event_f1", "segment_f1", "tagging_f1", "top1")
@@ -52,6 +53,7 @@ def selected(store: AudioStore, pattern: str) -> AudioStore:
         events=rows(folder.events),
         tags=folder.tags and {name: folder.tags[name] for name in kept},
         segments=rows(folder.segments),
+        annotated=rows(folder.annotated),
     )
     return part
 
@@ -105,6 +107,8 @@ class DetectorValidator:
         PostProcessing.fixed(self.decoding, network.classes)
         if "recognition" in tasks and folder.segments is None:
             raise UserError(f"recognition needs segments, and {folder.path} has none")
+        if folder.annotated is not None:
+            reference_of(folder)
         for metric in self.select_by:
             task = "recognition" if metric == "top1" else "detection"
             kinds = ("strong", "weak") if metric == "tagging_f1" else ("strong",)

@@ -11,6 +11,7 @@ from matplotlib.image import imsave
 from sed.errors import UserError
 from sed.events import CONFIDENCE
 from sed.formats.audio import AudioSource, probe_audio, read_audio
+from sed.formats.datadir import DataFolder
 from sed.reporting.mistakes import Example
 
 WIDTH, HEIGHT = 900, 128  # pixels
@@ -54,30 +55,49 @@ def media(
     return {"image": image, "sound": sound.getvalue(), "rate": rate}
 
 
-def bars(events: pd.DataFrame, example: Example, side: str) -> list[dict[str, Any]]:
-    """The events in view, with their edges as percentages of the width."""
+def _place(onset: float, offset: float, example: Example) -> dict[str, float]:
+    """The edges as percentages of the width."""
     seconds = example.stop - example.start
-    seen = events[(events["offset"] >= example.start) & (events["onset"] <= example.stop)]
+    return {
+        "left": 100 * max(onset - example.start, 0) / seconds,
+        "right": 100 * max(example.stop - offset, 0) / seconds,
+    }
+
+
+def _in_view(spans: pd.DataFrame, example: Example) -> list[dict[str, Any]]:
+    seen = spans[(spans["offset"] >= example.start) & (spans["onset"] <= example.stop)]
+    return seen.head(MOST_BARS).to_dict("records")
+
+
+def known_ranges(data: DataFolder, example: Example, label: str) -> list[dict[str, float]] | None:
+    """None where all is known."""
+    if (ranges := data.annotated) is None or data.events is None:
+        return None
+    own = (ranges["filename"] == example.recording) & ranges["event_label"].isin(["", label])
+    return [_place(one["onset"], one["offset"], example) for one in _in_view(ranges[own], example)]
+
+
+def bars(events: pd.DataFrame, example: Example, side: str) -> list[dict[str, Any]]:
     return [
         {
             "side": side,
-            "left": 100 * max(event["onset"] - example.start, 0) / seconds,
-            "right": 100 * max(example.stop - event["offset"], 0) / seconds,
+            **_place(event["onset"], event["offset"], example),
             "confidence": event.get(CONFIDENCE),
             **{key: event[key] for key in ("event_label", "onset", "offset", "matched")},
         }
-        for event in seen.head(MOST_BARS).to_dict("records")
+        for event in _in_view(events, example)
     ]
 
 
-def clip_view(example: Example, source: AudioSource) -> dict[str, Any]:
+def clip_view(example: Example, data: DataFolder) -> dict[str, Any]:
     lanes: dict[str, list[dict[str, Any]]] = {}
     for bar in bars(example.truth, example, "true") + bars(example.found, example, "found"):
         lanes.setdefault(bar["event_label"], []).append(bar)
     return {
         "example": example,
         "lanes": list(lanes.items())[:MOST_LANES],
+        "known": {label: known_ranges(data, example, label) for label in list(lanes)[:MOST_LANES]},
         "hidden_lanes": max(len(lanes) - MOST_LANES, 0),
         "ticks": np.linspace(example.start, example.stop, 6),
-        **media(source, example.start, example.stop),
+        **media(data.audio[example.recording], example.start, example.stop),
     }

@@ -97,7 +97,8 @@ def threshold_figure(curves: pd.DataFrame) -> bytes:
         for panel, heading in zip(panels, THRESHOLD_FIGURES.values(), strict=True):
             panel.set(title=heading, xlabel="Threshold", xlim=(0, 1), ylim=(0, 1.02))
         panels[-1].set_yscale("symlog", linthresh=1)
-        panels[-1].set_ylim(0, 1 + 1.2 * max(np.max(line.get_ydata()) for line in panels[-1].lines))
+        rates = np.nan_to_num([line.get_ydata() for line in panels[-1].lines])
+        panels[-1].set_ylim(0, 1 + 1.2 * rates.max())
         panels[-1].yaxis.set_major_formatter("{x:,.0f}")
         class_legend(figure, "Commonest classes", len(events))
         return as_svg(figure)

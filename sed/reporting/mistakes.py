@@ -52,7 +52,7 @@ def confusions(scored: ScoredSet) -> dict[str, np.ndarray]:
     reference, matrices = scored.reference, {}
     if scored.events is not None and scored.data.events is not None:
         found = reference.encode(scored.events)
-        matrices["detections"] = detection_confusion(reference.merged, found)
+        matrices["detections"] = detection_confusion(reference.sounding, found)
     if scored.segments is not None:
         true, guess = (
             pd.Index(reference.classes).get_indexer(scored.segments[column])
@@ -86,28 +86,30 @@ def excerpt(duration: float, moments: np.ndarray, busiest: bool) -> tuple[float,
 def event_examples(scored: ScoredSet, events: pd.DataFrame) -> list[Example]:
     reference = scored.reference
     truth, found = reference.spans, reference.encode(events)
-    true_events = reference.events
+    true_events, events = reference.within(reference.events), reference.within(events)
+    seconds = np.array([reference.durations[name] for name in reference.recordings])
+    true_in, found_in = reference.source[truth.recording], reference.source[found.recording]
     if scored.data.events is None:  # A tag is drawn over its whole recording.
         hit = (found.total() > 0)[truth.recording, truth.label]
         right = (truth.total() > 0)[found.recording, found.label]
-        true_events = true_events.assign(offset=reference.seconds[truth.recording])
+        true_events = true_events.assign(offset=seconds[true_in])
     else:
         partner = match_events(truth, found, Collar())
         hit, right = partner >= 0, np.isin(np.arange(len(found)), partner)
     hits, missed, false = (
-        counts.sum(axis=1).astype(int)
+        reference.by_recording(counts.sum(axis=1)).astype(int)
         for counts in (truth.total(hit), truth.total(~hit), found.total(~right))
     )
     true_events, events = true_events.assign(matched=hit), events.assign(matched=right)
     examples = []
     for kind, number in worst_and_typical(missed + false, hits + missed + false > 0):
-        own = true_events[truth.recording == number], events[found.recording == number]
+        own = true_events[true_in == number], events[found_in == number]
         both = pd.concat(own)
         moments = both["onset"][~both["matched"]] if kind == "Worst" else both["onset"]
-        start, stop = excerpt(reference.seconds[number], moments.to_numpy(), kind == "Worst")
+        start, stop = excerpt(seconds[number], moments.to_numpy(), kind == "Worst")
         caption = f"{hits[number]} found, {missed[number]} missed, {false[number]} false"
-        if reference.seconds[number] > EXCERPT:
-            caption += f" in all {reference.seconds[number]:.0f} s; this is an excerpt"
+        if seconds[number] > EXCERPT:
+            caption += f" in all {seconds[number]:.0f} s; this is an excerpt"
         examples.append(Example(kind, reference.recordings[number], start, stop, caption, *own))
     return examples
 

@@ -39,7 +39,7 @@ def find_script() -> Path:
 
 
 def run_tools(
-    scored: ScoredSet, points: list[pd.DataFrame], python: Path, jobs: int
+    scored: ScoredSet, decoded: Path, points: list[pd.DataFrame], python: Path, jobs: int
 ) -> dict[str, dict[str, Any]]:
     reference = scored.reference
     clips = pd.DataFrame({"filename": reference.recordings, "duration": reference.seconds})
@@ -47,11 +47,11 @@ def run_tools(
         folder = Path(temporary)
         options = {"ref": folder / "ref.tsv", "durations": folder / "durations.tsv", "nj": jobs}
         if scored.events is not None:
-            options["events"] = scored.decoded / "events.tsv"
+            options["events"] = decoded / "events.tsv"
         if points:
-            tables = find_score_tables(scored.decoded / "scores", reference.recordings)
+            tables = find_score_tables(decoded / "scores", reference.recordings)
             clips["table"] = [path.name for path in tables.values()]
-            options |= {"scores": scored.decoded / "scores", "operating_points": folder / "points"}
+            options |= {"scores": decoded / "scores", "operating_points": folder / "points"}
             (folder / "points").mkdir()
         files = {"ref.tsv": reference.events, "durations.tsv": clips}
         files |= {f"points/{number}.tsv": point for number, point in enumerate(points)}
@@ -91,7 +91,9 @@ def verdict(scored: ScoredSet, metric: str, ours: float, theirs: float | None) -
     return DIFFERS
 
 
-def official_checks(scored: ScoredSet, python: Path, jobs: int) -> list[dict[str, Any]]:
+def official_checks(
+    scored: ScoredSet, decoded: Path, python: Path, jobs: int
+) -> list[dict[str, Any]]:
     """A row for each figure that both we and an official tool give."""
     if not python.is_file():
         raise UserError(f"{python} is missing: `make -C tools official` makes it")
@@ -101,7 +103,7 @@ def official_checks(scored: ScoredSet, python: Path, jobs: int) -> list[dict[str
         points = [events_from_scores(scored.scores, reference.classes, t) for t in THRESHOLDS]
         ours["psds_eval"] = evaluate(reference, operating_points=points)
     checks = []
-    for tool, figures in run_tools(scored, points, python, jobs).items():
+    for tool, figures in run_tools(scored, decoded, points, python, jobs).items():
         for metric in CHECKED[tool]:
             mine, theirs = ours[tool][metric], figures.get(metric)
             kind = f", {ours[tool]['protocol']['psds_kind']}" if "psds" in metric else ""

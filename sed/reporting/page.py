@@ -13,7 +13,6 @@ from sed.reporting.mistakes import choose_examples, confusions
 from sed.reporting.scored_set import ScoredSet
 from sed.reporting.summary import provenance_rows
 from sed.reporting.templates import render
-from sed.scoring import threshold_curves
 
 LARGEST_MATRIX = 20  # classes
 MOST_PAIRS = 12
@@ -36,14 +35,13 @@ def confusion_view(matrix: np.ndarray, classes: Sequence[str]) -> dict[str, Any]
 
 
 def threshold_view(scored: ScoredSet) -> dict[str, Any] | None:
-    if scored.scores is None or scored.data.events is None:
+    if (curves := scored.curves) is None:
         return None
-    curves = threshold_curves(scored.reference, scored.scores)
     listed = curves[curves["threshold"].isin(LISTED_THRESHOLDS)]
     columns = ["event_label", "threshold", *tables.THRESHOLD_FIGURES]
     rows = [
-        [label, f"{at:g}", *("–" if np.isnan(v) else f"{v:.3f}" for v in shares), f"{rate:,.1f}"]
-        for label, at, *shares, rate in listed[columns].itertuples(index=False)
+        [label, f"{at:g}", *map(tables.number, figures, columns[2:])]
+        for label, at, *figures in listed[columns].itertuples(index=False)
     ]
     header = ["Class", "Threshold", *tables.THRESHOLD_FIGURES.values()]
     return {"figure": threshold_figure(curves), "rows": [header, *rows]}
@@ -59,7 +57,7 @@ def set_view(scored: ScoredSet) -> dict[str, Any]:
         "rocs": roc_figure(rocs, classes) if rocs else None,
         "thresholds": threshold_view(scored),
         "confusions": {task: confusion_view(m, classes) for task, m in confusions(scored).items()},
-        "clips": [clip_view(e, scored.data.audio[e.recording]) for e in choose_examples(scored)],
+        "clips": [clip_view(example, scored.data) for example in choose_examples(scored)],
     }
 
 

@@ -1,6 +1,8 @@
-"""Scores what stage 6 wrote for one test set."""
+"""Scores a model's output for one test set, such as what stage 6 wrote."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +18,24 @@ from sed.formats.labels import read_labels
 from sed.formats.scores import FrameScores, read_probabilities, read_score_folder
 from sed.formats.text import a_few
 from sed.reporting.experiment import RESULTS_VERSION, selection_notes
-from sed.scoring import Reference, Settings
+from sed.scoring import Reference, Settings, threshold_curves
 from sed.scoring.clips import add_recognition, add_tagging_head
 from sed.scoring.evaluation import add_candidates, fill_scorecard, fill_tagging
-from sed.scoring.inputs import tags_as_events
+from sed.scoring.inputs import reference_of, tags_as_events
 from sed.scoring.scorecard import Scorecard
 
 DECODE_AGAIN = "`./run.sh --stage 6`"
+
+
+@dataclass
+class Predictions:
+    """`tags` has a row for each scored recording, and `segments` for each labelled segment."""
+
+    events: pd.DataFrame | None = None
+    scores: dict[str, FrameScores] | None = None
+    candidates: pd.DataFrame | None = None
+    tags: np.ndarray | None = None
+    segments: np.ndarray | None = None
 
 
 @dataclass
@@ -31,13 +44,18 @@ class ScoredSet:
 
     name: str
     data: DataFolder
-    decoded: Path
     reference: Reference
     card: Scorecard
     results: dict[str, Any]
     events: pd.DataFrame | None
     scores: dict[str, FrameScores] | None
     segments: pd.DataFrame | None
+
+    @cached_property
+    def curves(self) -> pd.DataFrame | None:
+        if self.scores is None or self.data.events is None:
+            return None
+        return threshold_curves(self.reference, self.scores)
 
 
 def labelled_segments(data: DataFolder) -> pd.DataFrame | None:
@@ -63,25 +81,46 @@ def read_decoded_events(path: Path, reference: Reference) -> pd.DataFrame | None
 
 
 def recognise(
-    card: Scorecard, reference: Reference, segments: pd.DataFrame, table: Path
+    card: Scorecard, data: DataFolder, reference: Reference, probabilities: np.ndarray
 ) -> pd.DataFrame:
-    probabilities = read_probabilities(table, "segment", segments["segment"].tolist(), card.classes)
-    spans = reference.encode(segments)
-    add_recognition(card, spans.label, probabilities, spans.recording)
+    """A segment counts wherever it lies, and is resampled with its recording's first piece."""
+    segments = labelled_segments(data)
+    assert segments is not None
+    recording = pd.Index(reference.recordings).get_indexer(segments["filename"])
+    known = recording >= 0
+    segments, probabilities = segments[known].reset_index(drop=True), probabilities[known]
+    labels = pd.Index(card.classes).get_indexer(segments["event_label"])
+    add_recognition(card, labels, probabilities, reference.source.searchsorted(recording[known]))
     guesses = np.array(card.classes)[probabilities.argmax(axis=1)]
     return segments.assign(guess=guesses, **{CONFIDENCE: probabilities.max(axis=1)})
 
 
 def data_identity(data: DataFolder, reference: Reference) -> dict[str, str]:
     """Fingerprints by which `compare` knows that two runs met the same test."""
-    tables = [table for table in (reference.events, data.segments) if table is not None]
+    tables = reference.events, data.segments, data.annotated
     return {
         "recordings": digest(reference.recordings),
-        "labels": digest([sorted(table.to_numpy().tolist()) for table in tables]),
+        "labels": digest([sorted(one.to_numpy().tolist()) for one in tables if one is not None]),
     }
 
 
-def score_set(
+def read_decoded(decoded: Path, data: DataFolder, reference: Reference) -> Predictions:
+    found, names, classes = Predictions(), reference.recordings, reference.classes
+    if data.kind != "unlabelled":
+        found.events = read_decoded_events(decoded / "events.tsv", reference)
+        if (decoded / "scores").is_dir():
+            found.scores, _ = read_score_folder(decoded / "scores", names, classes)
+        if (table := decoded / "tags.tsv").exists():
+            found.tags = read_probabilities(table, "filename", names, classes)
+    if data.kind == "strong":
+        found.candidates = read_decoded_events(decoded / "candidates.tsv", reference)
+    segments = labelled_segments(data)
+    if segments is not None and (table := decoded / "segments.tsv").exists():
+        found.segments = read_probabilities(table, "segment", list(segments["segment"]), classes)
+    return found
+
+
+def score_decoded(
     name: str, data: DataFolder, decoded: Path, model: dict[str, Any], resamples: int
 ) -> ScoredSet:
     truth = tags_as_events(data.tags or {}) if data.events is None else data.events
@@ -92,35 +131,40 @@ def score_set(
             f"{data.path} has classes that the model lacks ({a_few(unknown)}): "
             "take them out of its labels, or train with them"
         )
-    reference = Reference(truth, data.durations, model["classes"])
-    card = Scorecard(len(reference.recordings), reference.classes, resamples)
+    reference = reference_of(data, model["classes"])
+    found = read_decoded(decoded, data, reference)
+    if all(part is None for part in vars(found).values()):
+        raise UserError(f"{decoded} has nothing that {name}'s labels can score: run {DECODE_AGAIN}")
+    notes = selection_notes(model["provenance"], name)
+    return score_set(name, data, reference, found, model, resamples, notes)
+
+
+def score_set(
+    name: str,
+    data: DataFolder,
+    reference: Reference,
+    found: Predictions,
+    model: dict[str, Any],
+    resamples: int,
+    notes: Sequence[str],
+) -> ScoredSet:
+    card = Scorecard.of(reference, resamples)
     if data.missing:
         listed = card.protocol["listed_recordings"] = len(data.durations) + len(data.missing)
         card.notes.append(
             f"Covers {len(data.durations)} of {listed} recordings: the others' audio is missing."
         )
-    card.notes += selection_notes(model["provenance"], name)
-
-    events, scores = None, None
-    if data.events is not None or data.tags is not None:
-        events = read_decoded_events(decoded / "events.tsv", reference)
-        if (decoded / "scores").is_dir():
-            scores, _ = read_score_folder(decoded / "scores", reference.recordings, card.classes)
-        if events is not None or scores is not None:
-            fill = fill_tagging if data.events is None else fill_scorecard
-            fill(card, reference, Settings(), events, scores)
-        if (tags := decoded / "tags.tsv").exists():
-            head = read_probabilities(tags, "filename", reference.recordings, card.classes)
-            add_tagging_head(card, reference.spans.total() > 0, head)
-    if data.events is not None:
-        candidates = read_decoded_events(decoded / "candidates.tsv", reference)
-        if candidates is not None:
-            add_candidates(card, reference, candidates, data.unscored_classes)
-    recognised = None
-    if segments is not None and (decoded / "segments.tsv").exists():
-        recognised = recognise(card, reference, segments, decoded / "segments.tsv")
-    if not card.values:
-        raise UserError(f"{decoded} has nothing that {name}'s labels can score: run {DECODE_AGAIN}")
+    card.notes += notes
+    if found.events is not None or found.scores is not None:
+        fill = fill_tagging if data.events is None else fill_scorecard
+        fill(card, reference, Settings(), found.events, found.scores)
+    if found.tags is not None:
+        add_tagging_head(card, reference, found.tags)
+    if found.candidates is not None:
+        add_candidates(card, reference, found.candidates, data.unscored_classes)
+    segments = None
+    if found.segments is not None:
+        segments = recognise(card, data, reference, found.segments)
 
     provenance = model["provenance"] | {
         "system": model["system"],
@@ -130,4 +174,4 @@ def score_set(
     results = card.results() | {"format_version": RESULTS_VERSION, "provenance": provenance}
     if "event_free" in provenance:
         results["event_free"] = provenance.pop("event_free")
-    return ScoredSet(name, data, decoded, reference, card, results, events, scores, recognised)
+    return ScoredSet(name, data, reference, card, results, found.events, found.scores, segments)

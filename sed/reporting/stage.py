@@ -12,7 +12,7 @@ from sed.reporting.experiment import read_histories
 from sed.reporting.official import DIFFERS, official_checks
 from sed.reporting.page import render_page
 from sed.reporting.resamples import write_resamples
-from sed.reporting.scored_set import ScoredSet, has_labels, score_set
+from sed.reporting.scored_set import ScoredSet, has_labels, score_decoded
 from sed.reporting.summary import results_markdown
 from sed.reporting.systems import short_names
 
@@ -48,15 +48,19 @@ def report(
         elif not (decoded / "done.json").is_file():
             raise UserError(f"{decoded} is missing or unfinished: `./run.sh --stage 6` makes it")
         else:
-            sets.append(score_set(name, data, decoded, model, resamples))
+            sets.append(score_decoded(name, data, decoded, model, resamples))
     write_reports(exp, model, sets, unlabelled)
     checkable = [scored for scored in sets if {"event_f1", "psds1"} & set(scored.results)]
     if not official_python or not checkable:
         return
     differing = []
     for scored in checkable:
+        if scored.reference.pieces is not None:
+            log.info("The official scorers take no annotated ranges: %s is skipped", scored.name)
+            continue
         log.info("Checking %s with the official scorers; this can take minutes", scored.name)
-        checks = scored.results["official"] = official_checks(scored, official_python, jobs)
+        checks = official_checks(scored, exp / "decode" / scored.name, official_python, jobs)
+        scored.results["official"] = checks
         differing += [f"{c['title']} of {scored.name}" for c in checks if c["verdict"] == DIFFERS]
     write_reports(exp, model, sets, unlabelled)
     if differing:

@@ -1,5 +1,6 @@
 """Tables of results as plain text and Markdown."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -45,13 +46,20 @@ TOO_SMALL_KEY = f"{TOO_SMALL} The set is too small for this metric."
 CLASS_COUNTS = {"events": "Events", "detections": "Detections", "segments": "Segments"}
 CLASS_FIGURES = (
     *("psds1", "psds2", "psds", "event_f1", "event_precision", "event_recall", "segment_f1"),
-    *("tagging_f1", "tagging_map", "detection_map", "mca", "map", "mauc"),
+    *("tagging_f1", "tagging_map", "detection_map", "false_alarms_per_hour", "mca", "map", "mauc"),
 )
 
 
 def title(metric: str) -> str:
     macro = metric.removesuffix("_micro")
     return TITLES.get(macro, macro) + (", micro" if macro != metric else "")
+
+
+def number(value: float, name: str) -> str:
+    """A rate of false alarms, or else a fraction."""
+    if math.isnan(value):
+        return "–"
+    return f"{value:,.1f}" if name.startswith("false_alarms") else f"{value:.3f}"
 
 
 def figure(results: Mapping[str, Any], metric: str) -> str:
@@ -94,10 +102,11 @@ def class_rows(results: Mapping[str, Any]) -> Rows:
     metrics = [key for key in CLASS_FIGURES if key in known]
     own_titles = {"tagging_map": "Tagging AP", "detection_map": "Detection AP"}
     own_titles |= {"mca": "Accuracy", "map": "AP", "mauc": "AUC"}
+    own_titles["false_alarms_per_hour"] = THRESHOLD_FIGURES["false_alarms"]
     header = [CLASS_COUNTS[key] for key in counts] + [own_titles.get(m, title(m)) for m in metrics]
     rows = [["Class", *header]]
     for name, figures in classes.items():
-        scores = (f"{figures[key]:.3f}" if key in figures else "–" for key in metrics)
+        scores = (number(figures.get(key, math.nan), key) for key in metrics)
         rows.append([name, *(str(figures[key]) for key in counts), *scores])
     return rows
 

@@ -1,9 +1,10 @@
-"""Says when a test set is too small for a metric."""
+"""Says when a test set is too small for a metric, or known only in part."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from sed.scoring.reference import Reference
 from sed.scoring.uncertainty import Support
 
 LEAST_RECORDINGS = 20
@@ -47,3 +48,19 @@ def duration_cautions(seconds: float, max_efpr: float) -> list[Caution]:
         f"At least {needed / 60:.3g} minutes are needed."
     )
     return [Caution("little audio", note)]
+
+
+def partial_notes(reference: Reference) -> list[str]:
+    known = f"{len(reference.recordings)} of {len(reference.durations)} recordings"
+    if reference.seconds.all():
+        shares = reference.class_seconds / sum(reference.durations.values())
+        spread = dict.fromkeys(f"{100 * share:.3g}%" for share in (shares.min(), shares.max()))
+        known += f", and for a class {' to '.join(spread)} of the audio"
+    notes = [f"Only the annotated ranges are scored: they are in {known}."]
+    if checks := reference.spot_checks.sum():
+        notes.append(
+            f"Nothing is known around {checks} of the {len(reference.merged)} events, as with "
+            "accepted detections. They cannot show what a model misses or how often it raises a "
+            "false alarm, so set each figure beside the trivial detector's."
+        )
+    return notes

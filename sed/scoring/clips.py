@@ -4,28 +4,38 @@ import numpy as np
 
 from sed.scoring.counts import tagging_tally
 from sed.scoring.ranking import ranking_areas
+from sed.scoring.reference import Reference
 from sed.scoring.scorecard import Scorecard
 from sed.scoring.settings import DEFAULT_THRESHOLD
 from sed.scoring.trivial import macro_f1, mean_share, trivial_recognition
 from sed.scoring.uncertainty import Support
 
 
-def add_tagging(card: Scorecard, family: str, present: np.ndarray, tagged: np.ndarray) -> None:
-    """Both are boolean, (recordings, C)."""
-    card.add_tally(family, tagging_tally(present, tagged), Support.of(present, "tags"))
-    card.trivial[f"{family}_f1"] = macro_f1(present, len(present), present)
+def _tags(reference: Reference) -> tuple[np.ndarray, Support]:
+    present = reference.spans.total() > 0
+    return present, Support.of(reference.by_recording(present), "tags")
 
 
-def add_tagging_map(card: Scorecard, present: np.ndarray, scores: np.ndarray) -> None:
-    """Both are (recordings, C)."""
-    precision, _ = ranking_areas(present, scores, np.arange(len(present)), card.weights)
-    card.add_class_mean("tagging_map", precision, Support.of(present, "tags"))
-    card.trivial["tagging_map"] = mean_share(present)
+def add_tagging(card: Scorecard, family: str, reference: Reference, tagged: np.ndarray) -> None:
+    """`tagged` is boolean, (pieces, C)."""
+    present, support = _tags(reference)
+    card.add_tally(family, tagging_tally(present, tagged & reference.known), support)
+    card.trivial[f"{family}_f1"] = macro_f1(present, reference.known.sum(axis=0), present)
 
 
-def add_tagging_head(card: Scorecard, present: np.ndarray, probabilities: np.ndarray) -> None:
-    add_tagging(card, "tagging_head", present, probabilities > DEFAULT_THRESHOLD)
-    add_tagging_map(card, present, probabilities)
+def add_tagging_map(card: Scorecard, reference: Reference, scores: np.ndarray) -> None:
+    """`scores` is (pieces, C)."""
+    (present, support), known = _tags(reference), reference.known
+    precision, _ = ranking_areas(present, scores, np.arange(len(present)), card.weights, known)
+    card.add_class_mean("tagging_map", precision, support)
+    card.trivial["tagging_map"] = mean_share(present, known)
+
+
+def add_tagging_head(card: Scorecard, reference: Reference, probabilities: np.ndarray) -> None:
+    """From (recordings, C). The head speaks of whole recordings, so of none that is cut."""
+    if reference.pieces is None or reference.pieces.are_whole():
+        add_tagging(card, "tagging_head", reference, probabilities > DEFAULT_THRESHOLD)
+        add_tagging_map(card, reference, probabilities)
 
 
 def add_recognition(

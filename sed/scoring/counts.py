@@ -55,7 +55,7 @@ def event_counts(
     """True positives, false positives and false negatives under a collar: (recordings, C, 3)."""
     truth, found = reference.spans, reference.encode(events)
     matched = match_events(truth, found, collar) >= 0
-    return stack_counts(truth.total(matched), found.total(), truth.total())
+    return reference.by_recording(stack_counts(truth.total(matched), found.total(), truth.total()))
 
 
 def event_tally(truth: Spans, found: Spans, collar: Collar) -> Tally:

@@ -14,11 +14,12 @@ from sed.scoring import counts
 from sed.scoring.clips import add_tagging, add_tagging_map
 from sed.scoring.conversion import events_from_scores
 from sed.scoring.psds import exact_rocs, operating_point_roc, unit_weights
+from sed.scoring.purpose import per_hour
 from sed.scoring.ranking import IOU_THRESHOLDS, class_mean, detection_precisions
 from sed.scoring.reference import Reference
 from sed.scoring.scorecard import Scorecard
 from sed.scoring.settings import DEFAULT_THRESHOLD, Settings
-from sed.scoring.tracks import Tracks, event_tracks, frame_tracks, ordered_scores
+from sed.scoring.tracks import Tracks, checked_scores, event_tracks, frame_tracks, ordered_scores
 from sed.scoring.trivial import trivial_detection, trivial_detection_map
 
 
@@ -36,12 +37,16 @@ def add_events(
     truth, found = reference.spans, reference.encode(events)
     merged = found.merged()
     criteria = {"dtc": settings.intersection_dtc, "gtc": settings.intersection_gtc}
-    for family, tally in (
-        ("event", counts.event_tally(truth, found, settings.collar)),
-        ("segment", counts.segment_tally(truth, found, settings.segment_length)),
-        ("intersection", counts.intersection_tally(reference.merged, merged, **criteria)),
-    ):
+    tallies = {
+        "event": counts.event_tally(truth, found, settings.collar),
+        "segment": counts.segment_tally(truth, found, settings.segment_length),
+        "intersection": counts.intersection_tally(reference.merged, merged, **criteria),
+    }
+    for family, tally in tallies.items():
         card.add_tally(family, tally, reference.support)
+    if reference.seconds.all():
+        false = tallies["intersection"].counts[..., 1].sum(axis=0)
+        card.per_class["false_alarms_per_hour"] = per_hour(false, reference.class_seconds)
     card.per_class["detections"] = found.total().sum(axis=0)
     card.protocol |= {
         "collar": asdict(settings.collar),
@@ -54,17 +59,18 @@ def add_events(
 def add_tracks(card: Scorecard, reference: Reference, tracks: Tracks, settings: Settings) -> None:
     rocs = exact_rocs(reference, tracks, list(settings.psds.values()), card.weights)
     for name, roc in zip(settings.psds, rocs, strict=True):
-        card.add_roc(name, roc, reference.support, reference.seconds.sum())
+        card.add_roc(name, roc, reference)
 
 
 def add_operating_points(
     card: Scorecard, reference: Reference, points: Sequence[pd.DataFrame], settings: Settings
 ) -> None:
-    merged = [reference.encode(events).merged() for events in points]
+    found = [reference.encode(events) for events in points]
+    merged = [spans.merged() for spans in found]
     for name, scenario in settings.psds.items():
         roc = operating_point_roc(reference, merged, scenario, card.weights)
-        card.add_roc(name, roc, reference.support, reference.seconds.sum())
-    note_merging(card, "detections", sum(map(len, points)) - sum(map(len, merged)))
+        card.add_roc(name, roc, reference)
+    note_merging(card, "detections", sum(map(len, found)) - sum(map(len, merged)))
 
 
 def add_candidates(
@@ -101,8 +107,7 @@ def decisions(
     """The events that F-scores count."""
     if events is None and scores is not None:
         threshold = DEFAULT_THRESHOLD if threshold is None else threshold
-        covered = dict(zip(reference.recordings, ordered_scores(reference, scores), strict=True))
-        events = events_from_scores(covered, reference.classes, threshold)
+        events = events_from_scores(checked_scores(reference, scores), reference.classes, threshold)
     elif events is not None and CONFIDENCE in events and threshold is not None:
         events = events[events[CONFIDENCE] > threshold]
     else:
@@ -114,14 +119,14 @@ def decisions(
 def peak_scores(
     reference: Reference, events: pd.DataFrame | None, scores: Mapping[str, FrameScores] | None
 ) -> np.ndarray | None:
-    """Each class's highest score or confidence in each recording: (recordings, C)."""
+    """Each class's highest score or confidence in each piece: (pieces, C)."""
     if scores is not None:
         tables = ordered_scores(reference, scores)
         return np.array([table.values.max(axis=0, initial=-np.inf) for table in tables])
     if events is None or CONFIDENCE not in events:
         return None
-    found, peaks = reference.encode(events), np.full(reference.spans.shape, -np.inf)
-    np.maximum.at(peaks, (found.recording, found.label), events[CONFIDENCE].to_numpy(float))
+    (found, rows), peaks = reference.encode_rows(events), np.full(reference.spans.shape, -np.inf)
+    np.maximum.at(peaks, (found.recording, found.label), events[CONFIDENCE].to_numpy(float)[rows])
     return peaks
 
 
@@ -137,9 +142,9 @@ def fill_tagging(
     decided = decisions(card, reference, settings.threshold, events, scores)
     if decided is not None:
         tagged = reference.encode(decided).total() > 0
-        add_tagging(card, "tagging", present, tagged)
+        add_tagging(card, "tagging", reference, tagged)
     if (peaks := peak_scores(reference, events, scores)) is not None:
-        add_tagging_map(card, present, peaks)
+        add_tagging_map(card, reference, peaks)
     if absent := [card.classes[label] for label in np.flatnonzero(~present.any(axis=0))]:
         card.notes.append(
             "Macro averages and PSDS leave out the classes that the reference never has, "
@@ -192,7 +197,7 @@ def evaluate(
     F-scores come from `events`, else from thresholded `scores`. PSDS comes from `operating_points`,
     else `scores`, else the events' confidences. Detection mAP comes from `candidates`.
     """
-    card = Scorecard(len(reference.recordings), reference.classes, bootstrap)
+    card = Scorecard.of(reference, bootstrap)
     fill_scorecard(card, reference, settings or Settings(), events, scores, operating_points)
     if candidates is not None:
         add_candidates(card, reference, candidates, unscored_classes)

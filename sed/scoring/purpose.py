@@ -18,7 +18,13 @@ from sed.scoring.tracks import Sweeper, for_each_class, frame_tracks
 from sed.scoring.uncertainty import TAIL
 
 THRESHOLDS = np.arange(1, 1001) / 1000
+CHOICE = ("threshold", "precision", "recall", "false_alarms", "detections", "events", "low", "high")
 CRITERIA = PsdsSettings(Settings.intersection_dtc, Settings.intersection_gtc)
+
+
+def per_hour(counts: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:
+    """NaN where no time is known."""
+    return counts * 3600 / np.where(seconds, seconds, np.nan)
 
 
 def judged(sweep: Sweeper, label: int, track: Track) -> tuple[Changes, Changes]:
@@ -37,13 +43,13 @@ def totals(changes: Changes) -> list[np.ndarray]:
     return [own[::-1].cumsum()[::-1][1:] for own in steps]
 
 
-def curve(changes: Changes, every: Changes, events: int, hours: float) -> dict[str, np.ndarray]:
+def curve(changes: Changes, every: Changes, events: int, seconds: float) -> dict[str, np.ndarray]:
     (hits, false), (_, detections) = totals(changes), totals(every)
     return {
         "threshold": THRESHOLDS,
         "precision": (detections - false) / np.where(detections > 0, detections, np.nan),
         "recall": hits / (events or np.nan),
-        "false_alarms": false / hours,
+        "false_alarms": per_hour(false, seconds),
         "detections": detections.astype(np.int64),
         "events": np.full(len(THRESHOLDS), events),
     }
@@ -54,10 +60,10 @@ def threshold_curves(reference: Reference, scores: Mapping[str, FrameScores]) ->
 
     Precision is NaN where nothing is detected, and recall for a class without events.
     """
-    sweep, hours = Sweeper(reference), reference.seconds.sum() / 3600
+    sweep, seconds = Sweeper(reference), reference.class_seconds
 
     def curve_of(label: int, track: Track) -> dict[str, np.ndarray]:
-        return curve(*judged(sweep, label, track), sweep.counts[label].sum(), hours)
+        return curve(*judged(sweep, label, track), sweep.counts[label].sum(), seconds[label])
 
     curves = for_each_class(reference, frame_tracks(reference, scores), curve_of)
     columns = {name: np.concatenate([own[name] for own in curves]) for name in curves[0]}
@@ -109,32 +115,43 @@ def choose_thresholds(
 
     Returns that row of `threshold_curves` for each class, with `low` and `high`: a 95% interval
     for the wanted figure on at least as much new audio of the same kind. The row is NaN for a class
-    that no threshold gives the precision.
+    that no threshold gives the precision, or whose annotated ranges are so short that one false
+    alarm is over the rate. Events with nothing known around them are left out.
     """
     if (precision is None) == (false_alarms is None):
         raise UserError("a threshold has one purpose: give a precision or a false-alarm rate")
     if not (0 < precision <= 1 if precision is not None else (false_alarms or 0) >= 0):
         raise UserError("a precision is above 0 and up to 1, and a false-alarm rate is 0 or more")
-    sweep, hours = Sweeper(reference), reference.seconds / 3600
+    names = pd.Index(reference.classes, name="event_label")
+    if (rest := reference.without_spot_checks()) is None:
+        return pd.DataFrame(np.nan, names, CHOICE)
+    reference, sweep = rest, Sweeper(rest)
 
     def choose(label: int, track: Track) -> dict[str, float]:
-        both = judged(sweep, label, track)
-        figures = curve(*both, sweep.counts[label].sum(), hours.sum())
+        both, seconds = judged(sweep, label, track), reference.class_seconds[label]
+        figures = curve(*both, sweep.counts[label].sum(), seconds)
         if precision is not None:
             allowed = figures["precision"] >= precision
+        elif reference.pieces is not None and seconds * (false_alarms or 0) < 3600:
+            return {}
         else:  # At low thresholds detections run together, so that fewer are counted again.
             allowed = np.maximum.accumulate(figures["false_alarms"][::-1])[::-1] <= false_alarms
+            if not figures["events"][0]:  # No recall shows where they have run together.
+                allowed[: figures["detections"].argmax()] = False
         if not allowed.any():
-            return dict.fromkeys([*figures, "low", "high"], np.nan)
+            return {}
         best = np.where(allowed, np.nan_to_num(figures["recall"]), -1).argmax()
-        false, detections = (
+        hours = reference.seconds * reference.known[:, label] / 3600
+        counts = [
             np.bincount(own.recording, own.cost * (own.level > THRESHOLDS[best]), len(hours))
             for own in both
-        )
+        ]
+        totals = reference.by_recording(np.column_stack([*counts, hours]))
+        false, detections, hours = totals[totals[:, -1] > 0].T
         low, high = (
             precision_interval(false, detections) if precision else rate_interval(false, hours)
         )
         return {name: own[best] for name, own in figures.items()} | {"low": low, "high": high}
 
     rows = for_each_class(reference, frame_tracks(reference, scores), choose)
-    return pd.DataFrame(rows, pd.Index(reference.classes, name="event_label"))
+    return pd.DataFrame(rows, names, CHOICE, float)

@@ -52,15 +52,21 @@ def _sorted_areas(
 
 
 def ranking_areas(
-    present: np.ndarray, scores: np.ndarray, recording: np.ndarray, weights: np.ndarray
+    present: np.ndarray,
+    scores: np.ndarray,
+    recording: np.ndarray,
+    weights: np.ndarray,
+    known: np.ndarray | bool = True,
 ) -> np.ndarray:
     """Non-interpolated average precision and ROC area, NaN where undefined: (2, rows, C).
 
-    `present` and `scores` are (N, C); item n weighs `weights[row, recording[n]]`.
+    `present`, `scores` and `known` are (N, C); item n weighs `weights[row, recording[n]]`.
     """
     areas, draws = [], np.ascontiguousarray(weights.T)
-    for positive, column in zip(present.T, scores.T.astype(float), strict=True):
+    known = np.broadcast_to(known, present.shape)
+    for positive, column, counts in zip(present.T, scores.T.astype(float), known.T, strict=True):
         order = np.lexsort((~positive, -column))
+        order = order[counts[order]]
         areas.append(_sorted_areas(column[order], positive[order], recording[order], draws))
     return np.stack(areas, axis=-1)
 

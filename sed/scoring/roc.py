@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sed.scoring.compiling import njit
+from sed.scoring.reference import Reference
 from sed.scoring.settings import PsdsSettings
 from sed.scoring.sweep import Changes
 
@@ -144,21 +145,24 @@ def cheapest_costs(
 
 
 class RocMaker:
-    """Makes each class's ROC under (rows, recordings) `weights`. `seconds` is per recording."""
+    """Makes each class's ROC under (rows, pieces) `weights`."""
 
-    def __init__(self, seconds: np.ndarray, weights: np.ndarray) -> None:
+    def __init__(self, reference: Reference, weights: np.ndarray) -> None:
         self.draws = np.ascontiguousarray(weights.T)
         self.most_draws = self.draws.max(axis=1)
-        self.hours = seconds @ self.draws / 3600
+        # A resample may draw no piece of a class, and then has none of its events either.
+        self.hours = reference.class_totals(weights * reference.seconds).T.clip(1e-9) / 3600
 
-    def __call__(self, changes: Changes, events: np.ndarray, max_efpr: float) -> ClassRoc:
-        """`events` is the class's count in each recording."""
-        holders, budgets = np.flatnonzero(events), max_efpr * self.hours
+    def __call__(
+        self, label: int, changes: Changes, events: np.ndarray, max_efpr: float
+    ) -> ClassRoc:
+        """`events` is the class's count in each piece."""
+        holders, budgets = np.flatnonzero(events), max_efpr * self.hours[label]
         totals = events[holders] @ self.draws[holders]
         if len(budgets) == 1 and len(changes.level) > 100:
             changes = within_budget(changes, budgets[0])
         order = np.argsort(changes.level)[::-1]
         falling = Changes(*(column[order] for column in changes))
         costs = cheapest_costs(falling, self.draws, self.most_draws, budgets, totals.max())
-        rates = np.maximum(costs[:, 1:], 0) / self.hours[:, None]
+        rates = np.maximum(costs[:, 1:], 0) / self.hours[label, :, None]
         return ClassRoc(np.ascontiguousarray(rates[:, (rates < max_efpr).any(axis=0)]), totals)

@@ -1,13 +1,14 @@
 """Collects metrics, their intervals and their cautions into one set's results object."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from sed.scoring.cautions import Caution, duration_cautions, support_cautions
+from sed.scoring.cautions import Caution, duration_cautions, partial_notes, support_cautions
 from sed.scoring.counts import Tally
 from sed.scoring.ranking import class_mean
+from sed.scoring.reference import Reference
 from sed.scoring.resampled_roc import resampled_scores
 from sed.scoring.roc import PsdRoc
 from sed.scoring.uncertainty import (
@@ -52,6 +53,16 @@ class Scorecard:
         self.protocol: dict[str, Any] = {"recordings": recordings}
         self.notes: list[str] = []
 
+    @classmethod
+    def of(cls, reference: Reference, resamples: int = 0) -> Self:
+        """`weights` has a column for each piece. Those of one recording are drawn together."""
+        card = cls(len(reference.recordings), reference.classes, resamples)
+        if reference.pieces is not None:
+            card.weights = np.asfortranarray(card.weights[:, reference.source])
+            card.protocol["annotated_ranges"] = len(reference.pieces)
+            card.notes += partial_notes(reference)
+        return card
+
     def add(
         self, name: str, rows: np.ndarray, support: Support, corrected: np.ndarray | None = None
     ) -> None:
@@ -89,15 +100,16 @@ class Scorecard:
             overall = errors.sum(axis=1) - self.weights @ tally.substitutions
             self.add(f"{name}_micro", overall / np.maximum(true.sum(axis=1), 1), support.pooled())
 
-    def add_roc(self, name: str, roc: PsdRoc, support: Support, seconds: float) -> None:
-        self.rocs[name] = roc
+    def add_roc(self, name: str, roc: PsdRoc, reference: Reference) -> None:
+        self.rocs[name], support = roc, reference.support
         rows, corrected = np.array([roc.score()]), None
         if self.resamples:
             resampled, corrected = resampled_scores(roc, support.bias_scale)
             rows = np.append(rows, resampled)
         self.add(name, rows, support, corrected)
+        has_events = np.array([own.events[0] > 0 for own in roc.classes])
+        seconds = reference.class_seconds.min(initial=reference.seconds.sum(), where=has_events)
         self.cautions[name] += duration_cautions(seconds, roc.settings.max_efpr)
-        has_events = [own.events[0] > 0 for own in roc.classes]
         self.per_class[name] = np.where(has_events, roc.class_scores(), np.nan)
 
     def draws(self, name: str) -> np.ndarray:

@@ -40,8 +40,9 @@ def threshold_counts(
     """
     truth, tables = reference.spans, ordered_scores(reference, scores)
     detected = np.zeros(thresholds.shape, np.int64)
-    for table in tables:
-        add_run_counts(np.ascontiguousarray(table.values), thresholds, detected)
+    for table, known in zip(tables, reference.known, strict=True):
+        least = thresholds if reference.pieces is None else np.where(known, thresholds, np.inf)
+        add_run_counts(np.ascontiguousarray(table.values), least, detected)
     # The cells with events are laid end to end, each closed by a frame that no threshold passes.
     recording, label = np.divmod(np.unique(truth.cell), truth.shape[1])
     cells = [(tables[r], c) for r, c in zip(recording, label, strict=True)]

@@ -23,7 +23,9 @@ Result = TypeVar("Result")
 Tracks = Callable[[range], Iterable[Track]]  # From the numbers of some classes.
 
 
-def ordered_scores(reference: Reference, scores: Mapping[str, FrameScores]) -> list[FrameScores]:
+def checked_scores(
+    reference: Reference, scores: Mapping[str, FrameScores]
+) -> dict[str, FrameScores]:
     for name in reference.recordings:
         if name not in scores:
             raise UserError(f"no scores for the recording {name!r}: every recording needs them")
@@ -33,7 +35,15 @@ def ordered_scores(reference: Reference, scores: Mapping[str, FrameScores]) -> l
                 f"the scores of {name!r} have shape {scores[name].values.shape}; "
                 f"their times and the classes call for {expected}"
             )
-    return [scores[name] for name in reference.recordings]
+    return {name: scores[name] for name in reference.recordings}
+
+
+def ordered_scores(reference: Reference, scores: Mapping[str, FrameScores]) -> list[FrameScores]:
+    """Each piece's, also of the classes that it is not for."""
+    tables, pieces = list(checked_scores(reference, scores).values()), reference.pieces
+    if pieces is None:
+        return tables
+    return [pieces.cut_scores(n, tables[source]) for n, source in enumerate(reference.source)]
 
 
 def frame_tracks(reference: Reference, scores: Mapping[str, FrameScores]) -> Tracks:
@@ -45,6 +55,9 @@ def frame_tracks(reference: Reference, scores: Mapping[str, FrameScores]) -> Tra
         block = np.empty((len(labels), frame_starts[-1]))
         columns = [table.values[:, labels.start : labels.stop] for table in tables]
         np.concatenate(columns, out=block.T)
+        if reference.pieces is not None:
+            unknown = ~reference.known[:, labels.start : labels.stop].T
+            block[unknown.repeat(np.diff(frame_starts), axis=1)] = -np.inf
         return (Track(np.arange(len(tables)), frame_starts, times, values) for values in block)
 
     return tracks
@@ -52,8 +65,8 @@ def frame_tracks(reference: Reference, scores: Mapping[str, FrameScores]) -> Tra
 
 def event_tracks(reference: Reference, events: pd.DataFrame) -> Tracks:
     """The best confidence of a class's events at each time. No threshold detects between them."""
-    found, confidences = reference.encode(events), events[CONFIDENCE].to_numpy(float)
-    rows_of = found.rows_by_class()
+    found, rows = reference.encode_rows(events)
+    confidences, rows_of = events[CONFIDENCE].to_numpy(float)[rows], found.rows_by_class()
 
     def track(label: int) -> Track:
         own = found[rows_of[label]]
@@ -92,18 +105,19 @@ class Sweeper:
     """Sweeps tracks against the reference's merged events."""
 
     def __init__(self, reference: Reference) -> None:
-        truth = reference.merged
+        truth = reference.sounding
         truth = truth[np.lexsort((truth.onset, truth.recording))]
         self.table = np.column_stack([truth.onset, truth.offset, truth.label])
         self.rows_of = truth.rows_by_class()
-        self.counts = np.ascontiguousarray(truth.total().T)  # (C, recordings)
-        self.starts = np.append(0, self.counts.sum(axis=0).cumsum())
+        self.listed = np.ascontiguousarray(truth.total().T)  # (C, pieces)
+        self.counts = self.listed * reference.known.T  # Of the events that can be hit.
+        self.starts = np.append(0, self.listed.sum(axis=0).cumsum())
 
     def __call__(
         self, label: int, track: Track, settings: PsdsSettings, trigger_costs: np.ndarray
     ) -> Changes:
         events, starts = self.table, self.starts
         if not settings.alpha_ct:  # The other classes' events do not matter.
-            events, starts = events[self.rows_of[label]], np.append(0, self.counts[label].cumsum())
+            events, starts = events[self.rows_of[label]], np.append(0, self.listed[label].cumsum())
         criteria = float(settings.dtc), float(settings.gtc), float(settings.cttc)
         return sweep_class(track, events, starts, label, criteria, trigger_costs)

@@ -7,9 +7,11 @@ Its events are never listed, since there is one for each pair of recording and c
 from collections.abc import Collection
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from sed.scoring import counts
 from sed.scoring.psds import trigger_costs
+from sed.scoring.purpose import per_hour
 from sed.scoring.ranking import IOU_THRESHOLDS, class_mean
 from sed.scoring.reference import Reference
 from sed.scoring.roc import ClassRoc, PsdRoc
@@ -17,10 +19,10 @@ from sed.scoring.settings import TIME_TOLERANCE, PsdsSettings, Settings
 from sed.scoring.spans import Spans, overlaps
 
 
-def macro_f1(hits: np.ndarray, detected: float, true: np.ndarray) -> float:
-    """`hits` and `true` are (recordings, C); each class has `detected` detections."""
+def macro_f1(hits: np.ndarray, detected: np.ndarray, true: np.ndarray) -> float:
+    """`hits` and `true` are (recordings, C); `detected` counts each class's detections."""
     total = true.sum(axis=0)
-    return float(class_mean(2 * hits.sum(axis=0)[total > 0] / (detected + total[total > 0])))
+    return float(class_mean(2 * hits.sum(axis=0)[total > 0] / (detected + total)[total > 0]))
 
 
 def always_on(reference: Reference) -> Spans:
@@ -30,9 +32,10 @@ def always_on(reference: Reference) -> Spans:
     return Spans(recording, label, np.zeros_like(offset), offset, reference.spans.shape)
 
 
-def mean_share(present: np.ndarray) -> float:
-    """The mean average precision of scores that all tie. `present` is (items, C)."""
-    return float(class_mean(present.sum(axis=0)[present.any(axis=0)] / len(present)))
+def mean_share(present: np.ndarray, known: np.ndarray | bool = True) -> float:
+    """The mean average precision of scores that all tie. Both are (items, C)."""
+    occurs, items = present.any(axis=0), np.broadcast_to(known, present.shape).sum(axis=0)
+    return float(class_mean(present.sum(axis=0)[occurs] / items[occurs]))
 
 
 def trivial_recognition(present: np.ndarray) -> dict[str, float]:
@@ -43,14 +46,15 @@ def trivial_recognition(present: np.ndarray) -> dict[str, float]:
 
 
 def trivial_psds(reference: Reference, settings: PsdsSettings) -> float:
-    truth, seconds = reference.merged, reference.seconds[:, None]
+    truth, seconds = reference.sounding, reference.seconds[:, None]
     covered = truth.total(np.minimum(truth.offset, seconds[truth.recording, 0]) - truth.onset)
     false = covered < settings.dtc * seconds - TIME_TOLERANCE
     triggers = covered >= settings.cttc * seconds - TIME_TOLERANCE
-    prices = triggers * trigger_costs(truth, seconds.sum(), settings.alpha_ct)
-    costs = (false * (1 + prices.sum(axis=1, keepdims=True) - prices)).sum(axis=0)
-    events = truth.total()
-    columns = costs * 3600 / seconds.sum(), (events * ~false).sum(axis=0), events.sum(axis=0)
+    prices = trigger_costs(reference, settings.alpha_ct)
+    crossed = csr_array(triggers) @ prices[: 1 if reference.pieces is None else None].T
+    costs = (false * reference.known * (1 + crossed - triggers * prices.diagonal())).sum(axis=0)
+    events, rates = reference.merged.total(), per_hour(costs, reference.class_seconds)
+    columns = rates, (events * ~false).sum(axis=0), events.sum(axis=0)
     rocs = [
         ClassRoc(np.full((1, hits), rate), np.array([total]))
         for rate, hits, total in zip(*columns, strict=True)
@@ -64,10 +68,10 @@ def trivial_detection(reference: Reference, settings: Settings) -> dict[str, flo
     segments = counts.in_segments(truth, length)
     true, _, shared = overlaps(segments, counts.in_segments(found, length))
     return {
-        "event_f1": macro_f1(matched, len(reference.seconds), truth.total()),
+        "event_f1": macro_f1(matched, reference.known.sum(axis=0), truth.total()),
         "segment_f1": macro_f1(
             segments[true].total(shared),
-            np.ceil(reference.seconds / length).sum(),
+            reference.class_totals(np.ceil(reference.seconds / length)),
             segments.total(segments.length),
         ),
         **{name: trivial_psds(reference, scenario) for name, scenario in settings.psds.items()},
@@ -80,4 +84,5 @@ def trivial_detection_map(reference: Reference, unscored: Collection[str]) -> fl
     ious, events = truth.length / reference.seconds[truth.recording], truth.total().sum(axis=0)
     hits = np.array([(truth.total(ious >= least) > 0).sum(axis=0) for least in IOU_THRESHOLDS])
     scored = (events > 0) & [name not in unscored for name in reference.classes]
-    return float(class_mean(hits[:, scored] ** 2 / events[scored]).mean() / len(reference.seconds))
+    detected = reference.known.sum(axis=0)
+    return float(class_mean(hits[:, scored] ** 2 / (events * detected)[scored]).mean())

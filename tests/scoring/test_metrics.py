@@ -52,7 +52,11 @@ def test_a_class_without_events_is_left_out_of_macro_averages_only():
     found = pd.concat([TRUTH, event_table([("a", 8, 9, "owl")])]).assign(confidence=1.0)
     results = evaluate(reference, found)
     assert (results["event_f1"], results["psds2"], results["event_f1_micro"]) == (1, 1, 0.8)
-    assert results["per_class"]["owl"] == {"events": 0, "detections": 1}
+    assert results["per_class"]["owl"] == {
+        "events": 0,
+        "detections": 1,
+        "false_alarms_per_hour": 180,
+    }
     assert "owl" in results["notes"][0]
 
 

@@ -185,20 +185,48 @@ def test_columns_apply_to_the_files_that_have_them(score):
         score(f"{options} confidence=p", files)
 
 
-def test_an_unknown_span_passes_only_where_nothing_is_detected(score):
+def test_a_detection_in_an_unknown_span_is_no_false_alarm(score):
     table = "Audiofilename,Starttime,Endtime,dog\na.wav,1,3,POS\nquiet.wav,{},UNK\n"
-    assert score("--events events.tsv", {"ref.tsv": table.format("5,6")})["event_recall"] == 1
-    for options, times in ("--events events.tsv", "2,6"), ("--scores scores", "5,6"):
-        with pytest.raises(UserError, match=r"ref\.tsv, row 3: the row is unsure"):
-            score(options, {"ref.tsv": table.format(times)})
+    for times, precision in ("5,6", 0.5), ("0.5,6", 1):
+        results = score("--events events.tsv", {"ref.tsv": table.format(times)})
+        assert results["event_precision"] == precision
 
 
-def test_a_uem_beside_the_reference_is_not_ignored(score):
-    files = {"a.rttm": "SPEAKER a 1 1 2 <NA> <NA> dog <NA> <NA>", "a.uem": "a 1 0 5"}
-    options = "--ref a.rttm --events a.rttm --durations durations.tsv"
-    with pytest.raises(UserError, match="annotated only in part"):
-        score(options, files)
-    assert score(options, files | {"a.uem": "a 1 0 10"})["event_f1"] == 1
+def test_ranges_come_from_beside_the_reference_or_by_option(score, tmp_path):
+    files = {
+        "a.rttm": "SPEAKER a 1 1 2 <NA> <NA> dog <NA> <NA>",
+        "a.uem": "a 1 0 5",
+        "heard.csv": "filename,onset,offset\na.wav,0,5\n",
+        "events.tsv": f"{HEADER}\na.wav\t1\t3\tdog\na.wav\t6\t7\tdog\nquiet.wav\t1\t3\tdog\n",
+    }
+    options = "--events events.tsv --durations durations.tsv"
+    assert score(options, files)["event_f1"] == 0.5
+    assert score(f"{options} --ref a.rttm", files)["event_precision"] == 0.5
+    for given in "a.uem", "heard.csv":
+        assert score(f"{options} --annotated {given}", files)["event_f1"] == 1
+    (tmp_path / "annotated.tsv").write_text(f"{HEADER}\na.wav\t0\t10\tdog\n")
+    results = score(options, files)
+    assert results["per_class"]["dog"]["false_alarms_per_hour"] == 360
+    assert results["protocol"]["recordings"] == 1
+    assert score(f"{options} --annotated a.uem", files)["event_f1"] == 1
+    assert score("--scores scores")["psds1"] == 1
+
+
+def test_verdicts_leave_the_rest_unknown(score):
+    rows = "a.wav\t1\t3\tdog\t0.9\taccept\na.wav\t5\t6\tdog\t0.7\treject\n"
+    found = "".join(f"{name}.wav\t{t}\t{t + 2}\tdog\n" for name in "ab" for t in (1, 5, 8))
+    files = {
+        "ref.tsv": f"{HEADER}\tconfidence\tverdict\n{rows}",
+        "events.tsv": f"{HEADER}\n{found}",
+    }
+    results = score("--events events.tsv", files)
+    assert (results["event_precision"], results["event_recall"]) == (0.5, 1)
+    assert any("Nothing is known around 1 of the 1 events" in note for note in results["notes"])
+
+
+def test_confidences_are_soft_labels_when_that_is_said(score):
+    assert score("--ref events.tsv --events ref.tsv")["event_recall"] == 0.5
+    assert score("--ref events.tsv --events ref.tsv --soft")["event_recall"] == 1
 
 
 def test_two_files_in_a_folder_for_one_recording_must_agree(score, tmp_path):

@@ -96,10 +96,17 @@ def _is_header(line: str, keys: frozenset[str]) -> bool:
     return known > 2 or not any(map(is_number, cells))
 
 
-def _read_table(reading: Reading) -> Labels:
+def read_annotated(path: Path, options: ReadOptions) -> Labels:
+    """A UEM file, or a table like annotated.tsv under any name."""
+    if path.suffix.lower() == ".uem":
+        return read_labels(path, options=options)
+    return _read_table(Reading(path, refuse, (), None, options), ranges=True)
+
+
+def _read_table(reading: Reading, ranges: bool = False) -> Labels:
     cells = read_cells(reading.path, _keys(reading), reading.report, reading.options.encoding)
     sheet = Sheet(reading, cells)
-    if is_ranges(reading.path):
+    if ranges or is_ranges(reading.path):
         return read_ranges(sheet)
     if read := next((read for is_one, read in TABLES if is_one(sheet)), None):
         return read(sheet)
