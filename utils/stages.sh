@@ -139,7 +139,16 @@ train() {
 warm_up() {
     local phases
     phases=$("$python" -m sed.config "$conf")
-    [[ $phases != *warmup* ]] || train warmup
+    [[ $phases != warmup* ]] || train warmup
+}
+
+# The phases whose names begin with `round`, if the preset has any.
+earlier_rounds() {
+    local phase phases
+    phases=$("$python" -m sed.config "$conf")
+    for phase in $phases; do
+        [[ $phase != round* ]] || train "$phase"
+    done
 }
 
 tune() {

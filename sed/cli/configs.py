@@ -11,7 +11,7 @@ from typing import Any
 from sed.cli.options import Parser, boolean, positive_int
 from sed.config import ALL_GROUPS, Settings
 from sed.config.fields import keys_of
-from sed.config.files import PHASES, Layer, as_yaml, flow, layers_of, preset_layers
+from sed.config.files import Layer, as_yaml, flow, layers_of, phase_name, preset_layers
 from sed.config.parts import Part
 from sed.config.reference import described, sections
 from sed.config.resolution import Resolved, keys_with, resolve, user_parts
@@ -69,9 +69,7 @@ def typed_layers(words: Sequence[str], origin: str = COMMAND_LINE) -> dict[str, 
         if word.startswith("--"):
             name, equals, value = word[2:].partition("=")
             phase, _, key = name.replace("-", "_").rpartition(".")
-            if phase and phase not in PHASES:
-                raise UserError(f"{word}: the phases are {', '.join(PHASES)}")
-            layer = layers.setdefault(phase, Layer(origin, {}))
+            layer = layers.setdefault(phase and phase_name(phase), Layer(origin, {}))
             values = layer.words[key] = [value] if equals else []
         elif values is None:
             raise UserError(f"expected an option, not {word!r} (see --help)")

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import configargparse
 
-from sed.config.files import PHASES
+from sed.config.files import phase_name
 from sed.errors import UserError
 
 
@@ -51,7 +51,7 @@ class Parser(configargparse.ArgumentParser):
         )
 
     def add_phase_option(self, required: bool = True) -> None:
-        self.add_argument("--phase", required=required, choices=PHASES, help="the phase's name")
+        self.add_argument("--phase", required=required, type=phase_name, help="the phase's name")
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message} (see `{self.prog} --help`)")

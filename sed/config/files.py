@@ -1,7 +1,9 @@
 """Config files: flat YAML, which may `include` other files or a whole preset's folder."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +12,8 @@ import yaml
 from sed.errors import UserError
 
 PHASES = ("warmup", "pretrain", "adapt", "finetune", "train")
+# A phase of an earlier round, such as round1_pretrain, or round1_beats_adapt of the model `beats`.
+PHASE = re.compile(rf"(?:round(\d+)_(\w+_)?)?({'|'.join(PHASES)})")
 COMMON = "common.yaml"
 MOST_INCLUDES = 20
 
@@ -29,12 +33,30 @@ def layers_of(path: Path) -> list[Layer]:
 
 
 def phases_of(preset: Path) -> list[str]:
-    return [phase for phase in PHASES if _layers(preset / f"{phase}.yaml", ())]
+    """In the order of training: a warm-up, the earlier rounds, and the last round."""
+    folders = {preset, *(Path(layer.origin).parent for layer in _layers(preset / COMMON, ()))}
+    files = (file for folder in folders for file in folder.glob("round*.yaml"))
+    rounds = {
+        found[0]: (int(found[1]), found[2] or "", PHASES.index(found[3]))
+        for file in files
+        if (found := PHASE.fullmatch(file.stem))
+    }
+    names = [PHASES[0], *sorted(rounds, key=rounds.__getitem__), *PHASES[1:]]
+    return [phase for phase in names if _layers(preset / f"{phase}.yaml", ())]
+
+
+def phase_name(text: str) -> str:
+    if not PHASE.fullmatch(text):
+        raise UserError(
+            f"{text} is no phase: the phases are {', '.join(PHASES)}, "
+            "and those of an earlier round, such as round1_pretrain"
+        )
+    return text
 
 
 def preset_layers(preset: Path) -> dict[str, list[Layer]]:
     """By file, for each that the preset has or inherits."""
-    names = (f"{stem}.yaml" for stem in ("common", "decode", *PHASES))
+    names = (f"{stem}.yaml" for stem in ("common", "decode", *phases_of(preset)))
     return {name: layers for name in names if (layers := _layers(preset / name, ()))}
 
 
@@ -43,7 +65,7 @@ def _layers(path: Path, through: tuple[Path, ...]) -> list[Layer]:
         raise UserError(f"{through[0]}: its includes go round in a circle, through {path}")
     layers = []
     # A folder that common.yaml includes lends each of its files to the file of that name here.
-    if path.stem in ("decode", *PHASES):
+    if path.stem == "decode" or PHASE.fullmatch(path.stem):
         for folder in filter(Path.is_dir, _read(path.with_name(COMMON))[0]):
             layers += _layers(folder / path.name, (*through, path))
     included, words = _read(path)
@@ -57,10 +79,16 @@ def _layers(path: Path, through: tuple[Path, ...]) -> list[Layer]:
     return list({layer.origin: layer for layer in layers}.values())
 
 
+@lru_cache(maxsize=1024)
+def _parsed(text: bytes) -> Any:
+    """A preset's includes lead to the same files many times over."""
+    return yaml.safe_load(text)
+
+
 def _read(path: Path) -> tuple[list[Path], dict[str, list[str]]]:
     """The file's includes and its keys; none of either where it is absent."""
     try:
-        content = yaml.safe_load(path.read_bytes()) if path.is_file() else None
+        content = _parsed(path.read_bytes()) if path.is_file() else None
     except yaml.YAMLError as error:
         raise UserError(f"{path}: {' '.join(str(error).split())}") from error
     if not isinstance(content := content or {}, dict):
