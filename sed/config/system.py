@@ -27,6 +27,14 @@ class System(Settings):
         ("published", "sustained"),
     )
     encoder: str = setting("conv", "turns audio into frames", parts=("encoder",))
+    pooling: str = setting(
+        "mean", "of its tokens, over frequency and for the clip's tags", ("mean", "attention")
+    )
+    branch: str = setting(
+        "none", "a second encoder, whose frames are added", ("none",), parts=("encoder",)
+    )
+    branch_gain: float = setting(1.0, "multiplies them; pretext pmam learns it")
+    branch_width: int = setting(0, "width of that sum, before context gru; 0 is width")
     context: str = setting("relative", "the network over those frames", parts=("context",))
     frame_head: str = setting(
         "linear", "scores frames, and pools them into clip scores", ("none",), parts=("frame_head",)

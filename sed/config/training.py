@@ -1,5 +1,6 @@
 """One training phase."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -19,6 +20,7 @@ METRICS = (
     "top1",
     "detection_map",
 )
+OR_DEFAULT = (-1, math.inf)
 USUAL_AUGMENTATIONS = ("shift", "time_mask", "mixup", "warp", "filter", "band_jitter")
 
 
@@ -45,8 +47,21 @@ class Optimisation(Settings):
     lr: float = setting(1e-3, "learning rate of the heads and the decoder")
     encoder_lr: float = setting(1e-3, "of the encoder; 0 freezes it")
     encoder_top_scale: float = setting(1.0, "multiplies it in the encoder's last four blocks")
+    encoder_layer_scale: float = setting(
+        1.0, "multiplies it once more at each block down from the last", within=(0.01, 1)
+    )
+    lora_rank: int = setting(
+        0, "above 0, its last four blocks learn by LoRA, and those below are frozen"
+    )
     context_lr: float = setting(1e-3, "of the context network; 0 freezes it")
+    branch_lr: float = setting(-1.0, "of the branch; -1 is lr", within=OR_DEFAULT)
+    projection_lr: float = setting(
+        -1.0, "of the layers between the encoder and the context; -1 is lr", within=OR_DEFAULT
+    )
     weight_decay: float = setting(1e-4, "decoupled, as in AdamW; sgd adds it to the gradient")
+    encoder_weight_decay: float = setting(
+        -1.0, "the encoder's own; -1 is weight_decay", within=OR_DEFAULT
+    )
     clip_norm: float = setting(20.0, "largest gradient norm; 0 for no limit")
     warmup: float = setting(0.0, "the rate rises until here", within=FRACTION)
     warmup_shape: str = setting("linear", "a line, or exp(-5(1-u)²)", ("linear", "exponential"))

@@ -95,8 +95,7 @@ def build(
     network = Network(phase.system, stores[settings.valid_set].folder.classes)
     _initialise(network, job)
     task = Task(network, phase).to(world.device)
-    mel_bands = 0 if network.encoder_is_cached else network.encoder.mel_bands
-    augmentations = augmentations_of(phase, mel_bands)
+    augmentations = augmentations_of(phase, network.mel_bands)
 
     def batches_from(extractor: Extractor | None) -> Batches:
         sources = [
@@ -114,7 +113,7 @@ def build(
     if job.initial_weights is None:
         steps = range(math.ceil(STATISTICS_CLIPS / batches.size))
         audio = (batches[step, 0, 1].waveforms.to(world.device) for step in steps)
-        network.encoder.fit(levelled(waveforms, phase.system) for waveforms in audio)
+        network.fit(levelled(waveforms, phase.system) for waveforms in audio)
     if network.cached and job.run.fast and not changes_audio(augmentations):
         batches = batches_from(extractor_of(network))
     training = {name: store for name, store in stores.items() if name != settings.valid_set}

@@ -8,11 +8,13 @@ from torch import Tensor, nn
 
 from sed.config import Phase
 from sed.config.parts import part_class
-from sed.data.batches import Batch
+from sed.data.batches import Batch, Batches
 from sed.data.store import AudioStore
 from sed.data.stored_frames import FrameLabeller
 from sed.errors import UserError
+from sed.models.encoders.base import Encoder
 from sed.models.front_ends.base import FrontEnd
+from sed.models.lora import add_lora
 from sed.models.network import Network
 from sed.objectives.base import Objective
 from sed.objectives.outputs import StepOutputs
@@ -35,6 +37,8 @@ class Task(Method):
         ]
         if network.encoder not in trained:
             network.cache_encoder()
+        elif self.settings.lora_rank:
+            add_lora(network.encoder, self.settings.lora_rank)
         self.teacher: Network | None = None
         if self.settings.ema and self.supervised:
             shared = {id(part): part for part in network.modules() if isinstance(part, FrontEnd)}
@@ -48,6 +52,10 @@ class Task(Method):
         for objective, _ in self.weighted:
             if labeller := objective.labeller(self.network, stores):
                 self.labellers[objective.name] = labeller
+
+    def fit(self, batches: Batches) -> None:
+        for objective, _ in self.weighted:
+            objective.fit(self.network, batches)
 
     def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
         outputs = StepOutputs(self.network, self.teacher, batch, progress)
@@ -74,11 +82,21 @@ class Task(Method):
             rates |= dict.fromkeys(part.parameters(), rate)
         top_rate = settings.encoder_lr * settings.encoder_top_scale
         rates |= dict.fromkeys(self.network.encoder.top_parameters(), top_rate)
-        groups: dict[float, list[nn.Parameter]] = {}
+        if settings.encoder_layer_scale != 1:
+            for weight, depth in _depths(self.network.encoder).items():
+                rates[weight] *= settings.encoder_layer_scale**depth
+        decays = {}
+        if settings.encoder_weight_decay >= 0:
+            decays = dict.fromkeys(self.network.encoder.parameters(), settings.encoder_weight_decay)
+        groups: dict[tuple[float, float], list[nn.Parameter]] = {}
         for weight, rate in rates.items():
             if weight.requires_grad:
-                groups.setdefault(rate, []).append(weight)
-        return [{"params": weights, "lr": rate} for rate, weights in groups.items()]
+                key = rate, decays.get(weight, settings.weight_decay)
+                groups.setdefault(key, []).append(weight)
+        return [
+            {"params": weights, "lr": rate, "weight_decay": decay}
+            for (rate, decay), weights in groups.items()
+        ]
 
     def after_step(self, step: int) -> None:
         if self.teacher is not None:
@@ -96,7 +114,26 @@ class Task(Method):
 
     def _rates(self) -> dict[nn.Module, float]:
         network, settings = self.network, self.settings
-        return {network.context: settings.context_lr, network.encoder: settings.encoder_lr}
+        rates = {
+            network.context: settings.context_lr,
+            network.encoder: settings.encoder_lr,
+            network.branch: settings.branch_lr,
+            network.band_pooling: settings.projection_lr,
+            network.projection: settings.projection_lr,
+        }
+        return {part: rate for part, rate in rates.items() if part is not None and rate >= 0}
+
+
+def _depths(encoder: Encoder) -> dict[nn.Parameter, int]:
+    """Blocks down from the last. What follows that has 0, and what precedes the first the most."""
+    if not (stack := encoder.stack()):
+        name = encoder.system.encoder
+        raise UserError(f"encoder {name} has no stack of blocks: set encoder_layer_scale 1")
+    depths = dict.fromkeys(encoder.parameters(), len(stack))
+    depths |= dict.fromkeys(encoder.top_parameters(), 0)
+    for depth, block in enumerate(reversed(stack)):
+        depths |= dict.fromkeys(block.parameters(), depth)
+    return depths
 
 
 def _weighted(entry: str, phase: Phase, network: Network) -> tuple[Objective, float]:

@@ -1,6 +1,7 @@
 """Every system is this network: an encoder, a context network, and heads or a decoder."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import tee
 from typing import NamedTuple
 
 import torch
@@ -8,13 +9,17 @@ from torch import Tensor, nn
 
 from sed.config import System
 from sed.config.parts import part_class
+from sed.models.branch import Branch
 from sed.models.contexts.base import Context
 from sed.models.encoders.base import Encoded, Encoder, Features
 from sed.models.heads.decoder import Decoder
 from sed.models.heads.linear import FrameHead, FrameOutput
 from sed.models.level import levelled
+from sed.models.pooling import QueryPooling
 from sed.models.sliding import fuse_sliding_windows
 from sed.models.time import stretch, to_length
+
+BAND_HEADS, CLIP_HEADS = 6, 12
 
 
 class ModelOutput(NamedTuple):
@@ -33,12 +38,24 @@ class Network(nn.Module):
         self.encoder_is_cached = False
         context = part_class(system.context, "context")
         width = self.encoder.width if context.takes_any_width else system.width
-        self.tokens_per_step = self.encoder.bands if context.reads_grid else 1
+        attends = system.pooling == "attention"
+        self.tokens_per_step = self.encoder.bands if context.reads_grid and not attends else 1
+        self.band_pooling = (
+            QueryPooling(self.encoder.width, BAND_HEADS) if attends else nn.Identity()
+        )
         self.projection = nn.Sequential()
-        if width != self.encoder.width:
-            self.projection.append(nn.Linear(self.encoder.width, width))
-        if context.takes_normalised:
-            self.projection.append(nn.LayerNorm(width))
+        self.branch: Branch | None = None
+        if system.branch != "none":
+            width = (system.branch_width if context.takes_any_width else 0) or system.width
+            self.projection += nn.Sequential(
+                nn.Dropout(system.dropout), nn.Linear(self.encoder.width, width)
+            )
+            self.branch = Branch(system, width, beside=self.encoder)
+        else:
+            if width != self.encoder.width:
+                self.projection.append(nn.Linear(self.encoder.width, width))
+            if context.takes_normalised:
+                self.projection.append(nn.LayerNorm(width))
         self.context: Context = context(system, width, self.tokens_per_step)
         self.frame_head: FrameHead | None = None
         self.tagger: nn.Linear | None = None
@@ -51,6 +68,9 @@ class Network(nn.Module):
             )
         elif not (context.tags_clips or (self.frame_head and self.frame_head.tags_clips)):
             self.tagger = nn.Linear(self.encoder.width, count)
+        self.clip_pooling = (
+            QueryPooling(self.encoder.width, CLIP_HEADS) if attends and self.tagger else None
+        )
 
     @property
     def device(self) -> torch.device:
@@ -61,10 +81,34 @@ class Network(nn.Module):
         """Whether `features` are worth keeping on disk."""
         return self.encoder_is_cached or self.encoder.cached
 
+    @property
+    def mel_bands(self) -> int:
+        """Those of the feature `mels`, which augmentation warps and filters."""
+        if not self.encoder_is_cached:
+            return self.encoder.mel_bands
+        return self.branch.encoder.mel_bands if self.branch else 0
+
+    def fit(self, batches: Iterable[Tensor]) -> None:
+        """Learn whatever statistics of the training audio `features` needs."""
+        if self.branch is not None:
+            batches, again = tee(batches)
+            self.branch.encoder.fit(again)
+        self.encoder.fit(batches)
+
+    def feature_recipe(self) -> tuple[object, nn.Module]:
+        """The settings and the module that decide the `features`. They name the cache."""
+        settings, module = self.encoder.feature_recipe()
+        if self.branch is None:
+            return settings, module
+        others, other = self.branch.encoder.feature_recipe()
+        return [settings, others], nn.ModuleList([module, other])
+
     def cache_encoder(self) -> None:
         """For a phase that freezes the encoder: its output becomes the `features`, if it can."""
         self.encoder.eval()
         self.encoder_is_cached = self.encoder.cached_when_frozen and not self.system.local_seconds
+        if self.encoder_is_cached and self.branch is not None:
+            self.branch.prefix = ""
 
     def features(self, waveforms: Tensor) -> Features:
         """All that can be computed from (batch, samples) before anything is trained."""
@@ -72,9 +116,10 @@ class Network(nn.Module):
         if not self.encoder_is_cached:
             features = self.encoder.analyse(waveforms)
         else:
-            tokens, summary = self.encoder.encode_audio(waveforms)
+            tokens, summary, _ = self.encoder.encode_audio(waveforms)
             features = {"tokens": tokens.flatten(2).mT}
             features |= {"summary": summary()[..., None]} if summary else {}
+        features |= self.branch.features(waveforms) if self.branch else {}
         # Rounded as in the cache, so that it makes no difference whether that is used.
         return {k: v.half().float() for k, v in features.items()} if self.cached else features
 
@@ -86,13 +131,33 @@ class Network(nn.Module):
             tokens, (lambda: features["summary"][..., 0]) if "summary" in features else None
         )
 
+    def summary(self, encoded: Encoded) -> Tensor:
+        """(batch, encoder's width): the whole clip, for a tagging head."""
+        tokens, summary, last = encoded
+        if self.clip_pooling is not None:
+            return self.clip_pooling(last() if last else tokens.flatten(1, 2))[:, 0]
+        return summary() if summary else tokens.mean((1, 2))
+
     def context_input(self, tokens: Tensor) -> Tensor:
         """(batch, time, bands, encoder's width) to (batch, tokens, width)."""
+        tokens = self.projection(self.band_pooling(tokens))
         if self.context.reads_grid:
-            return self.projection(tokens).flatten(1, 2)
-        steps, system = self.projection(tokens).mean(2), self.system
-        if self.encoder.step_seconds:  # Unpadded patches end early: 99 where there is time for 100.
-            room = int(system.hops * system.hop_seconds / self.encoder.step_seconds + 1e-6)
+            return tokens.flatten(1, 2)
+        return self.on_frames(tokens.mean(2), self.encoder)
+
+    def with_branch(self, x: Tensor, features: Features, valid_mask: Tensor) -> Tensor:
+        """The `context_input` plus the frames of any branch."""
+        if self.branch is None:
+            return x
+        frames = self.on_frames(self.branch(features, valid_mask), self.branch.encoder)
+        steps = stretch(frames, x.shape[1] // self.tokens_per_step)
+        return x + steps.repeat_interleave(self.tokens_per_step, 1)
+
+    def on_frames(self, steps: Tensor, encoder: Encoder) -> Tensor:
+        """(batch, that encoder's steps, width) to (batch, frames, width)."""
+        system = self.system
+        if encoder.step_seconds:  # Unpadded patches end early: 99 where there is time for 100.
+            room = int(system.hops * system.hop_seconds / encoder.step_seconds + 1e-6)
             steps = to_length(steps.mT, room).mT if room > steps.shape[1] else steps
         return stretch(steps, system.frames)
 
@@ -104,15 +169,15 @@ class Network(nn.Module):
         temperature: float = 1.0,
     ) -> ModelOutput:
         """`valid_mask` is (batch, frames), and false where a frame is padding."""
-        tokens, summary = self.encode(features, valid_mask)
-        tag_logits = None
+        encoded, tag_logits = self.encode(features, valid_mask), None
         if self.tagger is not None:
-            tag_logits = self.tagger(summary() if summary else tokens.mean((1, 2))).float()
-        x = self.context_input(tokens)
+            tag_logits = self.tagger(self.summary(encoded)).float()
+        x = self.context_input(encoded.tokens)
         if local_hop_seconds and self.system.local_seconds and not self.context.reads_grid:
             x = fuse_sliding_windows(
                 x, self._steps, features, valid_mask, self.system, local_hop_seconds
             )
+        x = self.with_branch(x, features, valid_mask)
         (memory, tag_token), frames = self.context.encode(x), None
         if self.frame_head is not None:
             steps = memory.unflatten(1, (-1, self.tokens_per_step)).mean(2)
@@ -123,4 +188,4 @@ class Network(nn.Module):
 
     def _steps(self, features: Features, valid_mask: Tensor) -> tuple[Tensor, float | None]:
         tokens = self.encoder.encode(features, valid_mask).tokens
-        return self.projection(tokens).mean(2), self.encoder.step_seconds
+        return self.projection(self.band_pooling(tokens)).mean(2), self.encoder.step_seconds

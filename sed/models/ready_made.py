@@ -75,7 +75,7 @@ def is_ready_made(card: ModelCard) -> bool:
 
 def fine_tuning_settings(card: ModelCard) -> dict[str, Any]:
     """What a ready-made model changes in a recipe, which keeps its window, frames and decoder."""
-    keys = ("method", "sample_rate", "encoder", "width", "heads", *COMMON)
+    keys = ("method", "sample_rate", "encoder", "pooling", "branch", "width", "heads", *COMMON)
     return {key: getattr(card.system, key) for key in keys} | {"local_seconds": 0.0}
 
 

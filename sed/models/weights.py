@@ -14,12 +14,13 @@ from torch import Tensor, nn
 
 from sed.errors import UserError
 from sed.formats.files import check_version
+from sed.models.lora import merged
 from sed.models.network import Network
 from sed.runtime.class_names import find_class
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 2
-ENCODER_PARTS = ("encoder.", "projection.")
+ENCODER_PARTS = ("encoder.", "band_pooling.", "projection.", "branch.")
 # A tensor's name in version 1, of weights or of a checkpoint, and in version 2. The first wins.
 RENAMED_IN_2 = {
     r"front_end\.(?=mean|deviation)": "encoder.front_ends.0.",
@@ -36,6 +37,7 @@ def snapshot(module: nn.Module) -> dict[str, Tensor]:
 
 
 def write_weights(path: Path, weights: dict[str, Tensor]) -> None:
+    weights = merged(weights)
     # One key, since safetensors writes several in no fixed order.
     about = json.dumps({"format_version": FORMAT_VERSION, "sha256": checksum(weights)})
     path.write_bytes(save(weights, {"sed": about}))  # `save_file` would hide it from other users.

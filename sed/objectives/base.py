@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from sed.config import Phase, Settings, setting
 from sed.config.parts import Part
-from sed.data.batches import Batch
+from sed.data.batches import Batch, Batches
 from sed.data.store import AudioStore
 from sed.data.stored_frames import FrameLabeller
 from sed.models.network import Network
@@ -34,6 +34,9 @@ class Objective(Part, nn.Module):
         `network` has the weights that the phase starts from, and `stores` are the training sets.
         """
         return None
+
+    def fit(self, network: Network, batches: Batches) -> None:
+        """Learn from the data before the first step. Only what is in its tensors is kept."""
 
     def forward(self, network: Network, batch: Batch, outputs: StepOutputs) -> dict[str, Tensor]:
         """Named terms, which the log shows.

@@ -66,6 +66,10 @@ class Loop:
         log.info(
             "Training on %s in %s%s", describe(world.device), self.updater.precision, processes
         )
+        if not self.step:
+            with torch.no_grad(), self.updater.autocast():
+                world.on_main(lambda: self.method.eval().fit(batches))
+            world.copy_from_main(self.method.state_dict().values())
         with (
             closing(
                 TrainLogger(self.folder, self.history, self.step, last, world.is_main)

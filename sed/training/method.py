@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor, nn
 
-from sed.data.batches import Batch
+from sed.data.batches import Batch, Batches
 
 
 class Validation(NamedTuple):
@@ -30,6 +30,9 @@ class Method(nn.Module):
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         raise NotImplementedError
+
+    def fit(self, batches: Batches) -> None:
+        """Called before the first step, on one process, to learn what needs no gradient."""
 
     def after_step(self, step: int) -> None:
         """Called after each update; the first is step 1."""

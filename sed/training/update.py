@@ -93,11 +93,7 @@ def _optimisers(
             return for_muon == (settings.optimiser == "muon" and muon.suits(weight))
 
         return [
-            {
-                "params": list(filter(belongs, group["params"])),
-                "lr": group["lr"],
-                "peak_lr": group["lr"],
-            }
+            group | {"params": list(filter(belongs, group["params"])), "peak_lr": group["lr"]}
             for group in groups
         ]
 

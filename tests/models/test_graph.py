@@ -43,6 +43,9 @@ SYSTEMS = {
     "diffsed_bb": ARCHITECTURES["diffsed_bb"],
     "fused": ARCHITECTURES["jitter_diffsed"],
     "whisper": ARCHITECTURES["whisper"] | {"whisper_layers": [1]},
+    "branch, attention pooling": ARCHITECTURES["passt"]
+    | {"encoder": "crnn", "branch": "pmam_cnn", "pooling": "attention", "context_gating": True},
+    "branch with its own mels": {"encoder": "yamnet", "yamnet_layers": [3], "branch": "conv"},
     "yamnet beside mels": {"front_end": ["plain", "yamnet"], "sample_rate": 32000},
 }
 EVENTS = [(0.2, 0.6, "low"), (0.5, 0.9, "high hum"), (1.5, 2.6, "low")]

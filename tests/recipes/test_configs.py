@@ -4,6 +4,7 @@ import json
 import runpy
 import shlex
 from collections import Counter
+from copy import deepcopy
 from functools import lru_cache
 
 import pytest
@@ -44,7 +45,7 @@ def build(preset, train_args=(), decode_args=()):
         phase, decoding, _ = resolved([*configs(preset, name), *train_args])
         network, start = skeleton(phase.system), phase.optimisation
         network.requires_grad_(True)
-        assert Task(network, phase).parameter_groups()
+        assert Task(deepcopy(network) if start.lora_rank else network, phase).parameter_groups()
         assert parse_batch(start.batch)
         shapes[name] = {key: value.shape for key, value in network.state_dict().items()}
         if start.init and start.init_parts == "all":

@@ -22,6 +22,8 @@ class Encoded(NamedTuple):
     """(batch, time, bands, width)"""
     summary: Callable[[], Tensor] | None = None
     """Gives (batch, width), where the encoder has a better view of the clip than the mean token."""
+    last_tokens: Callable[[], Tensor] | None = None
+    """Gives (batch, tokens, width), where the summary is the mean of other tokens than these."""
 
 
 class Encoder(NetworkPart):
@@ -78,6 +80,10 @@ class Encoder(NetworkPart):
     def top_parameters(self) -> list[nn.Parameter]:
         """Those that `encoder_top_scale` applies to."""
         return []
+
+    def stack(self) -> nn.ModuleList:
+        """Its repeated blocks, lowest first, for `encoder_layer_scale` and `lora_rank`."""
+        return nn.ModuleList(getattr(self, "blocks", None) or getattr(self, "layers", None))
 
     @classmethod
     def published_for(cls, system: System) -> PublishedFile | Path | None:

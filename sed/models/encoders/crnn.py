@@ -10,35 +10,42 @@ from sed.models.encoders.spectrogram import SpectrogramEncoder, as_image
 
 
 class Gate(nn.Module):
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, by_context: bool) -> None:
         super().__init__()
-        self.linear = nn.Conv2d(channels, channels, 1)
+        self.linear, self.by_context = nn.Conv2d(channels, channels, 1), by_context
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.linear(x) * x.sigmoid()
+        return x * self.linear(x).sigmoid() if self.by_context else self.linear(x) * x.sigmoid()
 
 
 class CrnnEncoder(SpectrogramEncoder):
     name = "crnn"
+    factors: tuple[int, ...] = (1, 2, 4, 8, 8, 8, 8)
+    """Each layer's channels, in multiples of `conv_channels`."""
+    pools: tuple[tuple[int, int], ...] = ((2, 2), (2, 2), (1, 2), (1, 2), (1, 2), (1, 2), (1, 2))
+    """Each layer's pooling over time and over frequency."""
 
     class Options(SpectrogramEncoder.Options):
         conv_channels: int = setting(16, "channels of the first convolution", within=POSITIVE)
         encoder_dropout: float = setting(0.0, "dropout in the encoder", within=FRACTION)
+        context_gating: bool = setting(False, "gates are x·σ(Wx), and not Wx·σ(x)")
 
     def __init__(self, system: System) -> None:
         super().__init__(system)
         self.step_seconds, bands = 4 * system.hop_seconds, self.mel_bands
-        channels = [1, *(self.options.conv_channels * factor for factor in (1, 2, 4, 8, 8, 8, 8))]
+        channels = [1, *(self.options.conv_channels * factor for factor in self.factors)]
         layers: list[nn.Module] = []
-        for n, (before, after) in enumerate(pairwise(channels)):
+        for (before, after), (in_time, in_bands) in zip(
+            pairwise(channels), self.pools, strict=True
+        ):
             layers += [
                 nn.Conv2d(before, after, 3, padding=1),
                 nn.BatchNorm2d(after),
-                Gate(after),
+                Gate(after, self.options.context_gating),
                 nn.Dropout(self.options.encoder_dropout),
-                nn.AvgPool2d((min(2, bands), 2 if n < 2 else 1)),
+                nn.AvgPool2d((min(in_bands, bands), in_time)),
             ]
-            bands = max(1, bands // 2)
+            bands = max(1, bands // in_bands)
         self.layers, self.width = nn.Sequential(*layers), channels[-1]
 
     def forward(self, features: Features, valid_mask: Tensor) -> Encoded:

@@ -63,12 +63,12 @@ class Passt(SpectrogramEncoder):
         for block in self.blocks[:FRAME_BLOCK]:
             x = block(x)
         tokens = x[:, 2:].unflatten(1, (self.bands, steps)).transpose(1, 2)
-        return Encoded(tokens, lambda: self._summary(x))
+        return Encoded(tokens, lambda: self._last(x).mean(1), lambda: self._last(x))
 
-    def _summary(self, x: Tensor) -> Tensor:
+    def _last(self, x: Tensor) -> Tensor:
         for block in self.blocks[FRAME_BLOCK:]:
             x = block(x)
-        return self.norm(x)[:, 2:].mean(1)
+        return self.norm(x)[:, 2:]
 
     def top_parameters(self) -> list[nn.Parameter]:
         return [*self.blocks[-4:].parameters(), *self.norm.parameters()]
