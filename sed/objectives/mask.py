@@ -10,6 +10,7 @@ from sed.objectives.reconstruction import Reconstruction, View, share_of
 
 class Mask(Reconstruction):
     name = "mask"
+    token_share = 0.8
 
     class Options(Settings):
         mask_seconds: float = setting(0.1, "length of a block", within=POSITIVE)
@@ -21,20 +22,25 @@ class Mask(Reconstruction):
         self.block = self.frames_in("mask_seconds", least_blocks=2)
 
     def corrupt(self, frames: Tensor, generator: torch.Generator) -> dict[str, View]:
-        rate = self.options.mask_rate
-        return {"mask": block_mask(frames, self.block, rate, self.mask_token, generator)}
+        rate, token = self.options.mask_rate, self.mask_token
+        return {"mask": block_mask(frames, self.block, rate, token, generator, self.token_share)}
 
 
 def block_mask(
-    frames: Tensor, size: int, rate: float, token: Tensor, generator: torch.Generator
+    frames: Tensor,
+    size: int,
+    rate: float,
+    token: Tensor,
+    generator: torch.Generator,
+    token_share: float = 0.8,
 ) -> View:
-    """In the chosen blocks 80% of frames become `token`, 10% another frame."""
+    """In the chosen blocks, that share of frames become `token`, and half the rest others."""
     count = len(frames)
     blocks = -(-count // size)
     chosen = torch.randperm(blocks, generator=generator) < share_of(rate, blocks)
     scored = chosen.repeat_interleave(size)[:count]
     fate = torch.rand(count, generator=generator)
     others = torch.randint(count, (count,), generator=generator)
-    order = torch.where(scored & (fate >= 0.9), others, torch.arange(count))
-    hidden = (scored & (fate < 0.8)).to(frames.device)
+    order = torch.where(scored & (fate >= (1 + token_share) / 2), others, torch.arange(count))
+    hidden = (scored & (fate < token_share)).to(frames.device)
     return View(torch.where(hidden[:, None], token.to(frames.dtype), frames[order]), scored)

@@ -46,18 +46,30 @@ class Reconstruction(Objective):
     def forward(self, network: Network, batch: Batch, outputs: StepOutputs) -> dict[str, Tensor]:
         """JiTTER's Eq. 7: each view is made from the clean frames, and the losses add."""
         with torch.no_grad():
-            tokens = network.encode(outputs.view(), outputs.valid_mask).tokens
-            clean = network.context_input(tokens).float()
+            given = outputs.view(), outputs.valid_mask
+            clean = network.context_input(network.encode(*given).tokens)
+            clean = network.with_branch(clean, *given).float()
+        terms = {}
+        for name, (corrupted, scored) in self.views(clean, batch).items():
+            errors = (self.head(network.context(corrupted)) - clean).square().mean(-1)
+            terms[name] = self.mean_over_scored(errors, scored, batch)
+        return terms
+
+    def views(self, clean: Tensor, batch: Batch) -> dict[str, View]:
+        """Those of (batch, frames, width), each clip corrupted as its seed decides."""
         generators = (torch.Generator().manual_seed(seed) for seed in batch.seeds)
         views = [self.corrupt(frames, g) for frames, g in zip(clean, generators, strict=True)]
-        terms = {}
-        for name in views[0]:
-            corrupted, scored = map(torch.stack, zip(*(own[name] for own in views), strict=True))
-            errors = (self.head(network.context(corrupted)) - clean).square().mean(-1)
-            scored = scored.to(clean)
-            per_clip = (errors * scored).sum(1) / scored.sum(1).clamp_min(1)
-            terms[name] = per_clip.sum() / batch.totals["clips"]
-        return terms
+        return {
+            name: View(*map(torch.stack, zip(*(own[name] for own in views), strict=True)))
+            for name in views[0]
+        }
+
+    @staticmethod
+    def mean_over_scored(errors: Tensor, scored: Tensor, batch: Batch) -> Tensor:
+        """A micro-batch's part of the loss, from two tensors of (batch, frames)."""
+        scored = scored.to(errors)
+        per_clip = (errors * scored).sum(1) / scored.sum(1).clamp_min(1)
+        return per_clip.sum() / batch.totals["clips"]
 
     def frames_in(self, key: str, least_blocks: int) -> int:
         """The length of a block that the option `key` gives in seconds."""

@@ -1,0 +1,2 @@
+include: prototypes.yaml
+init: round1_pretrain

@@ -1,0 +1,3 @@
+include: round1_pretrain.yaml
+init: round1_pretrain
+init_parts: all
