@@ -1,8 +1,9 @@
 """Write a recipe for your own recordings, with a folder for each method.
 
 Labels are tables (TSV, CSV, Excel) of events or of clip tags, or the files of Audacity, Raven,
-Kaleidoscope, Praat, ELAN, Sonic Visualiser or Label Studio, or JAMS or RTTM. Sets that are not
-given are split off. Isolated sounds, in a folder for each class, are mixed into labelled clips.
+Kaleidoscope, Praat, ELAN, Sonic Visualiser or Label Studio, or JAMS or RTTM. They may say only
+part, as the verdicts of `review` do. Sets that are not given are split off. Isolated sounds, in a
+folder for each class, are mixed into labelled clips.
 """
 
 import io
@@ -13,8 +14,10 @@ import shutil
 import sys
 import tempfile
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from sed.cli.label_options import add_label_options
 from sed.cli.options import Parser, positive_int
@@ -26,14 +29,15 @@ from sed.formats.text import a_few
 from sed.formats.weights import fetch
 from sed.models.ready_made import READY_MADE
 from sed.preparation.build import build_sets, summary
-from sed.preparation.checking import class_doubts
+from sed.preparation.checking import class_doubts, range_doubts
 from sed.preparation.corpus import Corpus, is_training
+from sed.preparation.known import never_absent
 from sed.preparation.own import recipe
 from sed.preparation.own.doubts import time_doubts
 from sed.preparation.own.fitting import Choice, fit_small_preset
 from sed.preparation.own.isolated import MIXED, looks_isolated, mix_isolated
 from sed.preparation.own.recordings import read_recordings
-from sed.preparation.own.sources import CHOICES, Sources, write_sources
+from sed.preparation.own.sources import ALL, CHOICES, Sources, write_sources
 from sed.preparation.own.starting import fit_training, front_end
 from sed.preparation.splitting import classes_in
 
@@ -63,6 +67,15 @@ def add_options(parser: Parser) -> None:
         choices=CHOICES["without_labels"],
         default="error",
         help="what a recording that no label file mentions is (default: an error)",
+    )
+    add(
+        "--covers",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar=("DIR", "CLASS"),
+        help="the classes that a folder was labelled for, or `all`; `--covers all` says so of "
+        "every folder (default: where the folders' classes differ, those that it has labels of)",
     )
     add(
         "--split_by",
@@ -133,11 +146,14 @@ def _write(options: Namespace, mixed: Path | None) -> None:
         columns=tuple(options.columns),
         encoding=options.encoding,
         channel=options.channel,
+        covers=_covers(options.covers),
     )
     corpus = read_recordings(sources)
     sets = build_sets(corpus, folder / "data", options.nj)
     doubts = time_doubts(corpus, sets)
+    doubts += (doubt for one in sets.values() for doubt in range_doubts(one))
     _require_every_class(corpus, sets)
+    _require_negatives([one for name, one in sets.items() if is_training(name)])
     small = fit_small_preset(sets.get("train") or sets["train_weak"])
     small["front_end"] = front_end(options.encoder, small["sample_rate"].value, _fetch_encoder)
     small |= fit_training(sets, small)
@@ -158,6 +174,15 @@ def _write(options: Namespace, mixed: Path | None) -> None:
     _describe(options.folder, sets, small | both | {"max_steps": steps})
 
 
+def _covers(given: list[list[str]]) -> dict[Path, Sequence[str]] | Literal["all"]:
+    if given == [[ALL]]:
+        return ALL
+    for folder, *classes in given:
+        if not classes:
+            raise UserError(f"--covers {folder}: give a folder and then its classes, or only `all`")
+    return {Path(one).resolve(): ALL if own == [ALL] else tuple(own) for one, *own in given}
+
+
 def _fetch_encoder(name: str) -> None:
     if name in READY_MADE:  # These need no torch to be found.
         fetch(READY_MADE[name].weights)
@@ -174,6 +199,15 @@ def _require_every_class(corpus: Corpus, sets: dict[str, DataFolder]) -> None:
         raise UserError(
             f"too few recordings to split off dev and test and still train on {a_few(lost)}: "
             "add more, cut long ones into several files, or give --valid and --test"
+        )
+
+
+def _require_negatives(training: list[DataFolder]) -> None:
+    if (unopposed := never_absent(training)) and len(unopposed) == len(classes_in(training)):
+        raise UserError(
+            f"the training labels never say where {a_few(unopposed)} is absent, so a model would "
+            "hear it everywhere. Reject some detections too; or if the labels are complete, add "
+            "--columns verdict=none, or for several folders --covers all"
         )
 
 

@@ -2,23 +2,26 @@
 
 import logging
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
+from sed.annotated import EVERY_CLASS
 from sed.errors import UserError
-from sed.events import COLUMNS, merge_touching
+from sed.events import COLUMNS, CONFIDENCE
 from sed.formats.audio import AudioSource, as_source, probe_audio
 from sed.formats.datadir import DataFolder
 from sed.formats.labels import Labels, check_event, check_times
+from sed.formats.labels.known import annotated_table
 from sed.formats.text import Report, a_few, refuse_all
 from sed.preparation.corpus import Corpus, Subset, is_training
 from sed.preparation.holding_out import split
+from sed.preparation.known import known_events, listened_seconds, merge_certain
 from sed.preparation.placements import Placements
-from sed.preparation.splitting import classes_in, select
+from sed.preparation.splitting import select
 from sed.progress import progress
 
 log = logging.getLogger(__name__)
@@ -32,6 +35,18 @@ def build_sets(
 
     Recordings stay where `placements` has them, and it is brought up to date.
     """
+    sets = _checked_sets(corpus, datadir, jobs)
+    # Missing recordings stay listed until now, so that the split is the same on every download.
+    split(corpus, sets, placements or Placements(), jobs)
+    return _finished_sets(sets, corpus.merge)
+
+
+def listed_sets(corpus: Corpus, datadir: Path, jobs: int = 1) -> dict[str, DataFolder]:
+    """As `build_sets`, with nothing held out or dropped as a leak."""
+    return _finished_sets(_checked_sets(corpus, datadir, jobs), corpus.merge)
+
+
+def _checked_sets(corpus: Corpus, datadir: Path, jobs: int) -> dict[str, DataFolder]:
     faults = list(corpus.faults)
     sets = {
         name: _probed(subset, datadir / name, jobs, faults.append)
@@ -40,28 +55,41 @@ def build_sets(
     for name, subset in corpus.sets.items():
         _check_subset(name, subset, sets[name], corpus.classes, faults.append)
     refuse_all(faults)
-    classes = tuple(corpus.classes or sorted(classes_in(sets.values())))
+    classes = tuple(corpus.classes or sorted(_labels_in(sets.values(), "events")))
     if not classes:
         raise UserError("no recording has an event or a tag: there is nothing to learn")
-    # Missing recordings stay listed until now, so that the split is the same on every download.
-    split(corpus, sets, placements or Placements(), jobs)
+    if never := sorted(_labels_in(sets.values(), "annotated") - {*classes, EVERY_CLASS}):
+        log.info("left out %d classes that are never present (%s)", len(never), a_few(never, 10))
     unscored = tuple(corpus.unscored_classes)
-    return {
-        name: replace(_finished(folder, corpus.merge), classes=classes, unscored_classes=unscored)
-        for name, folder in sorted(sets.items(), key=lambda item: _rank(item[0]))
-    }
+    return {n: replace(one, classes=classes, unscored_classes=unscored) for n, one in sets.items()}
+
+
+def _labels_in(folders: Iterable[DataFolder], table: str) -> set[str]:
+    labels: set[str] = set()
+    for folder in folders:
+        rows = getattr(folder, table)
+        labels.update(() if rows is None else rows["event_label"], *(folder.tags or {}).values())
+    return labels
+
+
+def _finished_sets(sets: dict[str, DataFolder], merge: bool) -> dict[str, DataFolder]:
+    return {name: _finished(sets[name], merge) for name in sorted(sets, key=_rank)}
 
 
 def summary(sets: dict[str, DataFolder]) -> str:
     width = max(map(len, [*sets, "set"]))
-    rows: list[tuple[object, ...]] = [("set", "labels", "clips", "hours", "events", "missing")]
+    partial = any(folder.annotated is not None for folder in sets.values())
+    rows: list[tuple[object, ...]] = [
+        ("set", "labels", "clips", "hours", "events", "missing", "known")
+    ]
     for name, folder in sets.items():
-        hours = f"{sum(folder.durations.values()) / 3600:.2f}"
-        events = "-" if folder.events is None else len(folder.events)
-        rows.append((name, folder.kind, len(folder.audio), hours, events, len(folder.missing)))
-    return "\n".join(
-        "{:{}}  {:10}{:>8}{:>8}{:>8}{:>9}".format(row[0], width, *row[1:]) for row in rows
-    )
+        seconds = sum(folder.durations.values())
+        events = "-" if folder.events is None else len(known_events(folder))
+        known = f"{100 * listened_seconds(folder) / seconds:.3g}%"
+        counts = len(folder.audio), f"{seconds / 3600:.2f}", events, len(folder.missing)
+        rows.append((name, folder.kind, *counts, "-" if folder.kind == "unlabelled" else known))
+    layout = "{:{}}  {:10}{:>8}{:>8}{:>8}{:>9}" + "{:>8}" * partial
+    return "\n".join(layout.format(row[0], width, *row[1:]) for row in rows)
 
 
 def _rank(name: str) -> int:
@@ -98,9 +126,8 @@ def _probed(subset: Subset, path: Path, jobs: int, report: Report) -> DataFolder
     tags = (
         None if subset.tags is None else {name: tuple(subset.tags.get(name, ())) for name in audio}
     )
-    return DataFolder(
-        path, audio, durations, (), subset.events, tags, subset.segments, tuple(subset.missing)
-    )
+    folder = DataFolder(path, audio, durations, (), subset.events, tags, subset.segments)
+    return replace(folder, missing=tuple(subset.missing), annotated=subset.annotated)
 
 
 def _check_subset(
@@ -125,7 +152,13 @@ def _check_subset(
                 check_event(onset, offset, label)
             except ValueError as error:
                 report(f"{place}: {error}")
-        check_times(Labels((), events, places=places), folder.durations, report)
+        check_times(Labels((), subset.events, places=places, soft=True), folder.durations, report)
+    if (ranges := subset.annotated) is not None:
+        named.update(ranges["filename"])
+        for clip in ranges["filename"][~ranges["onset"].between(0, ranges["offset"])]:
+            report(f"{name}, {clip}: an annotated range must start at 0 or later, and end after it")
+        if folder.kind == "unlabelled":
+            report(f"{name} has annotated ranges but no labels: give it events or tags")
     if strangers := sorted(named - subset.audio.keys()):
         report(f"{name} has labels for {a_few(strangers)}, which its audio lacks: use the same ids")
     for label in sorted(labels.keys() - classes) if classes else ():
@@ -143,10 +176,16 @@ def _finished(listed: DataFolder, merge: bool) -> DataFolder:
             "%s: %d of %d clips have no audio, and are left out (%s)",
             *(name, len(missing), len(folder.audio) + len(missing), a_few(missing)),
         )
+    if folder.annotated is not None:
+        annotated = annotated_table(folder.annotated, folder.durations, folder.classes)
+        if annotated is not None and annotated.empty:
+            raise UserError(f"nothing is known of any recording in {name}: label some of them")
+        folder = replace(folder, annotated=annotated)
     if folder.events is None:
         return folder
-    events = _with_length(folder.events[COLUMNS], name)
-    merged = merge_touching(events) if merge else events
+    is_soft = CONFIDENCE in folder.events and (folder.events[CONFIDENCE] != 1).any()
+    events = _with_length(folder.events[[*COLUMNS, CONFIDENCE] if is_soft else COLUMNS], name)
+    merged = merge_certain(events) if merge else events
     if joined := len(events) - len(merged):
         log.info("%s: merged %d events that overlap or touch others of their class", name, joined)
     return replace(folder, events=merged)

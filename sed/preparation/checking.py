@@ -8,15 +8,16 @@ from itertools import permutations
 from pathlib import Path
 
 from sed.errors import UserError
-from sed.events import merge_touching
 from sed.formats.audio import AudioSource, probe_audio, stream_audio
 from sed.formats.copies import find_originals
 from sed.formats.datadir import DataFolder, read_data_folder
 from sed.formats.fingerprints import fingerprint_of
 from sed.formats.labels.model import OFFSET_SLACK, overruns
+from sed.formats.labels.ranges import ANNOTATED
 from sed.formats.tables import column_key
 from sed.formats.text import a_few
 from sed.preparation.corpus import is_training
+from sed.preparation.known import events_outside, merge_certain, never_absent
 from sed.preparation.splitting import classes_by_recording, classes_in, file_of
 
 DURATION_SLACK = 0.1  # seconds
@@ -48,6 +49,8 @@ def check_sets(paths: Sequence[Path], jobs: int = 1, decode: bool = False) -> Fi
     leaks = _leaks(found.folders, jobs)
     for folder in found.folders:
         found.faults += _audio_faults(folder, jobs, decode)
+        if folder.annotated is not None and folder.annotated.empty:
+            found.faults.append(f"nothing is known in {folder.path}: add rows to {ANNOTATED}")
         silent = [name for name, source in folder.audio.items() if _is_silent(source)]
         found.warnings += _label_doubts(folder) + silence_doubts(folder, silent)
     found.faults += _class_lists(found.folders) + leaks
@@ -69,10 +72,24 @@ def class_doubts(folders: Sequence[DataFolder]) -> list[str]:
     training = [folder for folder in folders if is_training(folder.path.name)]
     if training and (unseen := sorted(labels - classes_in(training))):
         doubts.append(f"no training set has {a_few(unseen, 10)}: the model cannot learn them")
+    if unopposed := never_absent(training):
+        doubts.append(
+            f"no training set says where {a_few(unopposed, 10)} is absent, so the model may hear "
+            "it everywhere: reject some detections of it, or label some recordings in full"
+        )
     dev = [folder for folder in folders if folder.path.name == "dev"]
     if dev and (untuned := sorted(labels - classes_in(dev))):
         doubts.append(f"dev has no {a_few(untuned, 10)}: their thresholds cannot be tuned")
     return doubts
+
+
+def range_doubts(folder: DataFolder) -> list[str]:
+    if folder.annotated is None or not (outside := events_outside(folder)):
+        return []
+    return [
+        f"{folder.path.name}: {outside} labels lie outside what was listened for, and are neither "
+        "trained on nor scored"
+    ]
 
 
 def silence_doubts(folder: DataFolder, silent: Collection[str]) -> list[str]:
@@ -131,6 +148,7 @@ def _label_doubts(folder: DataFolder) -> list[str]:
         doubts.append(
             f"{folder.path} covers {len(folder.audio)} of {listed} clips: see missing.txt"
         )
+    doubts += range_doubts(folder)
     if (events := folder.events) is None:
         return doubts
     if len(late := events["filename"][overruns(events, folder.durations).index]):
@@ -138,7 +156,7 @@ def _label_doubts(folder: DataFolder) -> list[str]:
             f"{folder.path}: {len(late)} events end over {OFFSET_SLACK:g} s after their audio "
             f"({a_few(late.unique())}); is it cut short?"
         )
-    if overlaps := len(events) - len(merge_touching(events)):
+    if overlaps := len(events) - len(merge_certain(events)):
         doubts.append(f"{folder.path}: {overlaps} events overlap or touch others of their class")
     return doubts
 

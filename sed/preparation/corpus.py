@@ -8,8 +8,8 @@ import pandas as pd
 
 from sed.errors import UserError
 from sed.formats.audio import AudioSource
-from sed.formats.labels import read_labels
-from sed.formats.labels.partial import refuse_partial
+from sed.formats.labels import Labels, ReadOptions, events_and_ranges, read_labels
+from sed.formats.labels.ranges import limited_by, ranges_beside
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,8 @@ class Subset:
 
     `hold_out` moves shares of the recordings to other sets: `{"dev": 0.1}`.
     `places` tells, for messages, where each event was written. `missing` names recordings that
-    are known to be gone, and take no part in a split.
+    are known to be gone, and take no part in a split. An event with a `confidence` is a soft
+    label. With `annotated`, nothing is known outside its ranges, whose offsets may be infinite.
     """
 
     audio: Mapping[str, AudioSource | Path]
@@ -28,16 +29,19 @@ class Subset:
     hold_out: Mapping[str, float] = field(default_factory=dict)
     places: Sequence[str] = ()
     missing: Sequence[str] = ()
+    annotated: pd.DataFrame | None = None
 
     @classmethod
     def from_table(
         cls, table: Path, audio_folder: Path, hold_out: Mapping[str, float] | None = None
     ) -> "Subset":
         """The files that a table of events, of tags or of bare names lists."""
-        labels = read_labels(table)
-        refuse_partial(labels)
+        labels = read_labels(table, options=ReadOptions(soft=True))
+        if ranges := ranges_beside(table):
+            labels = limited_by(labels, read_labels(ranges), labels.recordings) or labels
+        events, annotated = events_and_ranges(labels, {})
         audio = {name: audio_folder / name for name in labels.recordings}
-        return cls(audio, labels.events, labels.tags, None, hold_out or {}, labels.places)
+        return cls(audio, events, labels.tags, None, hold_out or {}, labels.places, (), annotated)
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class Corpus:
     merge: whether to join same-class events that overlap or touch.
     unscored_classes: left out of detection mAP.
     faults: mistakes that the script found; they are listed together with any others.
+    verdicts: of a user's own folders, all that is said of the training recordings with times.
     """
 
     sets: Mapping[str, Subset]
@@ -58,6 +63,7 @@ class Corpus:
     merge: bool = True
     unscored_classes: Sequence[str] = ()
     faults: Sequence[str] = ()
+    verdicts: Labels = field(default_factory=lambda: Labels(()))
 
 
 def is_training(name: str) -> bool:

@@ -13,7 +13,14 @@ from sed.formats.text import a_few
 from sed.preparation.corpus import Corpus, is_training
 from sed.preparation.mixtures import mixed_for
 from sed.preparation.placements import Placements
-from sed.preparation.splitting import choose_held_out, drop_leaks, file_of, join, select
+from sed.preparation.splitting import (
+    choose_held_out,
+    drop_leaks,
+    file_of,
+    join,
+    known_recordings,
+    select,
+)
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +42,8 @@ def split(corpus: Corpus, sets: dict[str, DataFolder], placements: Placements, j
     }
     earlier = placements.take(sets, shares) if shares else {}
     for name, targets in shares.items():
-        listed, groups = len(sets[name].audio), _groups(sets[name], corpus.origin, originals)
+        listed = len(known_recordings(sets[name]))
+        groups = _groups(sets[name], corpus.origin, originals)
         homes = mixed_for(sets[name]) | {
             clip: home
             for (listing, clip), home in earlier.items()

@@ -140,7 +140,8 @@ def _describe(corpus: Corpus, jobs: int) -> list[object]:
     parts += corpus.faults
     for set_name, subset in corpus.sets.items():
         tables = [
-            None if table is None else table.to_csv() for table in (subset.events, subset.segments)
+            None if table is None else table.to_csv()
+            for table in (subset.events, subset.segments, subset.annotated)
         ]
         parts += [set_name, repr(subset.tags), repr(subset.hold_out), [*subset.missing], tables]
         for name, source in subset.audio.items():

@@ -8,12 +8,15 @@ from dataclasses import replace
 
 import pandas as pd
 
+from sed.annotated import EVERY_CLASS, whole_recordings
 from sed.errors import UserError
+from sed.events import CONFIDENCE
 from sed.formats.audio import AudioSource
 from sed.formats.datadir import DataFolder
 from sed.formats.files import digest
 from sed.formats.text import a_few
 from sed.preparation.corpus import is_training, tags_of
+from sed.preparation.known import known_events
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +39,7 @@ def select(folder: DataFolder, names: Collection[str]) -> DataFolder:
         events=rows(folder.events),
         tags=None if folder.tags is None else {name: folder.tags.get(name, ()) for name in audio},
         segments=rows(folder.segments),
+        annotated=rows(folder.annotated),
     )
 
 
@@ -49,18 +53,34 @@ def join(first: DataFolder, second: DataFolder) -> DataFolder:
         present = [table for table in tables if table is not None]
         return pd.concat(present, ignore_index=True) if present else None
 
+    ranges = [
+        whole_recordings(one.durations) if one.annotated is None else one.annotated
+        for one in (first, second)
+    ]
+    is_partial = first.annotated is not None or second.annotated is not None
+    events = rows(first.events, second.events)
     return replace(
         first,
         audio=first.audio | second.audio,
         durations=first.durations | second.durations,
-        events=rows(first.events, second.events),
+        events=None if events is None else events.fillna({CONFIDENCE: 1.0}),
         tags=None if first.tags is None else first.tags | (second.tags or {}),
         segments=rows(first.segments, second.segments),
+        annotated=rows(*ranges) if is_partial else None,
     )
 
 
 def classes_by_recording(folder: DataFolder) -> dict[str, tuple[str, ...]]:
-    return tags_of(folder.audio, folder.events) if folder.tags is None else folder.tags
+    if folder.tags is not None and folder.annotated is None:
+        return folder.tags
+    return tags_of(folder.audio, known_events(folder))
+
+
+def known_recordings(folder: DataFolder) -> set[str]:
+    """Those of which anything is known."""
+    if (ranges := folder.annotated) is None:
+        return set(folder.audio)
+    return set(ranges["filename"][ranges["event_label"].isin([*folder.classes, EVERY_CLASS])])
 
 
 def classes_in(folders: Iterable[DataFolder]) -> set[str]:
@@ -78,40 +98,46 @@ def choose_held_out(
     """About `count` recordings, in whole groups, with every class that training can spare.
 
     `placed` says of some recordings whether they are held out; the rest of their groups follow.
-    The other groups are taken in the order of their names' hashes.
+    The other groups are taken in the order of their names' hashes. Recordings of which nothing is
+    known do not count, and are held out only with their groups.
     """
     members: dict[str, list[str]] = defaultdict(list)
     classes: dict[str, set[str]] = defaultdict(set)
     for name, labels in classes_by_recording(folder).items():
         members[group_of[name]].append(name)
         classes[group_of[name]].update(labels)
+    known = known_recordings(folder)
+    useful = {group_of[name] for name in known}
     settled = {group_of[name] for name in placed if name in folder.audio}
     held = settled - {group_of[name] for name in folder.audio if placed.get(name) is False}
     names = {name for name in folder.audio if placed.get(name, group_of[name] in held)}
     # A group far larger than the set, such as many copies of one clip, would be most of it.
-    order = sorted(members.keys() - settled, key=lambda g: (len(members[g]) > 2 * count, digest(g)))
-    if not names and (len(members) < 2 or not order):
+    order = sorted(useful - settled, key=lambda g: (len(members[g]) > 2 * count, digest(g)))
+    if not names and (len(useful) < 2 or not order):
         raise UserError(
             f"{folder.path.name} has too few recordings to hold some out for tuning and testing "
             "(copies count as one): add more, or cut long ones into several files"
         )
     left = Counter(label for group in members.keys() - held for label in classes[group])
+    free = useful - held
 
     def take(group: str) -> bool:
         spare = all(left[label] > 1 for label in classes[group])
-        if group in held or not spare or len(held) + 1 == len(members):
+        if group in held or not spare or len(free) == 1:
             return False
         held.add(group)
+        free.remove(group)
         names.update(members[group])
         left.subtract(classes[group])
         return True
 
     for label in sorted(left, key=lambda label: (left[label], label)):
-        if len(names) < 2 * count and not any(label in classes[group] for group in held):
+        if len(names & known) < 2 * count and not any(label in classes[group] for group in held):
             any(take(group) for group in order if label in classes[group])
+    taken = len(names & known)
     for group in order:
-        if len(names) < count:
-            take(group)
+        if taken < count and take(group):
+            taken += len(known.intersection(members[group]))
     if names:
         return names
     # Where every group has a class of its own, training loses the fewest.

@@ -7,8 +7,7 @@ import pympi
 import pytest
 
 from sed.errors import UserError
-from sed.formats.labels import NotLabelsError, ReadOptions, read_labels
-from sed.formats.labels.partial import refuse_partial
+from sed.formats.labels import NotLabelsError, ReadOptions, events_and_ranges, read_labels
 
 RAVEN = "Selection\tView\tBegin Time (s)\tEnd Time (s)\t"
 OWL = [["a", 1.5, 2.5, "owl"]]
@@ -62,7 +61,7 @@ def raven(columns, *selections):
 )
 def test_one_owl(read, text, columns):
     labels = read(text, *columns.split())
-    refuse_partial(labels)
+    assert events_and_ranges(labels, {})[1] is None
     assert rows(labels) == OWL
 
 
@@ -220,25 +219,43 @@ def jams(confidence=1, **annotation):
     return json.dumps({"annotations": [{"namespace": "tag_open", "data": data, **annotation}]})
 
 
+BOTH = [[1, 2, "owl"], [3, 4, "owl"]]
+
+
 @pytest.mark.parametrize(
-    ("text", "field", "span"),
+    ("text", "known"),
     [
-        (raven("Annotation\tValid", "1\t2\towl\tyes", "3\t4\towl\tno"), "rejected", (3, 4, "owl")),
-        ("start,end,label,x\n1,2,owl,PRESENT\n1,2,jay,NOT_PRESENT", "rejected", (1, 2, "jay")),
-        ("start,end,label,false positive\n1,2,owl,\n3,4,owl,x", "rejected", (3, 4, "owl")),
-        ("1\t2\towl\tyes\n3\t4\towl\tno", "rejected", (3, 4, "owl")),
-        ("file,label,present\na,owl,1\na,jay,0", "rejected", (0, math.inf, "jay")),
-        ("start,end,label,verified\n1,2,owl,TRUE\n3,4,owl,", "unknown", (3, 4, "owl")),
-        ("Starttime,Endtime,owl\n1,2,POS\n3,4,UNK", "unknown", (3, 4, "owl")),
-        (jams(time=0, duration=5), "annotated", (0, 5, "")),
+        (raven("Annotation\tValid", "1\t2\towl\tyes", "3\t4\towl\tno"), BOTH),
+        (raven("Annotation\tConfidence\tValid", "1\t2\towl\t0.3\tyes"), BOTH[:1]),
+        ("start,end,label,x\n1,2,owl,PRESENT\n1,2,jay,NOT_PRESENT", [[1, 2, "jay"], [1, 2, "owl"]]),
+        ("start,end,label,false positive\n1,2,owl,\n3,4,owl,x", BOTH),
+        ("1\t2\towl\tyes\n3\t4\towl\tno", BOTH),
+        ("file,label,present\na,owl,1\na,jay,0\nb,jay,", [[0, 20, "jay"], [0, 20, "owl"]]),
+        ("start,end,label,verified\n1,2,owl,TRUE\n3,4,owl,", BOTH[:1]),
+        ("start,end,label,verdict\n1,2,owl,accept\n3,4,owl,maybe", BOTH[:1]),
+        ("start,end,label,verdict,new_label\n1,2,jay,relabel,owl", [[1, 2, "jay"], [1, 2, "owl"]]),
+        ("Starttime,Endtime,owl\n1,2,POS\n1.5,4,UNK", [[0, 2, "owl"], [4, 20, "owl"]]),
+        (jams(time=0, duration=5), [[0, 5, ""]]),
     ],
 )
-def test_what_is_only_partly_said_is_carried_and_refused(read, text, field, span):
+def test_what_is_only_partly_said(read, text, known):
     labels = read(text)
-    assert [one[1:4] for one in getattr(labels, field)] == [span]
-    assert labels.tags == {"a": ("owl",)} or rows(labels)[0][:4] == ["a", 1, 2, "owl"]
-    with pytest.raises(UserError, match="not supported"):
-        refuse_partial(labels, lambda name: 20)
+    events, annotated = events_and_ranges(labels, {"a": 20})
+    assert annotated.to_numpy().tolist() == [["a", *row] for row in known]
+    assert labels.tags == {"a": ("owl",), "b": ()} or events.to_numpy().tolist() == [
+        ["a", *BOTH[0]]
+    ]
+
+
+@pytest.mark.parametrize("column", ["verdict", "Valid"])
+def test_detections_that_await_their_verdicts_say_nothing(read, column):
+    labels = read(f"start,end,label,confidence,{column}\n1,2,owl,0.9,")
+    assert [len(table) for table in events_and_ranges(labels, {})] == [0, 0]
+
+
+def test_a_relabelled_row_needs_its_class(read):
+    with pytest.raises(UserError, match=r"row 2: 'relabel' needs the right class"):
+        read("start,end,label,verdict,new_label\n1,2,owl,relabel,")
 
 
 @pytest.mark.parametrize(
@@ -251,18 +268,39 @@ def test_what_is_only_partly_said_is_carried_and_refused(read, text, field, span
         jams(confidence=0.7),
     ],
 )
-def test_soft_labels_are_carried_and_refused(read, text):
-    labels = read(text)
-    assert labels.soft and labels.events["confidence"][0] == 0.7
-    with pytest.raises(UserError, match="soft labels are not supported"):
-        refuse_partial(labels, detections=[])
+def test_soft_labels_keep_their_confidence(read, text):
+    assert events_and_ranges(read(text), {})[0]["confidence"][0] == 0.7
 
 
-def test_ranges_that_cover_the_recording_pass(read):
+def test_birdnets_grid_is_no_soft_labels(read):
+    header = "Start (s),End (s),Scientific name,Common name,Confidence\n"
+    labels = read(header + "0,3,Strix aluco,owl,0.7\n3,6,Strix aluco,owl,0.4")
+    assert labels.detected and not labels.soft
+
+
+def test_ranges_that_cover_the_recording_leave_nothing_out(read):
     labels = read("a 1 0 12\na 1 12 20\n", name="a.uem")
-    refuse_partial(labels, lambda name: 20)
-    with pytest.raises(UserError, match="annotated only in part"):
-        refuse_partial(labels, lambda name: 21)
+    assert events_and_ranges(labels, {"a": 20}, ["owl"])[1] is None
+    assert events_and_ranges(labels, {"a": 21})[1].to_numpy().tolist() == [["a", 0, 20, ""]]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("File;Start;End;Class\na;0,5;2;\na;;;owl", [(0.5, 2, ""), (0, math.inf, "owl")]),
+        ("filename,onset,duration\na,1,2", [(1, 3, "")]),
+        ("filename\na", [(0, math.inf, "")]),
+        ("filename,onset,offset,Art\na,1,2,owl", "no column 'label'"),
+        ("filename,Von,Bis,label\na,1,2,owl", "no column 'onset'"),
+        ("filename,onset,offset\na,1,", "row 2"),
+    ],
+)
+def test_a_table_of_annotated_ranges(read, text, expected):
+    if isinstance(expected, str):
+        with pytest.raises(UserError, match=expected):
+            read(text, name="annotated.tsv")
+    else:
+        assert [span[1:4] for span in read(text, name="annotated.tsv").annotated] == expected
 
 
 @pytest.mark.parametrize(("columns", "encoding"), [(["onset"], None), (["x=y"], None), ([], "x")])

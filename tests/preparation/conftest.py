@@ -8,8 +8,12 @@ import soundfile
 
 from sed.cli.main import run_command
 from sed.formats.datadir import read_data_folder
+from sed.preparation.build import build_sets
+from sed.preparation.own.recordings import read_recordings
+from sed.preparation.own.sources import Sources
 
 EGS = Path(__file__).resolve().parents[2] / "egs"
+TRACK = "0.5\t1\tdog\n"
 
 
 @pytest.fixture(autouse=True)
@@ -50,3 +54,27 @@ def stage0(sed, tmp_path):
         return {scp.parent.name: read_data_folder(scp.parent) for scp in data.glob("*/wav.scp")}
 
     return run
+
+
+@pytest.fixture
+def read(tmp_path, clip):
+    """Write these files, give `dev` and `test` a clip each, and return the sets."""
+
+    def read(files, labels=(), **choices):
+        held_out = {
+            "valid/v.wav": None,
+            "valid/v.txt": TRACK,
+            "test/t.wav": None,
+            "test/t.txt": TRACK,
+        }
+        for name, text in (held_out | files).items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            if text is None:
+                clip(tmp_path / name)
+            else:
+                (tmp_path / name).write_text(text, encoding="utf-8")
+        folders = {role: (tmp_path / role,) for role in ("train", "valid", "test")}
+        sources = Sources(**folders, labels=tuple(tmp_path / name for name in labels), **choices)
+        return build_sets(read_recordings(sources), tmp_path / "data")
+
+    return read

@@ -5,36 +5,10 @@ import pytest
 
 from sed.errors import UserError
 from sed.formats.resume_cache import FOLDER_LEDGER, ResumeCache
-from sed.preparation.build import build_sets
-from sed.preparation.own.recordings import read_recordings
 from sed.preparation.own.sources import Sources, read_sources, write_sources
 
 TRACK = "0.5\t1\tdog\n"
 HEADER = "file,start,end,label\n"
-
-
-@pytest.fixture
-def read(tmp_path, clip):
-    """Write these files, give `dev` and `test` a clip each, and return the sets."""
-
-    def read(files, labels=(), **choices):
-        held_out = {
-            "valid/v.wav": None,
-            "valid/v.txt": TRACK,
-            "test/t.wav": None,
-            "test/t.txt": TRACK,
-        }
-        for name, text in (held_out | files).items():
-            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            if text is None:
-                clip(tmp_path / name)
-            else:
-                (tmp_path / name).write_text(text, encoding="utf-8")
-        folders = {role: (tmp_path / role,) for role in ("train", "valid", "test")}
-        sources = Sources(**folders, labels=tuple(tmp_path / name for name in labels), **choices)
-        return build_sets(read_recordings(sources), tmp_path / "data")
-
-    return read
 
 
 def labels_of(folder):
@@ -163,9 +137,13 @@ def test_strong_and_weak_labels_mix(read):
 
 def test_the_choices_survive_their_file(tmp_path):
     path = tmp_path / "recordings.yaml"
-    sources = Sources(train=(tmp_path / "é: #1 'x'",), split_by="folder")
+    sources = Sources(
+        train=(tmp_path / "é: #1 'x'",), split_by="folder", covers={tmp_path: ("a, b", "7")}
+    )
     write_sources(path, sources)
     assert read_sources(path) == sources
+    path.write_text("format_version: 1\ntrain: audio\n")
+    assert (read_sources(path).covers, read_sources(path).soft_labels) == ("all", False)
     path.write_text("train: audio\ntset: other\n")
     with pytest.raises(UserError, match="no setting named 'tset'"):
         read_sources(path)
@@ -265,14 +243,3 @@ def test_two_files_for_one_recording_must_agree(read):
 def test_an_overruled_file_is_named(read, caplog):
     read({"train/a.wav": None, "train/a.txt": TRACK, "l.csv": HEADER + "a,0,1,owl"}, ["l.csv"])
     assert "a.txt: unused for recordings that a preferred file labels" in caplog.text
-
-
-def test_partial_labels_are_refused_unless_they_cover_the_audio(read):
-    files = {"train/a.wav": None, "train/a.rttm": "SPEAKER a 1 0 1 <NA> <NA> dog <NA> <NA>"}
-    assert len(read(files | {"train/a.uem": "a 1 0 2"})["train"].events) == 1
-    with pytest.raises(UserError, match=r"a\.uem, row 1: a\.wav is annotated only in part"):
-        read(files | {"train/a.uem": "a 1 0 1"})
-    for column, cell in ("confidence", 0.04), ("valid", "no"):
-        table = f"file,start,end,label,{column}\na,0,1,dog,{cell}\n"
-        with pytest.raises(UserError, match=r"l\.csv, row 2: .*not supported"):
-            read(files | {"train/a.uem": "a 1 0 2", "l.csv": table}, ["l.csv"])

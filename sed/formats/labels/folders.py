@@ -15,7 +15,7 @@ from sed.formats.labels.model import (
 )
 from sed.formats.labels.names import match_names, name_parts, recording_name
 from sed.formats.labels.options import ReadOptions
-from sed.formats.labels.ranges import is_ranges, limited_to, ranges_beside
+from sed.formats.labels.ranges import is_ranges, limited_by, ranges_beside
 from sed.formats.labels.recognition import LABEL_SUFFIXES, read_labels
 
 
@@ -23,9 +23,10 @@ def read_label_files(path: Path, options: ReadOptions, notes: list[str]) -> Labe
     """A file that names no recording labels the one that it is named after.
 
     An annotated.tsv holds for the label files beside and below it. A data folder's confidences
-    are soft labels.
+    are soft labels, and so are those of a column that the user names.
     """
-    if (path.parent / "wav.scp").is_file() and path.name == "events.tsv":
+    in_data_folder = path.name == "events.tsv" and (path.parent / "wav.scp").is_file()
+    if in_data_folder or "confidence" in options.columns:
         options = replace(options, soft=True)
     if path.is_dir():
         parts = _read_folder(path, options, notes)
@@ -38,8 +39,10 @@ def read_label_files(path: Path, options: ReadOptions, notes: list[str]) -> Labe
     for file, table in ranges.items():
         below = [part for one, part in parts.items() if one.is_relative_to(file.parent)]
         own = match_names({name for part in below for name in part.recordings}, labels.recordings)
-        table = table.renamed(match_names(table.recordings, labels.recordings))
-        labels = limited_to(labels, table, own.values())
+        if limited := limited_by(labels, table, own.values()):
+            labels = limited
+        else:
+            notes.append(f"{file} names none of the recordings of {path.name}, and is not used.")
     return labels
 
 

@@ -46,8 +46,21 @@ def events_and_ranges(
         holed = known["filename"].isin(holes["filename"])
         known = pd.concat([known[~holed], without(by_class(known[holed], every), holes)])
     verdicts = _table([*labels.accepted, *labels.rejected, *labels.relabelled])
-    known = merge_touching(inside_recordings(pd.concat([known, verdicts]), ends))
-    return events, None if _is_everything(known, ends, every) else known
+    return events, annotated_table(pd.concat([known, verdicts]), ends, every)
+
+
+def annotated_table(
+    ranges: pd.DataFrame, durations: Mapping[str, float], classes: Collection[str]
+) -> pd.DataFrame | None:
+    """The ranges of these recordings and classes, joined. None if they leave nothing out."""
+    ranges = ranges.loc[ranges["event_label"].isin([*classes, EVERY_CLASS]), COLUMNS]
+    known = merge_touching(inside_recordings(ranges, durations))
+    reaches = known["offset"] >= known["filename"].map(durations).astype(float) - ROUNDING
+    whole = known[reaches & (known["onset"] == 0)]
+    counts = whole["filename"].value_counts()
+    general = whole.loc[whole["event_label"] == EVERY_CLASS, "filename"]
+    complete = {*general, *counts.index[counts >= len(classes)]}
+    return None if len(complete) == len(durations) else known
 
 
 def _table(spans: Iterable[Span]) -> pd.DataFrame:
@@ -62,11 +75,3 @@ def _covered(
     pairs = pd.DataFrame(some, columns=["filename", "event_label"], dtype=str)
     limited = (ranges["event_label"] == EVERY_CLASS) & ranges["filename"].isin(pairs["filename"])
     return pd.concat([ranges[~limited], ranges.loc[limited, COLUMNS[:3]].merge(pairs)])
-
-
-def _is_everything(known: pd.DataFrame, ends: Mapping[str, float], classes: Sequence[str]) -> bool:
-    reaches = known["offset"] >= known["filename"].map(ends).astype(float) - ROUNDING
-    labels = known[reaches & (known["onset"] == 0)].groupby("filename")["event_label"].agg(set)
-    return len(labels) == len(ends) and all(
-        EVERY_CLASS in own or own.issuperset(classes) for own in labels
-    )

@@ -31,6 +31,7 @@ class Span(NamedTuple):
     offset: float
     event_label: str
     place: str
+    confidence: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -75,9 +76,10 @@ class Labels:
     def by_recording(self) -> dict[str, list[Span]]:
         spans: dict[str, list[Span]] = {name: [] for name in self.recordings}
         if self.events is not None:
-            for row in zip(
-                *(self.events[one].tolist() for one in COLUMNS), self.places, strict=True
-            ):
+            columns = [*(self.events[one].tolist() for one in COLUMNS), self.places]
+            if self.soft and CONFIDENCE in self.events:
+                columns.append(self.events[CONFIDENCE].tolist())
+            for row in zip(*columns, strict=True):
                 spans[row[0]].append(Span(*row))
         return spans
 
@@ -105,9 +107,12 @@ class Labels:
 
 def same_events(these: Sequence[Span], those: Sequence[Span]) -> bool:
     """Whether two files agree on a recording, but for the order and the rounding of times."""
-    pairs = (sorted((s.event_label, s.onset, s.offset) for s in spans) for spans in (these, those))
+    pairs = (
+        sorted((s.event_label, s.onset, s.offset, s.confidence) for s in spans)
+        for spans in (these, those)
+    )
     return len(these) == len(those) and all(
-        a[0] == b[0] and abs(a[1] - b[1]) < 0.01 and abs(a[2] - b[2]) < 0.01
+        a[0] == b[0] and max(abs(a[1] - b[1]), abs(a[2] - b[2]), abs(a[3] - b[3])) < 0.01
         for a, b in zip(*pairs, strict=True)
     )
 

@@ -14,7 +14,7 @@ NONE = "none"  # The file has no such column, whatever its header suggests.
 class ReadOptions:
     """`columns` maps roles to names, for each file that has them; `met` collects those roles.
 
-    With `soft`, a table's confidences are soft labels, whatever they look like.
+    With `soft`, a plain table's confidences are soft labels, whatever they look like.
     """
 
     columns: Mapping[str, str] = field(default_factory=dict)

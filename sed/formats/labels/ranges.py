@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sed.errors import UserError
 from sed.formats.labels.model import Labels
+from sed.formats.labels.names import match_names
 from sed.formats.labels.sheet import DURATION, LABEL, OFFSET, ONSET, TAGS, Sheet
 
 ANNOTATED = "annotated.tsv"
@@ -49,6 +50,14 @@ def read_ranges(sheet: Sheet) -> Labels:
                     place, name, start, stop, sheet[label][index] if label else ""
                 )
     return sheet.labels(timed=False)
+
+
+def limited_by(labels: Labels, ranges: Labels, limited: Iterable[str]) -> Labels | None:
+    """As `limited_to`, for ranges that may spell names otherwise. None if they name others."""
+    names = match_names(ranges.recordings, set(labels.recordings))
+    if ranges.recordings and not names:
+        return None
+    return limited_to(labels, ranges.renamed(names), limited)
 
 
 def limited_to(labels: Labels, ranges: Labels, limited: Iterable[str]) -> Labels:

@@ -32,7 +32,7 @@ class Reading:
     ) -> None:
         self.path, self.report, self.classes = path, report, classes
         self.recording, self.options = recording, options
-        self.soft, self.detected = options.soft, False
+        self.soft = self.detected = False
         self.judged = False  # The rows are verdicts, and say nothing of the rest of a recording.
         self.covers: tuple[str, ...] = ()  # The only classes that the file speaks of, if any.
         self.notes: list[str] = []

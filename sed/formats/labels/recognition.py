@@ -110,8 +110,11 @@ def _read_table(reading: Reading, ranges: bool = False) -> Labels:
         return read_ranges(sheet)
     if read := next((read for is_one, read in TABLES if is_one(sheet)), None):
         return read(sheet)
+    # BirdNET's tables lie on a grid too.
+    is_birdnet = sheet.has("Scientific name") and sheet.has("Common name")
+    reading.soft = reading.options.soft and not is_birdnet
     labels = read_plain_table(sheet)
-    if labels.detected and _is_grid(labels):
+    if labels.detected and not is_birdnet and _is_grid(labels):
         return replace(labels, soft=True, detected=False)
     return labels
 

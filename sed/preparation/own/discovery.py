@@ -4,19 +4,19 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 from sed.errors import UserError
 from sed.formats.audio import AUDIO_SUFFIXES, find_files, probe_audio
 from sed.formats.labels import LABEL_SUFFIXES, Labels, NotLabelsError, ReadOptions, read_labels
-from sed.formats.labels.model import Span, grouped_notes, same_events
+from sed.formats.labels.model import SPANS, Span, check_times, grouped_notes, same_events
 from sed.formats.labels.names import name_parts, recording_name
-from sed.formats.labels.partial import refuse_partial
+from sed.formats.labels.ranges import is_ranges, ranges_beside
 from sed.formats.resume_cache import written_by_detect
 from sed.formats.text import Report, a_few, refuse_undecoded
-from sed.preparation.own.found import Found, Unread, stems_in, stems_like
+from sed.preparation.own.found import Found, Said, Unread, stems_in, stems_like
 from sed.preparation.own.matching import AudioIndex, Match
 
 log = logging.getLogger(__name__)
@@ -42,12 +42,30 @@ class LabelFile:
             return self.labels.by_recording()
         return {name: [Span(name, 0, 0, tag, "") for tag in tags[name]] for name in tags}
 
+    @cached_property
+    def others(self) -> dict[str, list[tuple[str, Span]]]:
+        """Each recording's ranges and verdicts, with their fields in `Labels`."""
+        others = defaultdict(list)
+        for kind in SPANS:
+            for span in getattr(self.labels, kind):
+                others[span.filename].append((kind, span))
+        return others
+
+    @property
+    def only_ranges(self) -> bool:
+        return self.labels.events is None and self.labels.tags is None
+
     @property
     def recordings(self) -> list[Path]:
         return [path for match in self.audio.values() for path in match.paths]
 
 
+Claims = dict[Path, dict[LabelFile, list[str]]]  # The names by which files mean each recording.
+
+
 class LabelFinder:
+    """With `options.soft`, the confidences of tables that the user names are soft labels."""
+
     def __init__(self, index: AudioIndex, options: ReadOptions, report: Report) -> None:
         self.index, self.options, self.report, self.found = index, options, report, Found()
         self.notes: dict[Path, list[str]] = defaultdict(list)
@@ -64,7 +82,13 @@ class LabelFinder:
         paths = sorted(named.union(*map(_label_files, audio_folders)))
         by_detect = written_by_detect(paths)
         read = (self._read(path, path in named, path in given, path in by_detect) for path in paths)
-        self._assign(list(filter(None, read)))
+        files = list(filter(None, read))
+        beside = {ranges_beside(path) for path in given if path.is_file()}.difference(paths)
+        files += filter(None, map(self._read_beside, sorted(filter(None, beside))))
+        self._assign(files)
+        for file in files:
+            if is_ranges(file.path):
+                self._limit(file, audio_folders)
         if not all(audio in self.found for audio in self.index.ids):
             self._note_other_formats([*filter(Path.is_dir, given), *audio_folders])
         for fault in self.options.unmet():
@@ -79,10 +103,15 @@ class LabelFinder:
         owner = owners[0] if len(owners) == 1 else None
         file = LabelFile(path, GIVEN if given else NAMED_AFTER if owner else OTHER, owner)
         own_name = owner.name if owner else recording_name(path)
+        vouched = by_name or bool(given and owner)
+        by_name = by_name or is_ranges(path)  # To pass it over would make negatives of the rest.
+        options = replace(self.options, soft=self.options.soft and vouched)
         try:
-            labels = read_labels(path, file.faults.append, (), own_name, self.options)
+            labels = read_labels(path, file.faults.append, (), own_name, options)
             file.labels = labels
-            if labels.events is None and labels.tags is None and not labels.annotated:
+            if is_ranges(path) and not labels.annotated:
+                raise UserError(file.faults[0] if file.faults else f"{path} has no rows: add some")
+            if file.only_ranges and not labels.annotated:
                 raise NotLabelsError(f"{path} has no column of labels: add --columns label=NAME")
             if not self._find_audio(file, own_name):
                 self._orphan(file, owners, by_name)
@@ -102,7 +131,7 @@ class LabelFinder:
                 stems = partial(stems_in, path) if file.faults or not file.audio else set
                 self.found.unread.append(Unread(str(error), below=scope, stems=stems))
             return None
-        if not by_name and (by_detect or (labels.detected and not (given and owner))):
+        if not by_name and (by_detect or (labels.detected and not vouched)):
             why = "was written by `detect`" if by_detect else "has confidences, as detections do"
             eventful = [
                 one for n, match in file.audio.items() if file.spans[n] for one in match.paths
@@ -111,6 +140,34 @@ class LabelFinder:
             self.found.unread.append(Unread(reason, eventful))
             return None
         return file
+
+    def _read_beside(self, path: Path) -> LabelFile | None:
+        """Ranges that lie beside a file of --labels, unless they are of other audio."""
+        names = read_labels(path, lambda fault: None, (), None, self.options).recordings
+        matches = self.index.match(names, path, lambda fault: None)
+        if names and len(matches) == len(names) and not any(one.paths for one in matches.values()):
+            self.notes[path].append("unused, since it names none of the recordings")
+            return None
+        return self._read(path, given=True, by_name=True, by_detect=False)
+
+    def _limit(self, file: LabelFile, audio_folders: Sequence[Path]) -> None:
+        """An annotated.tsv holds for each audio folder in which it names a recording.
+
+        If it lies in a part of that folder with all the recordings that it names, it holds there.
+        """
+        named = defaultdict(list)
+        for audio in file.recordings:
+            named[next(one for one in audio.parents if one in audio_folders)].append(audio)
+        home = file.path.parent
+        for folder, paths in named.items():
+            is_part = folder in home.parents and all(home in path.parents for path in paths)
+            nested = {one for one in audio_folders if folder in one.parents}
+            self.found.limited.update(
+                audio
+                for audio in self.index.ids
+                if (home if is_part else folder) in audio.parents
+                and nested.isdisjoint(audio.parents)
+            )
 
     def _find_audio(self, file: LabelFile, own_name: str) -> bool:
         """False for a file that names no recording and is named after none."""
@@ -157,22 +214,34 @@ class LabelFinder:
             self.found.orphans.append(path)
 
     def _assign(self, files: Sequence[LabelFile]) -> None:
-        claims: dict[Path, dict[LabelFile, list[str]]] = defaultdict(lambda: defaultdict(list))
+        claims: Claims = defaultdict(lambda: defaultdict(list))
+        verdicts: Claims = defaultdict(lambda: defaultdict(list))
+        # Ranges and verdicts hold whichever file has the events.
+        used = {file for file in files if file.only_ranges or file.labels.partial}
         for file in files:
             self.found.covers[file.path] += file.recordings
             for name, match in file.audio.items():
                 if not match.paths:
                     self.found.gone[file.path].append(name)
-                elif file.labels.events is not None or file.labels.tags is not None:
-                    claims[match.paths[0]][file].append(name)
-        # Annotated ranges hold whichever file has the events.
-        used = {file for file in files if file.labels.events is None and file.labels.annotated}
+                elif file.only_ranges:
+                    self.found.ranges[match.paths[0]] += (span for _, span in file.others[name])
+                else:
+                    (verdicts if file in used else claims)[match.paths[0]][file].append(name)
         ranks = {}
         for audio, claimants in claims.items():
             winners = self._winners(claimants)
             self._take(audio, {file: claimants[file] for file in winners})
             used.update(winners)
             ranks[audio] = winners[0].rank
+        for audio, judges in verdicts.items():
+            self._add_verdicts(audio, judges)
+        soft = [file.path for file in files if file in used and file.labels.soft]
+        if soft:
+            log.info(
+                "%s: the confidences are taken as soft labels. If every row is a true event, add "
+                "--columns confidence=none",
+                a_few(soft),
+            )
         for (one, other), disputed in self.rivals.items():
             self.report(
                 f"{one} and {other} both label {a_few(disputed)}, and differ: keep one, or if each "
@@ -214,25 +283,46 @@ class LabelFinder:
             if file is not first and (shared or file.rank != GIVEN):
                 self.rivals[first.path, file.path].append(audio)
             taken += spans
-        if first.labels.events is None:
-            self.found.tags[audio] = {span.event_label for span in taken}
-        else:
-            self.found.events[audio] = taken
+        said = self.found.said[audio] = Said(first.labels.events is not None, True, taken)
+        covers = [file.labels.covers.get(name) for file, names in files.items() for name in names]
+        said.covers = set().union(*filter(None, covers)) if all(covers) else None
+        for file, names in files.items():
+            self._add_others(audio, file, names)
+
+    def _add_verdicts(self, audio: Path, files: dict[LabelFile, list[str]]) -> None:
+        """They add up, and add to any other labels. Those with times win over tags."""
+        self.found.judged.add(audio)
+        for file, names in sorted(files.items(), key=lambda pair: pair[0].labels.events is None):
+            timed, said = file.labels.events is not None, self.found.said.get(audio)
+            kinds = {kind for name in names for kind, _ in file.others[name]}
+            if kinds <= {"unknown"} and not self.found.ranges.get(audio):
+                continue
+            if said and said.timed != timed:
+                self.notes[file.path].append("where a recording has times, its tags are unused")
+                if said.timed:
+                    continue
+            if said is None or said.timed != timed:
+                said = self.found.said[audio] = Said(timed)
+            said.approved += (span for name in names for span in file.spans[name])
+            self._add_others(audio, file, names)
+
+    def _add_others(self, audio: Path, file: LabelFile, names: Sequence[str]) -> None:
+        said = self.found.said[audio]
+        for kind, span in (pair for name in names for pair in file.others[name]):
+            # A detection that nobody judged casts no doubt on another file's labels.
+            if not (kind == "unknown" and file.labels.partial and said.complete):
+                (self.found.ranges[audio] if kind == "annotated" else said.spans[kind]).append(span)
 
     def _check(self, file: LabelFile) -> None:
-        def duration(name: str) -> float | None:
-            with suppress(UserError):  # Reported with the rest of the audio.
-                for path in file.audio.get(name, Match([])).paths:
-                    return probe_audio(path).duration
-            return -1.0  # Without audio, nothing goes unannotated.
-
         self.notes[file.path] += file.labels.notes
         if file.labels.detected:
             self.notes[file.path].append("every detection is taken for a true event")
-        try:
-            refuse_partial(file.labels, duration)
-        except UserError as error:
-            file.faults.append(str(error))
+        durations = {}
+        for name in file.others.keys() & file.audio.keys():
+            with suppress(UserError):  # Reported with the rest of the audio.
+                for path in file.audio[name].paths if file.others[name] else ():
+                    durations[name] = probe_audio(path).duration
+        check_times(replace(file.labels, events=None), durations, file.faults.append)
         for fault in file.faults:
             self.report(fault)
 

@@ -41,6 +41,8 @@ def time_doubts(corpus: Corpus, sets: dict[str, DataFolder]) -> list[str]:
         ends = events.groupby("filename")["offset"].agg(["max", "size"])
         ends["duration"] = ends.index.map(durations).astype(float)
         long = ends[ends["duration"] > LEAST_REST]
+        if (ranges := subset.annotated) is not None:  # Its own ranges are the user's word.
+            long = long[long.index.isin(ranges["filename"][ranges["offset"] == np.inf])]
         share = long["max"].clip(lower=1e-3) / long["duration"]
         # How likely it is, in powers of ten, that events at random times all come so early.
         chance = long["size"] * np.log10(share)
@@ -52,7 +54,7 @@ def time_doubts(corpus: Corpus, sets: dict[str, DataFolder]) -> list[str]:
                 f"{early.sum()} recordings have labels only in their first "
                 f"{long['max'][early].max():g} s, of up to {long['duration'][early].max():g} s "
                 f"({a_few(long.index[early])}). The rest is taught as having no events: if nobody "
-                "listened to it, cut the audio to what was labelled"
+                "listened to it, list what was listened to in an annotated.tsv beside the labels"
             )
     refuse_all(faults)
     return doubts

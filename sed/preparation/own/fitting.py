@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sed.annotated import within
 from sed.events import COLUMNS, event_table
 from sed.formats.audio import AudioSource, probe_audio, read_audio
 from sed.formats.datadir import DataFolder
+from sed.preparation.known import ANY, known_events, listened
 
 WINDOW_STEP = 0.16  # The encoders' strides divide it.
 LONGEST_WINDOW = 10.0
@@ -32,7 +34,8 @@ class Choice:
 
 def fit_small_preset(train: DataFolder) -> dict[str, Choice]:
     """`train` is the strongly labelled training set, or the weak one where there is none."""
-    events = train.events if train.events is not None and len(train.events) else None
+    known = known_events(train)
+    events = known if train.events is not None and len(known) else None
     frame = _frame_seconds(events)
     window = _window_seconds(train, float(frame.value))
     choices = {
@@ -77,6 +80,11 @@ def _remove_background(train: DataFolder, events: pd.DataFrame | None, window: f
         return Choice(False, "tags do not say how long the sounds last")
     lengths = _lengths(events)
     filled = lengths.sum() / sum(train.durations.values())
+    # The short spans of verdicts were chosen for their events, and would overstate it.
+    stretches = listened(train)
+    if train.annotated is not None and len(long := stretches[_lengths(stretches) > window / 2]):
+        inside = within(events.assign(event_label=ANY), long)
+        filled = _lengths(inside).sum() / _lengths(long).sum()
     longest = lengths.groupby(events["event_label"]).median()
     if longest.max() > window / 4:
         return Choice(False, f"{longest.idxmax()} usually lasts {longest.max():.3g} s")

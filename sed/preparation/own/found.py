@@ -1,13 +1,16 @@
 """What the search for labels found, and what it could not use."""
 
+import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from sed.errors import UserError
-from sed.formats.labels.model import Span
+from sed.events import event_table
+from sed.formats.labels.model import SPANS, Labels, Span
 from sed.formats.labels.names import name_parts, recording_name
 from sed.formats.tables import column_key
 from sed.formats.text import read_text
@@ -30,11 +33,43 @@ class Unread:
 
 
 @dataclass
+class Said:
+    """What the label files say of one recording. A tag counts as an event of no length.
+
+    complete: a file labels all that was listened to, and does not only judge some spans.
+    labelled, approved: the events of such files, and those of verdicts.
+    covers: the only classes that such labels speak of, or None for all.
+    spans: by their field in `Labels`.
+    """
+
+    timed: bool
+    complete: bool = False
+    labelled: list[Span] = field(default_factory=list)
+    approved: list[Span] = field(default_factory=list)
+    covers: set[str] | None = None
+    spans: dict[str, list[Span]] = field(default_factory=lambda: defaultdict(list))
+
+    @property
+    def events(self) -> list[Span]:
+        return self.labelled + self.approved
+
+    def limit_to(self, classes: set[str]) -> None:
+        """The events of other classes stay true, and say nothing of the rest of the recording."""
+        self.covers = self.covers or classes  # A table's own word counts for more.
+        strays = [span for span in self.labelled if span.event_label not in self.covers]
+        self.spans["accepted"] += (
+            span if self.timed else span._replace(offset=math.inf) for span in strays
+        )
+
+
+@dataclass
 class Found:
     """The labels of each audio file, and the names that match none, by the file that has them."""
 
-    events: dict[Path, list[Span]] = field(default_factory=dict)
-    tags: dict[Path, set[str]] = field(default_factory=dict)
+    said: dict[Path, Said] = field(default_factory=dict)
+    ranges: dict[Path, list[Span]] = field(default_factory=lambda: defaultdict(list))
+    limited: set[Path] = field(default_factory=set)  # Audio that is known only in its ranges.
+    judged: set[Path] = field(default_factory=set)  # Audio that a table of verdicts names.
     gone: dict[Path, list[str]] = field(default_factory=lambda: defaultdict(list))
     covers: dict[Path, list[Path]] = field(default_factory=lambda: defaultdict(list))
     orphans: list[Path] = field(default_factory=list)  # Tracks whose audio is gone.
@@ -43,7 +78,38 @@ class Found:
     others: dict[Path, str] = field(default_factory=dict)  # Files with no sign of labels, and why.
 
     def __contains__(self, audio: Path) -> bool:
-        return audio in self.events or audio in self.tags or audio in self.faulty
+        return audio in self.said or audio in self.faulty
+
+    def classes(self) -> set[str]:
+        """Those that are present somewhere."""
+        return {span.event_label for said in self.said.values() for span in said.events}
+
+    def labels(self, ids: Mapping[Path, str], timed: bool) -> Labels:
+        """Of these recordings, under their ids."""
+        said = {name: self.said[path] for path, name in ids.items()}
+        spans: dict[str, Any] = {
+            kind: tuple(
+                span._replace(filename=name)
+                for path, name in ids.items()
+                for span in (said[name].spans | {"annotated": self.ranges[path]}).get(kind, ())
+            )
+            for kind in SPANS
+        }
+        heard = [(name, span) for name, own in said.items() for span in own.events]
+        rows = ((name, *span[1:4], span.confidence) for name, span in heard)
+        tags = {n: tuple(sorted({s.event_label for s in own.events})) for n, own in said.items()}
+        return Labels(
+            tuple(said),
+            event_table(rows, confidence=True) if timed else None,
+            None if timed else tags,
+            tuple(span.place for _, span in heard) if timed else (),
+            partial=tuple(
+                n for path, n in ids.items() if path in self.limited or not said[n].complete
+            ),
+            covers={name: tuple(own.covers) for name, own in said.items() if own.covers},
+            soft=True,
+            **spans,
+        )
 
     def suspects(self, bare: Sequence[Path]) -> dict[Path, str]:
         """Those of these recordings that an unread file may label, with why it is unread."""

@@ -3,25 +3,25 @@
 import logging
 import os
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
 from sed.errors import UserError
-from sed.events import event_table
 from sed.formats.audio import AudioSource, find_audio, printable
-from sed.formats.labels import ReadOptions
-from sed.formats.text import Report, a_few, refuse_all
+from sed.formats.labels import Labels, ReadOptions, events_and_ranges
+from sed.formats.text import a_few, refuse_all
 from sed.preparation.corpus import Corpus, Subset
+from sed.preparation.own.covering import cover_folders
 from sed.preparation.own.discovery import LabelFinder
 from sed.preparation.own.found import Found
 from sed.preparation.own.matching import AudioIndex
 from sed.preparation.own.sources import ROLES, Sources
+from sed.preparation.own.unmentioned import settle_unmentioned
 
 log = logging.getLogger(__name__)
 HELD_OUT = {"test": "test", "valid": "dev"}  # A role's set.
-MOST_NAMED = 10  # Unread files.
 
 
 def read_recordings(sources: Sources) -> Corpus:
@@ -30,32 +30,34 @@ def read_recordings(sources: Sources) -> Corpus:
     index = AudioIndex({path: ids[path] for path in ids if roles[path] != "unlabelled"})
     folders = [*sources.train, *sources.valid, *sources.test]
     options = ReadOptions.parse(sources.columns, sources.encoding)
+    options = replace(options, soft=sources.soft_labels)
     found = LabelFinder(index, options, faults.append).search(sources.labels, folders)
-    _settle_unlabelled(sources, roles, found, faults.append)
+    settle_unmentioned(sources, roles, found, faults.append)
+    cover_folders(sources, roles, found, faults.append)
+    classes, said = found.classes(), {}
 
     def audio(named: dict[str, Path]) -> dict[str, AudioSource]:
         return {name: AudioSource(path, channel=sources.channel) for name, path in named.items()}
 
     def subsets(role: str) -> list[Subset]:
         """The role's strongly and weakly labelled recordings, as far as it has them."""
-        paths = [path for path in ids if roles[path] == role]
-        strong = [path for path in paths if path in found.events]
-        weak = [path for path in paths if path in found.tags and path not in found.events]
         made = []
-        if strong:
-            spans = [(ids[path], span) for path in strong for span in found.events[path]]
-            events = event_table((name, *span[1:4]) for name, span in spans)
-            places = [span.place for _, span in spans]
-            made.append(Subset(audio({ids[path]: path for path in strong}), events, places=places))
-        if weak:
-            tags = {ids[path]: sorted(found.tags[path]) for path in weak}
-            made.append(Subset(audio({ids[path]: path for path in weak}), tags=tags))
+        for timed in True, False:
+            paths = [path for path in ids if roles[path] == role and path in found.said]
+            if own := {path: ids[path] for path in paths if found.said[path].timed == timed}:
+                labels = said[role, timed] = found.labels(own, timed)
+                events, annotated = events_and_ranges(labels, {}, classes)
+                named = audio({name: path for path, name in own.items()})
+                made.append(
+                    Subset(named, events, labels.tags, places=labels.places, annotated=annotated)
+                )
         gone = _gone(role, sources, roles, found)
         return [replace(one, missing=gone) for one in made[:1]] + made[1:]
 
     sets = {"train_weak" if one.events is None else "train": one for one in subsets("train")}
     if not sets:
-        refuse_all(faults or [f"no recording in {a_few(sources.train)} has labels: add --labels"])
+        mend = "judge some rows of the table" if found.judged else "add --labels"
+        refuse_all(faults or [f"no recording in {a_few(sources.train)} has labels: {mend}"])
     hold_out = {}
     for role, name in HELD_OUT.items():
         if not getattr(sources, role):
@@ -70,7 +72,8 @@ def read_recordings(sources: Sources) -> Corpus:
     sets[best] = replace(sets[best], hold_out=hold_out)
     if spare := _unlabelled(sources, roles, found):
         sets["train_unlabelled"] = Subset(audio(_ids(spare, [*sources.unlabelled, *sources.train])))
-    return Corpus(sets, origin=_origins(sources, ids).get, faults=faults)
+    verdicts = said.get(("train", True), Labels(()))
+    return Corpus(sets, origin=_origins(sources, ids).get, faults=faults, verdicts=verdicts)
 
 
 def _find_recordings(sources: Sources) -> tuple[dict[Path, str], dict[Path, str]]:
@@ -122,51 +125,6 @@ def _origins(sources: Sources, ids: dict[Path, str]) -> dict[str, str]:
     groups = sorted({origins[ids[path]] for path in training if ids[path] in origins})
     log.info("kept together in the split: %d folders (%s)", len(groups), a_few(groups, 5))
     return origins
-
-
-def _settle_unlabelled(
-    sources: Sources, roles: dict[Path, str], found: Found, report: Report
-) -> None:
-    """A recording that no label file mentions is never taken to be silent unasked.
-
-    Nor is it when asked, while a file that was not read may hold its labels.
-    """
-    bare = sorted(
-        path for path, role in roles.items() if role != "unlabelled" and path not in found
-    )
-    suspects = found.suspects(bare)
-    if bare and sources.without_labels == "error":
-        if plain := [path for path in bare if path not in suspects]:
-            report(
-                f"{len(plain)} recordings have no labels ({a_few(plain)}): label them, or say what "
-                "that means with `new --without_labels no_events` or `--without_labels unlabelled` "
-                "(in a recipe: without_labels in local/recordings.yaml)"
-            )
-    elif bare and not (suspects and sources.without_labels == "no_events"):
-        log.info("%d recordings without labels are taken as %s", len(bare), sources.without_labels)
-    blocking = defaultdict(list)
-    for path, reason in suspects.items() if sources.without_labels != "unlabelled" else ():
-        blocking[reason].append(path)
-    for reason, paths in blocking.items():
-        report(f"{reason}. It may label {a_few(paths)}, which no other file does")
-    others = set(found.others.values())
-    reasons = [one.reason for one in found.unread if one.reason not in others]
-    if bare:  # Then it matters why each was passed over.
-        reasons += found.others.values()
-    elif others:
-        log.info("%d other files hold no labels (%s)", len(others), a_few(found.others))
-    reasons = [reason for reason in reasons if reason not in blocking]
-    for reason in reasons[:MOST_NAMED]:
-        log.warning("warning: not taken for labels: %s", reason)
-    if len(reasons) > MOST_NAMED:
-        log.warning("warning: nor were %d more files", len(reasons) - MOST_NAMED)
-    if sources.without_labels == "no_events":
-        weak_roles = {roles[path] for path in found.tags} - {roles[path] for path in found.events}
-        for path in bare:
-            if roles[path] in weak_roles or not found.events:
-                found.tags[path] = set()
-            else:
-                found.events[path] = []
 
 
 def _unlabelled(sources: Sources, roles: dict[Path, str], found: Found) -> list[Path]:

@@ -1,8 +1,9 @@
 """Where a user's audio and labels are: the file local/recordings.yaml of a new recipe."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 
@@ -10,7 +11,10 @@ from sed.errors import UserError
 from sed.formats.files import check_version, write_text
 from sed.formats.text import read_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+ALL: Literal["all"] = "all"
+# Version 1 took every folder to cover every class, and every row for a certain event.
+VERSION_1 = {"covers": ALL, "soft_labels": False}
 ROLES = ("test", "valid", "train", "unlabelled")  # A file given twice goes to the first.
 CHOICES = {
     "without_labels": ("error", "no_events", "unlabelled"),
@@ -19,6 +23,10 @@ CHOICES = {
 COMMENTS = {
     "train": "Folders of audio. A relative path starts at this file's folder.",
     "labels": "Tables, or folders of label files, besides those beside the audio.",
+    "soft_labels": "Whether the confidences in tables that `labels` names are soft labels.",
+    "covers": "The classes that each folder was labelled for, as in {/data/farm: [cow, pig],\n"
+    "# /data/yard: all}, or just `all`. Where folders differ in their classes, one that is not\n"
+    "# named here covers those that it has labels of, and says nothing of the others.",
     "without_labels": "A recording that no label file mentions: error, no_events or unlabelled.",
     "split_by": "What stays together when a set is split off: a recording, or a top-level folder.",
     "valid_share": "The shares split off the training audio when valid or test is empty.",
@@ -42,16 +50,23 @@ class Sources:
     columns: tuple[str, ...] = ()
     encoding: str | None = None
     channel: int | None = None
+    soft_labels: bool = True
+    covers: Mapping[Path, Sequence[str]] | Literal["all"] = field(default_factory=dict)
 
 
 def write_sources(path: Path, sources: Sources) -> None:
     text = "# Stage 0 reads this file each time: edit it, or mend your labels, and run again.\n"
     text += f"format_version: {FORMAT_VERSION}\n"
     for name, value in vars(sources).items():
-        plain = [str(one) for one in value] if isinstance(value, tuple) else value
         text += f"\n# {COMMENTS[name]}\n" if name in COMMENTS else ""
-        text += yaml.safe_dump({name: plain}, allow_unicode=True, width=10_000)
+        text += yaml.safe_dump({name: _plain(value)}, allow_unicode=True, width=10_000)
     write_text(path, text)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _plain(one) for key, one in value.items()}
+    return [str(one) for one in value] if isinstance(value, tuple | list) else value
 
 
 def read_sources(path: Path) -> Sources:
@@ -66,12 +81,13 @@ def read_sources(path: Path) -> Sources:
         raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(given, dict) or not given.get("train"):
         raise UserError(f"{path} must name a folder of audio, as in `train: [/data/birds]`")
-    check_version(path, given.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
+    check_version(path, version := given.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
+    given = VERSION_1 | given if version == 1 else given
     return Sources(**{name: _checked(path, name, value) for name, value in given.items()})
 
 
 def _checked(path: Path, name: str, value: Any) -> Any:
-    known = [field.name for field in fields(Sources)]
+    known = [one.name for one in fields(Sources)]
     if name not in known:
         raise UserError(f"{path}: no setting named {name!r}; choose from {', '.join(known)}")
     if name in CHOICES:
@@ -86,6 +102,12 @@ def _checked(path: Path, name: str, value: Any) -> Any:
         if value is not None and (type(value) is not int or value < 1):
             raise UserError(f"{path}: channel must be a whole number above 0, or null")
         return value
+    if name == "soft_labels":
+        if not isinstance(value, bool):
+            raise UserError(f"{path}: soft_labels must be true or false")
+        return value
+    if name == "covers":
+        return _covers(path, value or {})
     if name == "encoding":
         return value and str(value)
     if name == "columns" and isinstance(value, dict):
@@ -93,4 +115,23 @@ def _checked(path: Path, name: str, value: Any) -> Any:
     listed = value if isinstance(value, list) else [value] if value else []
     if name == "columns":
         return tuple(map(str, listed))
-    return tuple((path.parent / Path(str(one)).expanduser()).resolve() for one in listed)
+    return tuple(_located(path, one) for one in listed)
+
+
+def _covers(path: Path, value: Any) -> Any:
+    if value == ALL:
+        return value
+    if not isinstance(value, dict) or not all(value.values()):
+        raise UserError(
+            f"{path}: covers must be all, or as in `covers: {{/data/farm: [cow, pig]}}`"
+        )
+    return {
+        _located(path, folder): own
+        if own == ALL
+        else tuple(map(str, own if isinstance(own, list) else [own]))
+        for folder, own in value.items()
+    }
+
+
+def _located(path: Path, written: object) -> Path:
+    return (path.parent / Path(str(written)).expanduser()).resolve()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 
 from sed.errors import UserError
 from sed.formats.datadir import DataFolder
+from sed.preparation.known import known_events, listened_seconds
 from sed.preparation.own.fitting import NARROW_RATE, WIDE_RATE, Choice
 
 BEST_ENCODER = "yamnet"
@@ -40,7 +41,7 @@ def front_end(asked: str, sample_rate: float, fetch: Callable[[str], object]) ->
 def fit_training(sets: Mapping[str, DataFolder], fitted: Mapping[str, Choice]) -> dict[str, Choice]:
     """`max_steps` is a factor on each phase's steps."""
     labelled = [sets[name] for name in ("train", "train_weak") if name in sets]
-    minutes = sum(sum(folder.durations.values()) for folder in labelled) / 60
+    minutes = sum(map(listened_seconds, labelled)) / 60
     amount = f"{minutes:.1f} minutes of labelled audio"
     encoders, long_events = fitted["front_end"].value[1:], fitted["frame_seconds"].value >= 0.08
     factor = min(MOST_STEPS, max(1.0, math.sqrt(minutes / USUAL_MINUTES)))
@@ -64,7 +65,7 @@ def fit_training(sets: Mapping[str, DataFolder], fitted: Mapping[str, Choice]) -
         choices["mixup_rate"] = Choice(1.0, f"only {amount}")
     if long_events:
         choices["median_seconds"] = Choice(0.56, "long events have pauses; used if none is tuned")
-    events = sets["dev"].events
+    events = None if sets["dev"].events is None else known_events(sets["dev"])
     if long_events and events is not None and len(events) < FEW_DEV_EVENTS:
         why = f"dev's {len(events)} events are too few to choose among all filters"
         choices["tune"] = Choice(["thresholds", "deep_boxes"], why)
