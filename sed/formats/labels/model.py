@@ -12,7 +12,6 @@ import pandas as pd
 
 from sed.errors import UserError
 from sed.events import COLUMNS, CONFIDENCE, event_table
-from sed.events import LIKELY as LIKELY
 from sed.formats.text import Report, a_few
 
 OFFSET_SLACK = 1.0  # Seconds. The official DESED labels overrun their clips by this much.
