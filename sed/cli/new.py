@@ -206,8 +206,8 @@ def _require_negatives(training: list[DataFolder]) -> None:
     if (unopposed := never_absent(training)) and len(unopposed) == len(classes_in(training)):
         raise UserError(
             f"the training labels never say where {a_few(unopposed)} is absent, so a model would "
-            "hear it everywhere. Reject some detections too; or if the labels are complete, add "
-            "--columns verdict=none, or for several folders --covers all"
+            "hear it everywhere. Reject some detections too, or list what was heard in full in an "
+            "annotated.tsv beside the labels, or for folders of different classes add --covers all"
         )
 
 

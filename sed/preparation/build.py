@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +21,7 @@ from sed.preparation.corpus import Corpus, Subset, is_training
 from sed.preparation.holding_out import split
 from sed.preparation.known import known_events, listened_seconds, merge_certain
 from sed.preparation.placements import Placements
-from sed.preparation.splitting import select
+from sed.preparation.splitting import labels_in, select
 from sed.progress import progress
 
 log = logging.getLogger(__name__)
@@ -55,21 +55,14 @@ def _checked_sets(corpus: Corpus, datadir: Path, jobs: int) -> dict[str, DataFol
     for name, subset in corpus.sets.items():
         _check_subset(name, subset, sets[name], corpus.classes, faults.append)
     refuse_all(faults)
-    classes = tuple(corpus.classes or sorted(_labels_in(sets.values(), "events")))
+    classes = tuple(corpus.classes or sorted(labels_in(sets.values())))
     if not classes:
         raise UserError("no recording has an event or a tag: there is nothing to learn")
-    if never := sorted(_labels_in(sets.values(), "annotated") - {*classes, EVERY_CLASS}):
+    ranges = (one.annotated["event_label"] for one in sets.values() if one.annotated is not None)
+    if never := sorted(set().union(*ranges) - {*classes, EVERY_CLASS}):
         log.info("left out %d classes that are never present (%s)", len(never), a_few(never, 10))
     unscored = tuple(corpus.unscored_classes)
     return {n: replace(one, classes=classes, unscored_classes=unscored) for n, one in sets.items()}
-
-
-def _labels_in(folders: Iterable[DataFolder], table: str) -> set[str]:
-    labels: set[str] = set()
-    for folder in folders:
-        rows = getattr(folder, table)
-        labels.update(() if rows is None else rows["event_label"], *(folder.tags or {}).values())
-    return labels
 
 
 def _finished_sets(sets: dict[str, DataFolder], merge: bool) -> dict[str, DataFolder]:

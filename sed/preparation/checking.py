@@ -18,7 +18,7 @@ from sed.formats.tables import column_key
 from sed.formats.text import a_few
 from sed.preparation.corpus import is_training
 from sed.preparation.known import events_outside, merge_certain, never_absent
-from sed.preparation.splitting import classes_by_recording, classes_in, file_of
+from sed.preparation.splitting import classes_by_recording, classes_in, file_of, labels_in
 
 DURATION_SLACK = 0.1  # seconds
 SET_FILES = ("wav.scp", "utt2dur", "events.tsv", "tags.tsv")
@@ -61,7 +61,7 @@ def check_sets(paths: Sequence[Path], jobs: int = 1, decode: bool = False) -> Fi
 
 def class_doubts(folders: Sequence[DataFolder]) -> list[str]:
     """Classes that look like misspellings, or that cannot be learned or tuned."""
-    labels, spellings = classes_in(folders), defaultdict(list)
+    labels, spellings = labels_in(folders), defaultdict(list)
     for label in sorted(labels):
         spellings[column_key(label) or label].append(repr(label))
     doubts = [

@@ -83,7 +83,17 @@ def known_recordings(folder: DataFolder) -> set[str]:
     return set(ranges["filename"][ranges["event_label"].isin([*folder.classes, EVERY_CLASS])])
 
 
+def labels_in(folders: Iterable[DataFolder]) -> set[str]:
+    """The classes of all events and tags, even of those that are unlikely or in no known range."""
+    labels: set[str] = set()
+    for one in folders:
+        heard = () if one.events is None else one.events["event_label"].unique()
+        labels.update(heard, *(one.tags or {}).values())
+    return labels
+
+
 def classes_in(folders: Iterable[DataFolder]) -> set[str]:
+    """Those that are known to be present."""
     return set().union(*(own for one in folders for own in classes_by_recording(one).values()))
 
 

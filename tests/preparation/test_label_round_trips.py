@@ -4,8 +4,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from preparation.label_writers import WRITERS, pick, save, table
+from preparation.partial_writers import CLASSES as FEW
+from preparation.partial_writers import PARTIAL_WRITERS, SECONDS, cells
 
+from sed.annotated import known_ranges
 from sed.formats.detections import FORMATS, Detected, Detection
+from sed.formats.labels import ReadOptions, events_and_ranges
+from sed.formats.labels.folders import read_label_files
 
 CLASSES = "owl", "Grünfink", "Dog, barking", "Speaker 1", "start", "鳥/song"
 HEADER = "filename", "onset", "offset", "event_label"
@@ -49,6 +54,31 @@ def test_events_in_every_format_come_back_through_new_and_score(
     sed("new", tmp_path / "recipe", "--train", audio, "--nj", 1)
     sets = stage0(tmp_path / "recipe").values()
     assert sorted(row for one in sets for row in one.events.itertuples(False)) == sorted(written)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_labels_that_say_only_part_come_back_from_every_kind_of_file(
+    seed, tmp_path, clip, sed, stage0
+):
+    rng, present, known = np.random.default_rng(seed), {}, set()
+    for write in PARTIAL_WRITERS:
+        for take in f"{write.__name__} 1", f"é.{write.__name__}2":
+            audio = clip(tmp_path / "audio" / take / f"{take}.wav", SECONDS, rate=1000)
+            file, events, ranges = write(rng, audio)
+            labels = read_label_files(file, ReadOptions(), [])
+            durations = dict.fromkeys(labels.recordings, SECONDS)
+            found, annotated = events_and_ranges(labels, durations, FEW)
+            name = f"{take}/{take}.wav"
+            assert cells(found.assign(filename=name)) == cells(events, name), file
+            ranges_read = known_ranges(annotated, durations, FEW).assign(filename=name)
+            assert cells(ranges_read) == cells(ranges, name), file
+            present |= cells(events, name)
+            known |= cells(ranges, name).keys()
+    sed("new", tmp_path / "recipe", "--train", tmp_path / "audio", "--nj", 1)
+    sets = stage0(tmp_path / "recipe").values()
+    assert {key: one for own in sets for key, one in cells(own.events).items()} == present
+    ranges = (known_ranges(one.annotated, one.durations, FEW) for one in sets)
+    assert set().union(*map(cells, ranges)) == known
 
 
 @pytest.mark.parametrize("seed", range(2))

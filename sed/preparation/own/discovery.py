@@ -235,13 +235,7 @@ class LabelFinder:
             ranks[audio] = winners[0].rank
         for audio, judges in verdicts.items():
             self._add_verdicts(audio, judges)
-        soft = [file.path for file in files if file in used and file.labels.soft]
-        if soft:
-            log.info(
-                "%s: the confidences are taken as soft labels. If every row is a true event, add "
-                "--columns confidence=none",
-                a_few(soft),
-            )
+        _say_how_taken([file for file in files if file in used])
         for (one, other), disputed in self.rivals.items():
             self.report(
                 f"{one} and {other} both label {a_few(disputed)}, and differ: keep one, or if each "
@@ -334,6 +328,23 @@ class LabelFinder:
             if owners := [one for one in self.index.named_after(file)[:2] if one not in self.found]:
                 reason = f"{file} is in a format that is not read: export it, or move it away"
                 self.found.unread.append(Unread(reason, owners))
+
+
+def _say_how_taken(files: Sequence[LabelFile]) -> None:
+    if soft := [file.path for file in files if file.labels.soft]:
+        log.info(
+            "%s: the confidences are taken as soft labels. If every row is a true event, add "
+            "--columns confidence=none",
+            a_few(soft),
+        )
+    if judges := [file for file in files if file.labels.partial]:
+        kinds = "accepted", "rejected", "relabelled", "unknown"
+        log.info(
+            "%s: %d rows are accepted, %d rejected (%d of them relabelled) and %d not judged. "
+            "Verdicts say nothing of the rest of a recording",
+            a_few(file.path for file in judges),
+            *(sum(len(getattr(file.labels, kind)) for file in judges) for kind in kinds),
+        )
 
 
 def _label_files(folder: Path) -> list[Path]:
