@@ -18,7 +18,7 @@ __version__ = "0.2.0"
 
 
 def load(
-    model_dir: str | PathLike[str],
+    model_dir: str | PathLike[str] | Iterable[str | PathLike[str]],
     device: str | None = None,
     *,
     trust_code: bool = False,
@@ -28,7 +28,8 @@ def load(
 ) -> Detector:
     """Open an exported model, on the GPU if there is one and `device` names no other.
 
-    `model_dir` may be the name of a ready-made model. `classes` keeps only those that it names.
+    `model_dir` may be the name of a ready-made model, or a list of models, which then detect as one
+    ensemble. `classes` keeps only those that it names.
 
     On a CPU, ONNX Runtime runs the model's graph, if it has one. `backend` may insist on "onnx" or
     "torch". A DiffSED model also takes `decode_queries`, `sampling_steps` and `noise_draws`, which

@@ -1,7 +1,7 @@
-"""Opening an exported model on the back end that suits it."""
+"""Opening an exported model on the back end that suits it, or several as an ensemble."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from os import PathLike
@@ -10,20 +10,30 @@ from pathlib import Path
 from sed.config import Decoding
 from sed.config.decoding import SAMPLING_KEYS
 from sed.errors import UserError
+from sed.formats.files import digest
 from sed.models.ready_made import model_folder
 from sed.runtime.backend import BACKENDS, Backend, runs_graphs
-from sed.runtime.card import MODEL_GRAPH, MODEL_WEIGHTS, ModelCard
+from sed.runtime.card import (
+    MODEL_GRAPH,
+    MODEL_WEIGHTS,
+    ModelCard,
+    member_folders,
+    model_fingerprint,
+)
+from sed.runtime.class_names import named_classes
 from sed.runtime.code import allow_code
 from sed.runtime.detector import Detector
+from sed.runtime.ensemble import Ensemble, joint_card
 from sed.runtime.gpus import torch_has_gpu
 from sed.runtime.predictor import Predictor
 from sed.runtime.selection import with_classes
 
 log = logging.getLogger(__name__)
+Models = str | PathLike[str] | Iterable[str | PathLike[str]]
 
 
 def load_detector(
-    model_dir: str | PathLike[str],
+    models: Models,
     device: str | None,
     trust_code: bool,
     backend: str,
@@ -34,17 +44,51 @@ def load_detector(
         raise TypeError(f"unknown settings {sorted(unknown)}; there are {SAMPLING_KEYS}")
     if backend not in BACKENDS:
         raise UserError(f"backend is {backend!r}: choose from {', '.join(BACKENDS)}")
-    card = ModelCard.read(folder := model_folder(model_dir))
-    card = replace(card, decoding=Decoding.of(card.decoding.as_json() | sampling))
-    chosen = _graph(folder, card, device, trust_code, backend)
-    if chosen is None:
-        allow_code(card.system, folder, trust_code)
-        from sed.models.backend import TorchBackend, load_network
 
-        network = load_network(card.system, card.classes, folder / MODEL_WEIGHTS, device)
-        chosen = TorchBackend(network, card.decoding)
-    detector = Detector(Predictor(chosen, card.system, card.decoding), card.postprocessing)
-    return detector if classes is None else with_classes(detector, classes)
+    def opened(folder: Path) -> Detector:
+        card = ModelCard.read(folder)
+        if card.members:
+            return ensemble_of(card, list(map(opened, member_folders(folder, card.members))))
+        card = replace(card, decoding=Decoding.of(card.decoding.as_json() | sampling))
+        chosen = _graph(folder, card, device, trust_code, backend)
+        if chosen is None:
+            allow_code(card.system, folder, trust_code)
+            from sed.models.backend import TorchBackend, load_network
+
+            network = load_network(card.system, card.classes, folder / MODEL_WEIGHTS, device)
+            chosen = TorchBackend(network, card.decoding)
+        return Detector(Predictor(chosen, card.system, card.decoding), card.postprocessing)
+
+    if len(folders := model_folders(models)) > 1:
+        return ensemble_of(card_of(folders, classes), list(map(opened, folders)))
+    return opened(folders[0]) if classes is None else with_classes(opened(folders[0]), classes)
+
+
+def ensemble_of(card: ModelCard, members: Sequence[Detector]) -> Detector:
+    backend = Ensemble(card, [(member.predictor, member.classes) for member in members])
+    return Detector(Predictor(backend, card.system, card.decoding), card.postprocessing)
+
+
+def model_folders(models: Models) -> list[Path]:
+    given = [models] if isinstance(models, str | PathLike) else list(models)
+    if not given:
+        raise UserError("no model is named: give a model's folder, or a list of them")
+    return list(map(model_folder, given))
+
+
+def card_of(models: Models, classes: Iterable[str] | None = None) -> ModelCard:
+    """One model's own card, or that of several as an ensemble, of their `classes` if given."""
+    members = [(folder, ModelCard.read(folder)) for folder in model_folders(models)]
+    if len(members) == 1:
+        return members[0][1]
+    if classes is not None:
+        names = [classes] if isinstance(classes, str) else classes
+        classes = named_classes(names, members[0][1].classes)
+    return joint_card(members, classes)
+
+
+def fingerprint_of(models: Models) -> str:
+    return digest([model_fingerprint(folder, with_graph=True) for folder in model_folders(models)])
 
 
 def _graph(

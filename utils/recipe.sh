@@ -20,6 +20,9 @@ usage() {
                               memory and disk needed. false: no checks before a long run
   --print_config true         only print each phase's settings, and where each came from
   --init_model DIR|NAME       fine-tune a model, such as yamnet: only the last phase runs
+  --ensemble "MODEL MODEL"    train nothing: tune, decode and score these models as one, in
+                              exp/ensemble unless --tag names another
+  --teachers "MODEL ..."      every phase with labels also learns these models' frame scores
   --test_sets "A B"           (default: $test_sets)
   --official true|false       score with the official tools too (default: unless small)
   --ngpu N, --num_nodes N     GPUs on a node (default: all here), and nodes
@@ -35,12 +38,12 @@ EOF
 
 stage=-1 stop_stage=7 corpus='' tag='' seed='' train_args='' decode_args='' init_model=''
 official='' ngpu=-1 num_nodes=1 datadir='' dumpdir='' expdir='' python='' official_python=''
-download_args='' rehearse='' print_config=false force=false
+download_args='' ensemble='' teachers='' rehearse='' print_config=false force=false
 nj=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 nj=$((nj > 16 ? 16 : nj))
 parse_options "stage stop_stage corpus preset tag seed train_args decode_args init_model test_sets
     official ngpu num_nodes nj datadir dumpdir expdir python official_python force
-    download_args rehearse print_config" "$@"
+    download_args ensemble teachers rehearse print_config" "$@"
 require '-1|[0-7]' "a number from -1 to 7" stage
 require '-1|0|[1-9][0-9]*' "a whole number" stop_stage ngpu
 require '[1-9][0-9]*' "a number above 0" nj num_nodes
@@ -57,6 +60,19 @@ for name in corpus init_model datadir dumpdir expdir python official_python; do
         init_model=*) [ ! -f "$init_model/model.json" ] || init_model=$PWD/$init_model ;;
     esac
 done
+[ -z "$ensemble" ] || [ -z "$teachers$init_model${rehearse%false}" ] ||
+    die "--ensemble trains nothing: it takes no --teachers, --init_model or --rehearse"
+members=() train_args+=${teachers:+ --teachers}
+split_words "$ensemble$teachers"
+for name in ${words[@]+"${words[@]}"}; do
+    [[ $name == /* || ($name != */* && ! -f $name/model.json) ]] || name=$PWD/$name
+    if [ -n "$ensemble" ]; then
+        members+=(--model "$name")
+    else
+        train_args+=" \"${name//\"/\"\'\"\'\"}\""
+    fi
+done
+[ -z "$ensemble" ] || tag=${tag:-ensemble} rehearse=false
 cd "$(dirname "$0")" || exit 1
 datadir=${datadir:-../data} dumpdir=${dumpdir:-../dump} conf=conf/$preset
 exp=${expdir:-exp}/${tag:-$preset}

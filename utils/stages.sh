@@ -7,6 +7,7 @@
 # stage NUMBER TITLE: whether to run it.
 stage() {
     [ "$stage" -le "$1" ] && [ "$1" -le "$stop_stage" ] || return 1
+    [[ -z $ensemble || $1 != [1-4] ]] || return 1 # Its members are trained already.
     echo "== $(date +%T) Stage $1: $2" >&2
 }
 
@@ -152,11 +153,12 @@ earlier_rounds() {
 }
 
 tune() {
-    local gpu=$((ngpu > 1 ? 1 : ngpu))
+    local gpu=$((ngpu > 1 ? 1 : ngpu)) model=(--phase "$1")
+    [ -z "$ensemble" ] || model=("${members[@]}")
     split_words "$decode_args"
     launch "$decode_cmd" --gpu "$gpu" "$exp/log/tune.log" \
         "$python" -m sed tune --config "$conf/decode.yaml" ${words[@]+"${words[@]}"} \
-        --train_args="$train_args" --exp "$exp" --phase "$1" --datadir "$datadir" \
+        --train_args="$train_args" --exp "$exp" "${model[@]}" --datadir "$datadir" \
         --dumpdir "$dumpdir" --ngpu "$gpu"
 }
 
@@ -167,7 +169,8 @@ decode() {
     split_words "$test_sets"
     launch "$decode_cmd" --gpu $((ngpu > 1 ? 1 : ngpu)) JOB=1:"$jobs" "$exp/log/decode.JOB.log" \
         "$python" -m sed decode --exp "$exp" --sets "${words[@]}" --datadir "$datadir" \
-        --dumpdir "$dumpdir" --ngpu $((ngpu == 0 ? 0 : -1)) --job JOB --num_jobs "$jobs"
+        --dumpdir "$dumpdir" --ngpu $((ngpu == 0 ? 0 : -1)) --job JOB --num_jobs "$jobs" \
+        ${members[@]+"${members[@]}"}
 }
 
 report() {

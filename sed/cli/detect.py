@@ -34,9 +34,9 @@ from sed.formats.recorders import Start
 from sed.formats.resume_cache import FOLDER_LEDGER, Origin, ResumeCache, ledger_of
 from sed.formats.score_cache import ScoreCache
 from sed.formats.text import refuse_all
-from sed.models.ready_made import READY_MADE, model_folder
+from sed.loading import card_of, fingerprint_of
+from sed.models.ready_made import READY_MADE
 from sed.runtime.backend import BACKENDS
-from sed.runtime.card import ModelCard, model_fingerprint
 from sed.runtime.files import FileJob, Reuse, detect_files, name_recordings
 from sed.runtime.pipeline import Plan
 from sed.runtime.postprocessing import per_class
@@ -52,7 +52,8 @@ PIPE_BYTES = 1 << 20
 def add_options(parser: Parser) -> None:
     add = parser.add_argument
     add("inputs", nargs="*", metavar="INPUT", help="audio files, folders of them, or - for a pipe")
-    add("--model", required=True, help=f"a model's folder, or one of {', '.join(READY_MADE)}")
+    models = f"a model's folder, or one of {', '.join(READY_MADE)}; repeat it for an ensemble"
+    add("--model", required=True, action="append", help=models)
     add("--classes", nargs="+", action="extend", metavar="CLASS", help="report only these")
     add("--list_classes", action="store_true", help="only print the model's classes")
     add("--out", help="one file; or a folder (ending in /), for a file per recording")
@@ -90,7 +91,7 @@ def _gigabytes(text: str) -> float:
 
 def run(options: argparse.Namespace) -> None:
     if options.list_classes:
-        classes = ModelCard.read(model_folder(options.model)).classes
+        classes = card_of(options.model).classes
         _print("".join(f"{label}\n" for label in classes), sys.stdout.buffer)
         return
     options.inputs = options.inputs or _inputs_after(options.classes or [])
@@ -199,7 +200,7 @@ def _reusing(
     options: argparse.Namespace, plan: Plan, ledger: ResumeCache | None
 ) -> Iterator[Reuse]:
     choices = [sed.__version__, options.backend, plan.classes, _sampling(options)]
-    model = model_fingerprint(model_folder(options.model), with_graph=True)
+    model = fingerprint_of(options.model)
     reuse = Reuse(ledger, digest([model, choices, plan.rules.thresholds.tolist()]))
     if not options.cache_gb or options.trust_code:  # Such code may lie anywhere, and change.
         yield reuse

@@ -39,7 +39,9 @@ def add_options(parser: Parser) -> None:
 def add_start_options(parser: Parser) -> None:
     """What `--train_args` may hold besides settings."""
     parser.add_argument("--init_model", type=model_folder, help="fine-tune this folder or NAME")
-    parser.add_argument("--trust_code", type=boolean, default=False, help="import its own parts")
+    parser.add_argument(
+        "--trust_code", type=boolean, default=False, help="import its or a teacher's parts"
+    )
     parser.add_argument("--share", type=Path, help="keep phases here, for other experiments to use")
     parser.add_argument("--processes", type=positive_int, help="on a node (default: one per GPU)")
 
@@ -53,6 +55,11 @@ def _resolved(options: argparse.Namespace) -> Resolved:
     values, origins = resolved = read_settings(options)
     if options.init_model:
         system = (card := ModelCard.read(options.init_model)).system
+        if card.members:
+            raise UserError(
+                f"{options.init_model} is an ensemble: start from one of its members, "
+                "or learn from it with --teachers"
+            )
         allow_code(system, options.init_model, options.trust_code)
         theirs = system.as_json()
         if is_ready_made(card):
@@ -83,6 +90,7 @@ def job_of(options: argparse.Namespace) -> "Job":
         init_model=options.init_model,
         share=options.share,
         force=options.force,
+        trust_code=options.trust_code,
     )
 
 

@@ -61,10 +61,9 @@ class Recipe:
 
     def costs(self, corpus: CorpusSize, scratch: Path) -> dict[str, PhaseCost]:
         trial = Trial(self, corpus, scratch / "counting", clips=1)
+        alone = {"init": "", "distillation_weight": 0}  # No earlier phase is trained here.
         return {
-            name: count_cost(
-                job, trial.job(name, {"init": "", "batch": one_clip(job, corpus)}), corpus
-            )
+            name: count_cost(job, trial.job(name, alone | {"batch": one_clip(job, corpus)}), corpus)
             for name, job in self.jobs.items()
         }
 

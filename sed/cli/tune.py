@@ -1,21 +1,27 @@
-"""Tune post-processing on dev, and export EXP/model. Tuning again runs no network."""
+"""Tune post-processing on dev, and export EXP/model. Tuning again runs no network.
+
+The model is a trained --phase, or the ensemble of every --model.
+"""
 
 import argparse
 import shlex
 from pathlib import Path
 
 from sed.cli.configs import add_folders, add_settings, print_settings, read_settings, typed_layers
+from sed.cli.decode import add_members_options
 from sed.cli.hardware import add_gpu_option, choose_device, keep_freed_memory
 from sed.cli.options import Parser, boolean
 from sed.config import Decoding
 from sed.config.files import Layer
+from sed.errors import UserError
 from sed.formats.files import exclusive
 from sed.runtime.backend import runs_graphs
 
 
 def add_options(parser: Parser) -> None:
     parser.add_argument("--exp", type=Path, required=True, help="the experiment's folder")
-    parser.add_argument("--phase", required=True, help="the phase whose weights are exported")
+    parser.add_argument("--phase", default="", help="the phase whose weights are exported")
+    add_members_options(parser)
     add_folders(parser)
     add_gpu_option(parser)
     parser.add_argument(
@@ -37,11 +43,20 @@ def run(options: argparse.Namespace) -> None:
     if options.print_config:
         print_settings(decoding.as_json(), resolved)
         return
+    if bool(options.phase) == bool(options.model):
+        raise UserError("give either --phase, or a --model for each member of an ensemble")
+    from sed.experiment.ensembles import export_ensemble
     from sed.experiment.export import export_model
 
     keep_freed_memory()
     device = choose_device(options.ngpu)
     with exclusive(options.exp):
+        if options.model:
+            folders = options.datadir, options.dumpdir
+            export_ensemble(
+                options.model, options.exp, decoding, *folders, device, options.trust_code
+            )
+            return
         export_model(
             options.exp / options.phase, decoding, options.datadir, options.dumpdir, device
         )

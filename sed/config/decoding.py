@@ -1,10 +1,19 @@
 """From the network's outputs to events. These settings can change without training again."""
 
+from typing import Any
+
 from sed.config.fields import FRACTION, POSITIVE, Settings, setting
 from sed.errors import UserError
 
 # What a user of an exported model may trade between speed and accuracy.
 SAMPLING_KEYS = ("decode_queries", "sampling_steps", "noise_draws")
+AFTER_THE_NETWORK = (
+    "threshold",
+    "median_seconds",
+    "tune",
+    "target_precision",
+    "target_false_alarms",
+)
 
 
 class Decoding(Settings):
@@ -68,6 +77,10 @@ class Decoding(Settings):
             raise UserError(
                 "target_precision and target_false_alarms both set thresholds: keep one"
             )
+
+    def before_postprocessing(self) -> dict[str, Any]:
+        """The keys that decide the network's outputs."""
+        return {key: v for key, v in self.as_json().items() if key not in AFTER_THE_NETWORK}
 
     @property
     def needs_dev(self) -> bool:

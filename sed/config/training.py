@@ -92,7 +92,8 @@ class Curriculum(Settings):
     )
     objectives: tuple[str, ...] = setting(
         ("auto",),
-        "the losses, each as NAME or NAME=WEIGHT; auto is the pretext, or else every head's loss",
+        "the losses, each as NAME or NAME=WEIGHT; auto is the pretext, or else every head's loss, "
+        "and distillation if teachers are named",
         ("auto",),
         parts=("objective", "pretext"),
     )
@@ -103,10 +104,11 @@ class Curriculum(Settings):
         parts=("augmentation",),
     )
 
-    def spelt_out(self, system: System) -> Self:
+    def spelt_out(self, system: System, taught: bool = False) -> Self:
         """With each `auto` replaced by what it stands for."""
         losses = ["sets"] * (system.decoder != "none") + ["frames"] * (system.frame_head != "none")
-        usual = [*losses, "tags", "consistency"] if self.pretext == "none" else [self.pretext]
+        losses += ["tags", "consistency"] + ["distillation"] * taught
+        usual = losses if self.pretext == "none" else [self.pretext]
         objectives = _expanded(self.objectives, usual)
         if self.pretext not in ("none", *(entry.partition("=")[0] for entry in objectives)):
             raise UserError(f"pretext is {self.pretext}, and objectives leaves it out: add auto")
@@ -144,7 +146,7 @@ class Phase:
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
         system = System.of(values)
-        curriculum = Curriculum.of(values).spelt_out(system)
+        curriculum = Curriculum.of(values).spelt_out(system, bool(values.get("teachers")))
         return cls(system, Optimisation.of(values), curriculum, options_of(curriculum, values))
 
     def as_json(self) -> dict[str, Any]:

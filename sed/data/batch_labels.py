@@ -85,14 +85,14 @@ class BatchLabels:
             torch.from_numpy(padded_events(some, most, self.system.window_seconds))
             for some in (events, reach)
         )
-        frames, frame_weights = _mixed(frames, known * gains[:, None, None], augment, known)
-        tags, tag_weights = _mixed(tags, tag_weights, augment, tag_weights)
+        by_frame = _mixed(frames, known * gains[:, None, None], augment, known)
+        by_clip = _mixed(tags, tag_weights, augment, tag_weights)
         kinds = np.array([self.clips[n].source.kind for n in own])
         return Targets(
-            frames,
-            tags,
-            frame_weights,
-            tag_weights,
+            frames=by_frame[0],
+            tags=by_clip[0],
+            frame_weights=by_frame[1],
+            tag_weights=by_clip[1],
             edges=table[..., :2].contiguous(),
             labels=table[..., 2].long(),
             confidences=table[..., 3].contiguous(),

@@ -183,7 +183,7 @@ class AudioStore:
 
         Unless a shard's file is there and whole, `fill` is given it empty, and the keys by name.
         """
-        places = {}
+        places: dict[str, tuple[Path, str]] = {}
         for shard in progress(self.shards, f"{what} of {self.folder.path.name}"):
             path = shard.path.with_suffix(f".{fingerprint}.h5")
             keys = {name: self.places[name][1] for name in shard.sources if name in recordings}
@@ -208,6 +208,15 @@ class AudioStore:
     def fingerprint(self) -> str:
         """Of the samples and the labels; moving or touching the files leaves it as it is."""
         return _set_fingerprint(self.folder, [one.stamp.read()["samples"] for one in self.shards])
+
+
+def dumped(folder: DataFolder, dumpdir: Path, sample_rate: int) -> AudioStore:
+    """The store at a rate that stage 1 may not have written: an ensemble's, or a teacher's."""
+    claim(folder, shards := plan_shards(folder, dumpdir, sample_rate))
+    if missing := [shard for shard in shards if not shard.stamp.is_current()]:
+        for shard in progress(missing, f"Dumping {folder.path.name} at {sample_rate} Hz"):
+            shard.write()
+    return AudioStore(folder, dumpdir, sample_rate)
 
 
 def fingerprint_without_dump(folder: DataFolder, sample_rate: int) -> str:

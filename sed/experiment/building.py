@@ -14,12 +14,13 @@ from sed.data.feature_cache import Extractor, FeatureCache
 from sed.data.generated import NoiseSource
 from sed.data.sources import Source, SourceSpec, parse_batch
 from sed.data.store import AudioStore
-from sed.data.stored_frames import StoredFrames
+from sed.data.stored_frames import FrameLabeller, StoredFrames
 from sed.errors import UserError
 from sed.experiment.leakage import refuse_training_on
 from sed.experiment.record import WEIGHTS
 from sed.experiment.sets import extractor_of
 from sed.experiment.task import Task
+from sed.experiment.teachers import Teacher, Teaching, teachers_of
 from sed.experiment.validation import DetectorValidator, PretextValidator, selected
 from sed.formats.datadir import read_data_folder
 from sed.models.encoders.base import Encoder
@@ -28,6 +29,7 @@ from sed.models.network import Network
 from sed.models.pretrained import encoders_in, find_pretrained, load_pretrained
 from sed.models.ready_made import is_ready_made
 from sed.models.weights import ENCODER_PARTS, load_weights, onto_new_classes, read_weights
+from sed.objectives.distillation import TEACHERS
 from sed.runtime.card import MODEL_WEIGHTS, ModelCard
 from sed.training.distributed import DistributedContext
 from sed.training.method import Validator
@@ -47,6 +49,10 @@ class Job:
     share: Path | None = None
     """Where experiments keep the phases that they have in common."""
     force: bool = False
+    trust_code: bool = False
+
+    def teachers(self) -> list[Teacher]:
+        return teachers_of(self.phase, self.folder.parent, self.decoding)
 
     @property
     def initial_weights(self) -> Path | None:
@@ -108,7 +114,8 @@ def build(
 
     batches = batches_from(None)
     kinds = {source.kind for source in batches.sources if not isinstance(source, NoiseSource)}
-    if task.supervised and "strong" not in kinds and ("weak" not in kinds or network.decoder):
+    labelled = "strong" in kinds or ("weak" in kinds and not network.decoder)
+    if task.supervised and not (labelled or phase.options.get("teachers")):
         raise UserError("batch lacks labels: a decoder needs strong ones, a frame head any")
     if job.initial_weights is None:
         steps = range(math.ceil(STATISTICS_CLIPS / batches.size))
@@ -118,7 +125,11 @@ def build(
         batches = batches_from(extractor_of(network))
     training = {name: store for name, store in stores.items() if name != settings.valid_set}
     task.find_labellers(training)
-    _add_stored_frames(batches.sources, task)
+    labellers = dict(task.labellers)
+    if teachers := job.teachers():  # Not kept in the task, so that their memory is freed.
+        teaching = Teaching(teachers, network.classes, str(world.device), job.trust_code)
+        labellers[TEACHERS] = teaching.labeller
+    _add_stored_frames(batches.sources, labellers)
     return task, batches
 
 
@@ -132,15 +143,16 @@ def build_validator(job: Job, stores: dict[str, AudioStore], task: Task) -> Vali
         return DetectorValidator(network, store, cache, job.decoding, settings.select_by)
     spec = SourceSpec(settings.valid_set, trimmed=False, clips=min(8, len(store.folder.audio)))
     source = Source(spec, store, cache, system, anywhere=True)
-    _add_stored_frames([source], task)
+    _add_stored_frames([source], task.labellers)
     return PretextValidator(task, Batches([source], system, [], settings.seed))
 
 
-def _add_stored_frames(sources: Iterable[Source], task: Task) -> None:
+def _add_stored_frames(sources: Iterable[Source], labellers: dict[str, FrameLabeller]) -> None:
     for source in sources:
         if not isinstance(source, NoiseSource):
-            labellers = task.labellers.items()
-            source.stored = {name: StoredFrames(source.store, one) for name, one in labellers}
+            source.stored = {
+                name: StoredFrames(source.store, one) for name, one in labellers.items()
+            }
 
 
 def _initialise(network: Network, job: Job) -> None:
@@ -148,7 +160,9 @@ def _initialise(network: Network, job: Job) -> None:
         load_pretrained(network, fetch_weights(job))
         return
     weights = read_weights(job.initial_weights)
-    parts = ENCODER_PARTS if job.phase.optimisation.init_parts == "encoder" else ("",)
+    parts: tuple[str, ...] = ("",)
+    if job.phase.optimisation.init_parts == "encoder":
+        parts = ENCODER_PARTS
     if job.init_model:
         card = ModelCard.read(job.init_model)
         weights = onto_new_classes(weights, card.classes, network)

@@ -11,7 +11,7 @@ from sed.experiment.export import STAMP
 from sed.formats.files import atomic_path, exclusive, move_aside
 from sed.formats.freshness import file_identity
 from sed.models.graph import checked_graph, write_graph
-from sed.runtime.card import MODEL_CARD, MODEL_GRAPH, ModelCard
+from sed.runtime.card import MEMBERS, MODEL_CARD, MODEL_GRAPH, ModelCard, member_folders
 from sed.runtime.code import allow_code
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,8 @@ def deploy(
 ) -> str:
     """With `dev` the graph is of 8-bit integers, and what that costs is returned as a table."""
     stored = ModelCard.read(model)
-    card = replace(stored, decoding=Decoding.of(stored.decoding.as_json() | sampling))
+    decoding = Decoding.of(stored.decoding.as_json() | sampling)
+    card = stored if stored.members else replace(stored, decoding=decoding)
     model, out = model.resolve(), out.resolve()
     if out == model and (dev or card != stored):
         raise UserError(f"that would change what {model} detects: give --out another folder")
@@ -38,31 +39,40 @@ def deploy(
         clash = next((name for name in files if _differs(out / name, model / name, card)), None)
         if clash and not force:
             raise UserError(f"{out} has another {clash}: name a new folder, or add --force true")
-        allow_code(card.system, model, trust_code)
-        calibration = None
-        if dev:
-            from sed.experiment.calibration import Calibration
-
-            calibration = Calibration(dev, card)
-        graph, costs = checked_graph(model, card), ""
-        if calibration:
-            graph, costs = calibration.quantise(graph)
+        graph, costs = (b"", "") if card.members else _new_graph(model, card, dev, trust_code)
         if clash:
             log.info("Moved the other model aside, to %s", move_aside(out))
+        for member in member_folders(Path(), card.members):
+            own = deploy(model / member, out / member, sampling, dev, trust_code, force)
+            costs += own and f"{member}\n{own}\n"
         for name in files:
             if name == Path(MODEL_CARD) and card != stored:
                 card.write(out)
                 continue
             with atomic_path(out / name) as partial:
                 shutil.copyfile(model / name, partial)
-        write_graph(out, card, graph)
+        if graph:
+            write_graph(out, card, graph)
     log.info("Exported %s", out)
-    return costs
+    return costs.rstrip()
+
+
+def _new_graph(
+    model: Path, card: ModelCard, dev: Path | None, trust_code: bool
+) -> tuple[bytes, str]:
+    allow_code(card.system, model, trust_code)
+    if not dev:
+        return checked_graph(model, card), ""
+    from sed.experiment.calibration import Calibration
+
+    return Calibration(dev, card).quantise(checked_graph(model, card))
 
 
 def _files_of(model: Path) -> list[Path]:
     names = (path.relative_to(model) for path in model.rglob("*") if path.is_file())
-    return sorted(n for n in names if not {MODEL_GRAPH, STAMP, "__pycache__"} & set(n.parts))
+    return sorted(
+        n for n in names if not {MODEL_GRAPH, MEMBERS, STAMP, "__pycache__"} & set(n.parts)
+    )
 
 
 def _differs(target: Path, source: Path, card: ModelCard) -> bool:

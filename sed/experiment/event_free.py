@@ -8,7 +8,7 @@ import numpy as np
 from sed.data.noise import event_free
 from sed.events import merge_touching
 from sed.formats.freshness import Stamp
-from sed.runtime.card import MODEL_WEIGHTS, model_fingerprint
+from sed.runtime.card import MODEL_WEIGHTS, model_fingerprint, networks_in
 from sed.runtime.detector import Detector
 
 SECONDS = 600
@@ -25,7 +25,8 @@ def measure_event_free(exp: Path, detector: Detector, on_gpu: bool) -> None:
     system, stamp = detector.predictor.system, _stamp(exp)
     if stamp.is_current() or "detection" not in system.tasks:
         return
-    slow = not on_gpu and (exp / "model" / MODEL_WEIGHTS).stat().st_size > LARGE_BYTES
+    size = sum((home / MODEL_WEIGHTS).stat().st_size for home in networks_in(exp / "model"))
+    slow = not on_gpu and size > LARGE_BYTES
     clips = max(1, round((SECONDS_IF_SLOW if slow else SECONDS) / system.window_seconds))
     alarms, marked = 0, 0.0
     for number in range(clips):

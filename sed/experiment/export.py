@@ -2,15 +2,17 @@
 
 import logging
 import shutil
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import sed
 from sed.config import Decoding, System
-from sed.data.store import AudioStore
+from sed.data.store import AudioStore, dumped
 from sed.errors import UserError
 from sed.experiment.leakage import DataHistory
 from sed.experiment.record import WEIGHTS, PhaseRecord
@@ -27,7 +29,7 @@ from sed.formats.files import (
 )
 from sed.formats.freshness import Stamp, file_identity
 from sed.progress import progress
-from sed.runtime.card import MODEL_CARD, MODEL_WEIGHTS, ModelCard
+from sed.runtime.card import MEMBERS, MODEL_CARD, MODEL_WEIGHTS, ModelCard
 from sed.runtime.code import copy_code
 from sed.runtime.outputs import Outputs
 from sed.runtime.postprocessing import PostProcessing
@@ -37,53 +39,74 @@ from sed.scoring.inputs import reference_of
 log = logging.getLogger(__name__)
 
 STAMP = ".exported.json"
-AFTER_THE_NETWORK = (
-    "threshold",
-    "median_seconds",
-    "tune",
-    "target_precision",
-    "target_false_alarms",
-)
+
+
+class Candidate(NamedTuple):
+    """A model that is yet to be tuned and written."""
+
+    card: ModelCard
+    history: DataHistory
+    weights: str
+    """Their identity."""
+    load: Callable[[], Predictor]
+    copy: Callable[[Path], None]
+    """Puts the weights, and any code, in the model's folder."""
 
 
 def export_model(
     phase: Path, decoding: Decoding, datadir: Path, dumpdir: Path, device: str | None
 ) -> None:
     record = PhaseRecord.finished(phase, "`./run.sh --stage 2` trains it")
-    system, target = System.of(record.settings), phase.parent / "model"
-    weights = file_identity(phase / WEIGHTS)
-    store = None
+    system, weights = System.of(record.settings), phase / WEIGHTS
+    provenance, history = _provenance(phase, record)
+    provenance |= {"tuned_on": None, "code": _code_identity(system)}
+    rules = PostProcessing.fixed(decoding, record.classes)
+
+    def load() -> Predictor:
+        return load_predictor(record.settings, record.classes, weights, decoding, device)
+
+    def copy(target: Path) -> None:
+        shutil.copyfile(weights, target / MODEL_WEIGHTS)
+        copy_code(system, target)
+
+    card = ModelCard(tuple(record.classes), system, decoding, rules, provenance)
+    candidate = Candidate(card, history, file_identity(weights), load, copy)
+    export(candidate, phase.parent, datadir, dumpdir)
+
+
+def export(model: Candidate, exp: Path, datadir: Path, dumpdir: Path) -> None:
+    """Tune it on dev as its card says, and write it to the experiment's `model`."""
+    card, history, target = model.card, model.history, exp / "model"
+    system, decoding, store = card.system, card.decoding, None
     if decoding.needs_dev and "detection" in system.tasks:
         folder = read_data_folder(datadir / "dev")
         if folder.kind == "strong":
-            store = AudioStore(folder, dumpdir, system.sample_rate)
+            store = (dumped if card.members else AudioStore)(folder, dumpdir, system.sample_rate)
         else:
             log.info("dev has no strong labels, so the fixed post-processing is kept")
     data = store and store.fingerprint()
-    provenance, history = _provenance(phase, record)
-    provenance["tuned_on"] = store and "dev"
-    provenance["code"] = code = _code_identity(system)
-    inputs = {"weights": weights, "rest": [decoding.as_json(), data, provenance]}
+    provenance, rules = (
+        card.provenance | ({"tuned_on": "dev"} if store else {}),
+        card.postprocessing,
+    )
+    inputs = {"weights": model.weights, "rest": [decoding.as_json(), data, provenance]}
     if _is_exported(Stamp(target / STAMP, **inputs)):
         log.info("%s is exported and its inputs are unchanged: skipped", target)
         return
     if store is not None:
         history.refuse_leakage("dev", store)
         history.add("dev", store)
-    rules = PostProcessing.fixed(decoding, record.classes)
-    predictor = load_predictor(record.settings, record.classes, phase / WEIGHTS, decoding, device)
+    predictor = model.load()
     if store is not None:
-        before = {k: v for k, v in decoding.as_json().items() if k not in AFTER_THE_NETWORK}
-        kept = phase.parent / "tune" / f"{digest([weights, code, before, data])}.npz"
-        outputs = _outputs(kept, predictor, store)
+        network = [model.weights, provenance.get("code"), decoding.before_postprocessing()]
+        outputs = _outputs(exp / "tune" / f"{digest([*network, data])}.npz", predictor, store)
         dev = outputs, reference_of(store.folder), system.frame_seconds
         rules, expected = tune_for_purpose(tune(rules, decoding.tune, *dev), decoding, *dev)
         provenance = provenance | {"thresholds": expected}  # A new dict: `inputs` holds the old.
     with atomic_folder(target) as partial:
-        shutil.copyfile(phase / WEIGHTS, partial / MODEL_WEIGHTS)
-        ModelCard(tuple(record.classes), system, decoding, rules, provenance).write(partial)
+        model.copy(partial)
+        replace(card, postprocessing=rules, provenance=provenance).write(partial)
         history.write(partial)
-        copy_code(system, partial)
         Stamp(partial / STAMP, **inputs).save(filter(Path.is_file, sorted(partial.rglob("*"))))
         _take_over(target, partial)
     log.info("Exported %s", target)
@@ -110,13 +133,18 @@ def _is_exported(stamp: Stamp) -> bool:
 
 def _take_over(old: Path, new: Path) -> None:
     """The new model gets the user's files. Other weights, and edited files, are kept aside."""
-    stamp, weights = Stamp(old / STAMP), old / MODEL_WEIGHTS
-    if weights.exists() and file_identity(weights) != file_identity(new / MODEL_WEIGHTS):
+    stamp = Stamp(old / STAMP)
+    if _weights_in(old) - _weights_in(new):
         carry_over(old, new, stamp.files())
         log.info("Moved the model of other weights aside, to %s", move_aside(old))
     else:
         stamp.keep_edits([old / MODEL_CARD])
         carry_over(old, new, stamp.files())
+
+
+def _weights_in(model: Path) -> set[str]:
+    own = [*model.glob(MODEL_WEIGHTS), *(model / MEMBERS).rglob(MODEL_WEIGHTS)]
+    return set(map(file_identity, own))
 
 
 def _outputs(kept: Path, predictor: Predictor, store: AudioStore) -> dict[str, Outputs]:

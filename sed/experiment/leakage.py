@@ -31,6 +31,10 @@ FINE_TUNING = (
     "were in {other} when the --init_model was made: take them out of {name}, or add the new "
     "recordings to that model's own recipe, which keeps its split"
 )
+TEACHING = (
+    "were in {other} when a teacher was made: take them out of {name}, or train the teacher on "
+    "this recipe's split"
+)
 TRAINING = "are in {other} too: remove them from {other}"
 
 
@@ -47,7 +51,7 @@ class Recordings:
 class DataHistory:
     sets: defaultdict[str, Recordings] = field(default_factory=lambda: defaultdict(Recordings))
     ancestors: list[dict[str, str]] = field(default_factory=list)
-    """The models that this one was fine-tuned from, oldest first."""
+    """The models that this one was fine-tuned from or taught by, oldest first."""
 
     @classmethod
     def read(cls, homes: Iterable[Path]) -> Self:
@@ -111,22 +115,22 @@ def refuse_training_on(names: Iterable[str]) -> None:
             )
 
 
-def history_for_training(stores: Mapping[str, AudioStore], init_model: Path | None) -> DataHistory:
+def history_for_training(
+    stores: Mapping[str, AudioStore], init_model: Path | None, teachers: Mapping[Path, ModelCard]
+) -> DataHistory:
     """A new phase's history. Leakage is refused now, and not when the training is over."""
-    history = DataHistory.read([init_model] if init_model else [])
-    held_out = _held_out(stores)
-    if init_model:
-        if not history.sets:
-            log.warning("%s has no %s, so leakage from its data goes unseen", init_model, HISTORY)
+    earlier = {init_model: ModelCard.read(init_model)} if init_model else {}
+    history, held_out = DataHistory.read(earlier := earlier | dict(teachers)), _held_out(stores)
+    for home, card in earlier.items():
+        if not (theirs := DataHistory.read([home])).sets:
+            log.warning("%s has no %s, so leakage from its data goes unseen", home, HISTORY)
         for name, store in held_out.items():
-            history.refuse_leakage(name, store, FINE_TUNING)
-        history.ancestors.append(
-            {
-                "model": str(init_model.resolve()),
-                "weights": file_identity(init_model / MODEL_WEIGHTS),
-                "selected_on": ModelCard.read(init_model).provenance.get("selected_on", "dev"),
-            }
-        )
+            theirs.refuse_leakage(name, store, FINE_TUNING if home == init_model else TEACHING)
+        ancestor = {"model": str(home.resolve())}
+        if home == init_model:
+            ancestor["weights"] = file_identity(home / MODEL_WEIGHTS)
+        ancestor["selected_on"] = card.provenance.get("selected_on", "dev")
+        history.ancestors.append(ancestor | ({"role": "teacher"} if home in teachers else {}))
     for name, store in stores.items():
         history.add(name, store)
     for name, store in held_out.items():

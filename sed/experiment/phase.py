@@ -13,6 +13,7 @@ from sed.errors import UserError
 from sed.experiment.building import Job, build, build_validator, open_stores
 from sed.experiment.leakage import history_for_training
 from sed.experiment.record import WEIGHTS, PhaseRecord, open_phase
+from sed.experiment.teachers import Teacher
 from sed.formats.files import (
     atomic_path,
     digest,
@@ -33,12 +34,14 @@ log = logging.getLogger(__name__)
 
 def run_phase(job: Job, world: DistributedContext) -> None:
     stores = open_stores(job)
+    teachers = job.teachers()
     with ExitStack() as locks:
-        record = world.on_main(lambda: _claim(job, stores, locks))
+        record = world.on_main(lambda: _claim(job, stores, teachers, locks))
         if record.result is not None:
             log.info("%s is trained and its inputs are unchanged: skipped", job.folder)
             return
-        world.on_main(lambda: history_for_training(stores, job.init_model).write(job.folder))
+        cards = {teacher.home: teacher.card for teacher in teachers}
+        world.on_main(lambda: history_for_training(stores, job.init_model, cards).write(job.folder))
         method, batches = build(job, stores, world)
         validator = build_validator(job, stores, method)
         world.on_main(lambda: record.write(job.folder))
@@ -50,7 +53,9 @@ def run_phase(job: Job, world: DistributedContext) -> None:
         world.on_main(lambda: _finish(loop, record))
 
 
-def _claim(job: Job, stores: dict[str, AudioStore], locks: ExitStack) -> PhaseRecord:
+def _claim(
+    job: Job, stores: dict[str, AudioStore], teachers: list[Teacher], locks: ExitStack
+) -> PhaseRecord:
     locks.enter_context(exclusive(job.folder.parent))
     start, settings = job.initial_weights, job.phase.optimisation
     classes = list(stores[settings.valid_set].folder.classes)
@@ -60,10 +65,13 @@ def _claim(job: Job, stores: dict[str, AudioStore], locks: ExitStack) -> PhaseRe
         )
         if PhaseRecord.finished(start.parent, made_by).classes != classes:
             raise UserError(f"the classes changed since {start.parent}: `./run.sh --stage 2`")
+    data = {name: store.fingerprint() for name, store in stores.items()}
+    if teachers:
+        data["teachers"] = digest([teacher.identity for teacher in teachers])
     wanted = PhaseRecord(
         settings=job.phase.as_json(),
         classes=classes,
-        data={name: store.fingerprint() for name, store in stores.items()},
+        data=data,
         initial_weights=file_digest(start) if start else None,
         planned_steps=settings.max_steps,
         commit=_commit(),

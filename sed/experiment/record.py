@@ -23,7 +23,7 @@ class PhaseRecord:
     """Version 1 has every key of its release, whether the phase's parts read it or not."""
     classes: list[str]
     data: dict[str, str]
-    """A fingerprint of each set."""
+    """A fingerprint of each set, and of any teachers."""
     initial_weights: str | None
     """A fingerprint of the weights that it started from."""
     planned_steps: int
@@ -56,9 +56,12 @@ class PhaseRecord:
             for key, new in wanted.settings.items()
             if self.settings.get(key, new) != new
         }
+        if "teachers" in self.data.keys() & wanted.data.keys():  # They count wherever they lie.
+            found.pop("teachers", None)
         for name in sorted(self.data.keys() & wanted.data.keys()):
             if self.data[name] != wanted.data[name]:
-                found[f"data {name}"] = f"the audio or labels of {name} changed"
+                what = "the teachers" if name == "teachers" else f"the audio or labels of {name}"
+                found[f"data {name}"] = f"{what} changed"
         if self.initial_weights != wanted.initial_weights:
             found["initial weights"] = "the weights that it starts from changed"
         return found

@@ -20,6 +20,7 @@ from sed.formats.files import digest, file_digest
 from sed.models.backend import TorchBackend, load_network
 from sed.models.network import Network
 from sed.models.weights import checksum
+from sed.runtime.ensemble import Ensemble
 from sed.runtime.outputs import Outputs, concatenated
 from sed.runtime.predictor import Predictor
 from sed.runtime.stitching import stitch
@@ -51,6 +52,9 @@ def load_predictor(
 def for_sets(predictor: Predictor) -> Predictor:
     """As stages 5 and 6 run it: a large network takes bfloat16 on a CPU that has it."""
     backend = predictor.backend
+    if isinstance(backend, Ensemble):
+        backend.predictors = list(map(for_sets, backend.predictors))
+        return predictor
     assert isinstance(backend, TorchBackend)
     device, size = backend.network.device, sum(w.numel() for w in backend.network.parameters())
     pays = device.type == "cpu" and size >= LARGE_PARAMETERS
@@ -59,7 +63,23 @@ def for_sets(predictor: Predictor) -> Predictor:
     return predictor
 
 
+class MemberCaches(FeatureCache):
+    """For an ensemble whose members each take every recording of the set whole, as it is dumped."""
+
+    def __init__(self, ensemble: Ensemble, store: AudioStore) -> None:
+        super().__init__(store, None)
+        self.ensemble = ensemble
+        self.members = [cache_for(member, store) for member in ensemble.predictors]
+
+
 def cache_for(predictor: Predictor, store: AudioStore) -> FeatureCache:
+    if isinstance(ensemble := predictor.backend, Ensemble):
+        longest, systems = (
+            max(store.folder.durations.values()),
+            (m.system for m in ensemble.predictors),
+        )
+        alike = all(s.sample_rate == store.sample_rate and s.fits_window(longest) for s in systems)
+        return MemberCaches(ensemble, store) if alike else FeatureCache(store, None)
     assert isinstance(predictor.backend, TorchBackend)
     return FeatureCache(store, extractor_of(predictor.backend.network))
 
@@ -93,6 +113,13 @@ def predict_set(
 ) -> Iterator[tuple[str, Outputs]]:
     """`together` lets recordings share batches: quicker, but not the same to the last bit."""
     names = list(store.places if recordings is None else recordings)
+    if isinstance(cache, MemberCaches):
+        members = zip(cache.ensemble.predictors, cache.members, strict=True)
+        heard = [predict_set(member, store, own, names, together) for member, own in members]
+        counts = predictor.valid_frames([store.folder.durations[name] for name in names])
+        for name, frames, *found in zip(names, counts, *heard, strict=True):
+            yield name, cache.ensemble.combined([outputs for _, outputs in found], frames)
+        return
     for group in [names] if together else zip(names):
         cached = _from_cache(predictor, store, cache, [n for n in group if n in cache.places])
         fresh = _from_audio(predictor, store, [n for n in group if n not in cache.places])

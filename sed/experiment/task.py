@@ -143,5 +143,5 @@ def _weighted(entry: str, phase: Phase, network: Network) -> tuple[Objective, fl
     except ValueError:
         raise UserError(f"objectives has {entry!r}: write NAME or NAME=WEIGHT") from None
     objective = part_class(name, "objective", "pretext")(phase, network)
-    objective.name = name  # type: ignore[misc]  # A user's class has none of its own.
+    objective.name = name  # A user's class has none of its own.
     return objective, factor

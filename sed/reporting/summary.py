@@ -52,11 +52,13 @@ def provenance_rows(model: Mapping[str, Any]) -> Rows:
         ["Method", model["system"]["method"]],
         ["Version", provenance["version"]],
         ["Commit", provenance["commit"] or "unknown"],
-        ["Seed", provenance["seed"]],
+        ["Seed", "none" if provenance["seed"] is None else provenance["seed"]],
         ["Weights", provenance["weights"]],
         ["Checkpoint selected on", provenance["selected_on"] or "nothing"],
         ["Post-processing tuned on", provenance["tuned_on"] or "nothing: fixed settings"],
     ]
+    for number, member in enumerate(provenance.get("members", ()), 1):
+        rows.append([f"Member {number}", f"{member['method']}, from {member['model']}"])
     for name, phase in provenance["phases"].items():
         data = ", ".join(f"{part} ({digest})" for part, digest in phase["data"].items())
         best = "" if phase["best_step"] is None else f", best at {phase['best_step']}"

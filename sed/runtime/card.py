@@ -1,4 +1,7 @@
-"""The exported model: model.json and model.safetensors, complete in themselves, and a graph."""
+"""The exported model: model.json and model.safetensors, complete in themselves, and a graph.
+
+An ensemble has, in place of the weights, a model folder for each member.
+"""
 
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
@@ -15,6 +18,8 @@ FORMAT_VERSION = 2
 MODEL_CARD = "model.json"
 MODEL_WEIGHTS = "model.safetensors"
 MODEL_GRAPH = "model.onnx"
+MEMBERS = "members"
+ENSEMBLE_KEYS = ("method", "tasks", "sample_rate", "window_seconds", "hop_seconds", "frame_seconds")
 
 
 @dataclass(frozen=True)
@@ -24,11 +29,15 @@ class ModelCard:
     decoding: Decoding
     postprocessing: PostProcessing
     provenance: dict[str, Any]
+    members: int = 0
+    """Those of an ensemble, whose `system` says only how it cuts the audio."""
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         path = folder / MODEL_CARD
-        if not (path.is_file() and (folder / MODEL_WEIGHTS).is_file()):
+        if not (
+            path.is_file() and ((folder / MODEL_WEIGHTS).is_file() or (folder / MEMBERS).is_dir())
+        ):
             raise UserError(
                 f"{folder} is not a model folder, with {MODEL_CARD} and {MODEL_WEIGHTS}: "
                 "`./run.sh --stage 5` makes one, as exp/<tag>/model"
@@ -42,7 +51,8 @@ class ModelCard:
                 label: Rule(**content["postprocessing"][label]) for label in content["classes"]
             }
             decoding = Decoding.of(content["decoding"])
-            return cls(tuple(rules), system, decoding, PostProcessing(rules), content["provenance"])
+            rest = content["provenance"], content.get("members", 0)
+            return cls(tuple(rules), system, decoding, PostProcessing(rules), *rest)
         except (KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{path} is damaged ({error!r}): export the model again") from error
         except LookupError as error:
@@ -51,14 +61,15 @@ class ModelCard:
             ) from error
 
     def as_json(self) -> dict[str, Any]:
+        system = self.system.as_json()
         return {
             "format_version": FORMAT_VERSION,
             "classes": list(self.classes),
-            "system": self.system.as_json(),
+            "system": {key: system[key] for key in ENSEMBLE_KEYS} if self.members else system,
             "decoding": self.decoding.as_json(),
             "postprocessing": asdict(self.postprocessing)["by_class"],
             "provenance": self.provenance,
-        }
+        } | ({"members": self.members} if self.members else {})
 
     def write(self, folder: Path) -> None:
         write_json(folder / MODEL_CARD, self.as_json())
@@ -75,6 +86,21 @@ def _refuse_unknown_keys(content: dict[str, Any], system: System) -> None:
         raise LookupError(f"the key {min(unknown)}")
 
 
+def member_folders(folder: Path, count: int) -> list[Path]:
+    return [folder / MEMBERS / str(number + 1) for number in range(count)]
+
+
+def networks_in(folder: Path) -> list[Path]:
+    """The model folders that hold the weights: its own, or those of an ensemble's members."""
+    if (folder / MODEL_WEIGHTS).is_file():
+        return [folder]
+    members = member_folders(folder, ModelCard.read(folder).members)
+    return [network for member in members for network in networks_in(member)]
+
+
 def model_fingerprint(folder: Path, with_graph: bool = False) -> str:
+    if (networks := networks_in(folder)) != [folder]:
+        members = [model_fingerprint(network, with_graph) for network in networks]
+        return digest([file_identity(folder / MODEL_CARD), members])
     graph = [MODEL_GRAPH] if with_graph and (folder / MODEL_GRAPH).is_file() else []
     return digest([file_identity(folder / name) for name in (MODEL_CARD, MODEL_WEIGHTS, *graph)])

@@ -31,12 +31,15 @@ class Predictor:
         return cut_windows(blocks, self.system, self.decoding.window_overlap)
 
     def predict(self, windows: Iterable[Window]) -> Iterator[tuple[Window, Outputs]]:
-        """A window with no signal scores zero. A front end would scale its rounding up to noise."""
         for batch in self.batches(windows):
-            found = self.interpret(self._run(batch), [window.seconds for window in batch])
-            for window, outputs in zip(batch, found, strict=True):
-                sounds = has_signal(window.samples, self.system.sample_rate)
-                yield window, outputs if sounds else _nothing_like(outputs)
+            yield from self.heard(batch, self._run(batch))
+
+    def heard(self, batch: list[Window], found: WindowOutputs) -> Iterator[tuple[Window, Outputs]]:
+        """A window with no signal scores zero. A front end would scale its rounding up to noise."""
+        interpreted = self.interpret(found, [window.seconds for window in batch])
+        for window, outputs in zip(batch, interpreted, strict=True):
+            sounds = has_signal(window.samples, self.system.sample_rate)
+            yield window, outputs if sounds else _nothing_like(outputs)
 
     def recognise(self, windows: Iterable[Window]) -> np.ndarray:
         """(windows, classes): what each window is, if it is one thing."""

@@ -15,8 +15,8 @@ from sed.config.resolution import package_keys
 # A module may import from the rows below its own, and from what is named beside it here.
 LAYERS = [
     {"__init__", "__main__", "cli"},
-    {"experiment", "loading"},
-    {"training", "reporting"},
+    {"experiment"},
+    {"training", "reporting", "loading"},
     {"objectives"},
     {"models", "diffusion", "data"},
     {"runtime", "preparation"},
