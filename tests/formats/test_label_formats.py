@@ -272,6 +272,10 @@ def test_soft_labels_keep_their_confidence(read, text):
     assert events_and_ranges(read(text), {})[0]["confidence"][0] == 0.7
 
 
+def test_a_table_without_detections_keeps_its_confidence_column(read):
+    assert "confidence" in read("filename\tonset\toffset\tevent_label\tconfidence\n").events
+
+
 def test_birdnets_grid_is_no_soft_labels(read):
     header = "Start (s),End (s),Scientific name,Common name,Confidence\n"
     labels = read(header + "0,3,Strix aluco,owl,0.7\n3,6,Strix aluco,owl,0.4")

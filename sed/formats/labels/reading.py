@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from sed.errors import UserError
 from sed.events import event_table
 from sed.formats.detections import FORMULA
@@ -33,6 +35,7 @@ class Reading:
         self.path, self.report, self.classes = path, report, classes
         self.recording, self.options = recording, options
         self.soft = self.detected = False
+        self.scored = False  # It has a place for confidences, which counts if it has no events.
         self.judged = False  # The rows are verdicts, and say nothing of the rest of a recording.
         self.covers: tuple[str, ...] = ()  # The only classes that the file speaks of, if any.
         self.notes: list[str] = []
@@ -125,11 +128,12 @@ class Reading:
         events, scores = None, self._confidences
         # What a person has judged is certain, whatever the detector's score was.
         ignored = self.judged or self.options.ignores("confidence")
-        scored = not ignored and scores.count(None) < len(scores)
+        scored = not ignored and (scores.count(None) < len(scores) if scores else self.scored)
         if timed and not tagged:
             events = event_table(self._events)
             if scored:
-                events["confidence"] = [1.0 if score is None else score for score in scores]
+                filled = [1.0 if score is None else score for score in scores]
+                events["confidence"] = pd.Series(filled, dtype=float)
         unsure = scored and scores.count(None) + scores.count(1) < len(scores)
         spans: dict[str, Any] = {kind: tuple(own) for kind, own in self._spans.items()}
         covered = tuple(map(self._class, self.covers))

@@ -141,6 +141,7 @@ class Sheet:
     def confidences(self, blank: float | None = None) -> Sequence[float | None]:
         """Each row's, or None. A row that has only a recording's name needs none."""
         column = self.take("confidence", CONFIDENCES)
+        self.reading.scored = column is not None
         if column is None or not any(map(is_number, self[column])):
             self.taken.discard(column or "")  # Words such as `high` are a note.
             return [None] * len(self.rows)
