@@ -1,9 +1,12 @@
 """The options of the commands that tell clock time."""
 
 import argparse
+from typing import TYPE_CHECKING
 
 from sed.cli.options import Parser
-from sed.formats.clock import Clock, TimePattern, time_zone
+
+if TYPE_CHECKING:
+    from sed.formats.clock import Clock
 
 
 def add_clock_options(parser: Parser) -> None:
@@ -17,7 +20,9 @@ def add_clock_options(parser: Parser) -> None:
     add("--timezone", metavar="ZONE", help="convert times to this one, such as Europe/Berlin")
 
 
-def clock_of(options: argparse.Namespace) -> Clock:
+def clock_of(options: argparse.Namespace) -> "Clock":
+    from sed.formats.clock import Clock, TimePattern, time_zone  # Most runs of `detect` need none.
+
     zones = (options.recorder_zone, options.timezone)
     return Clock(
         None if options.time_pattern is None else TimePattern(options.time_pattern),

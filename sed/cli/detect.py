@@ -25,12 +25,9 @@ from sed.cli.options import Parser, boolean, positive_int
 from sed.config.decoding import SAMPLING_KEYS
 from sed.errors import UserError
 from sed.formats.audio import AudioSource, printable
-from sed.formats.clock import describe_starts
-from sed.formats.coverage import Covered, as_note
 from sed.formats.detections import FORMATS, Detected, LiveText
 from sed.formats.files import atomic_path, digest, exclusive, naming_full_disk
 from sed.formats.pcm import read_pipe
-from sed.formats.recorders import Start
 from sed.formats.resume_cache import FOLDER_LEDGER, Origin, ResumeCache, ledger_of
 from sed.formats.score_cache import ScoreCache
 from sed.formats.text import refuse_all
@@ -43,6 +40,7 @@ from sed.runtime.postprocessing import per_class
 from sed.runtime.replay import Replay
 
 if TYPE_CHECKING:
+    from sed.formats.recorders import Start
     from sed.runtime.detector import Detector
 
 log = logging.getLogger(__name__)
@@ -146,12 +144,14 @@ def _detect_in_files(options: argparse.Namespace) -> None:
     plan = detector.plan(thresholds)
 
     def detected(job: FileJob) -> Detected:
-        return job.detected(plan, starts[job.name].time)
+        return job.detected(plan, starts[job.name].time if starts else None)
 
     def text_of(jobs: list[FileJob]) -> str:
         return FORMATS[options.format].text(list(map(detected, jobs)), options.clock)
 
     def note_on(jobs: list[FileJob]) -> object:
+        from sed.formats.coverage import Covered, as_note
+
         covered = (Covered(printable(j.name), j.path, j.duration, starts[j.name]) for j in jobs)
         return as_note(covered, detector.classes)
 
@@ -187,7 +187,9 @@ def _detect_in_files(options: argparse.Namespace) -> None:
 def _starts(options: argparse.Namespace, recordings: dict[str, Path]) -> dict[str, Start]:
     """They are read only if they are shown, or noted for `summarise`."""
     if not (options.clock or options.out or options.format == "json"):
-        return dict.fromkeys(recordings, Start(None, ""))
+        return {}
+    from sed.formats.clock import describe_starts
+
     clock = clock_of(options)
     starts = clock.in_zones({name: clock.start_of(path) for name, path in recordings.items()})
     if options.clock:

@@ -135,15 +135,6 @@ def _agree(named: datetime, inside: datetime) -> bool:
     return any(abs(named.replace(tzinfo=None) - reading) <= SLACK for reading in readings)
 
 
-def clock_time(start: datetime, seconds: float) -> str:
-    """ISO 8601, so many seconds later. A change to summer time on the way is followed."""
-    later = timedelta(seconds=round(seconds, 3))
-    if start.tzinfo:
-        time = (start.astimezone(UTC) + later).astimezone(start.tzinfo)
-        return time.isoformat(timespec="milliseconds")
-    return (start + later).isoformat(timespec="milliseconds")
-
-
 def describe_starts(starts: Mapping[str, Start]) -> None:
     """Log where the times come from and which zone they are in, and warn of what is in doubt."""
     kinds, doubtful = Counter[tuple[str, str]](), defaultdict(list)

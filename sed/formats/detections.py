@@ -6,13 +6,12 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from sed.formats.audio import printable
-from sed.formats.clock import clock_time
 
 CLOCK_TIME = "clock_time"
 FORMULA = re.compile(r"=|[-+@].*[(|]")
@@ -51,7 +50,12 @@ class Detected:
     start: datetime | None = None
 
     def at(self, seconds: float) -> str | None:
-        return self.start and clock_time(self.start, seconds)
+        """The clock time in ISO 8601. A change to summer time since the start is followed."""
+        if not (start := self.start):
+            return None
+        time = (start.astimezone(UTC) if start.tzinfo else start) + timedelta(0, round(seconds, 3))
+        time = time.astimezone(start.tzinfo) if start.tzinfo else time
+        return time.isoformat(timespec="milliseconds")
 
 
 def guarded(cell: str) -> str:

@@ -9,7 +9,8 @@ import pytest
 from recordings import audiomoth, ffmpeg, saved, with_chunks
 
 from sed.errors import UserError
-from sed.formats.clock import Clock, TimePattern, clock_time, describe_starts, time_zone
+from sed.formats.clock import Clock, TimePattern, describe_starts, time_zone
+from sed.formats.detections import Detected
 
 
 def wav(path, before=(), after=(), **options):
@@ -131,7 +132,7 @@ def test_a_zone_is_never_assumed():
     assert start("20240501T230000Z.wav", **zones) == "2024-05-02T01:00:00+02:00"
     assert start("20241027_023000.wav", recorder_zone=berlin) is None  # It came twice.
     spring = datetime(2024, 3, 31, 1, 59, tzinfo=berlin)
-    assert clock_time(spring, 61.5) == "2024-03-31T03:00:01.500+02:00"
+    assert Detected("a", None, 99, 1, [], start=spring).at(61.5) == "2024-03-31T03:00:01.500+02:00"
     for text in "", "CET", "UTC+99", "Europe/Atlantis", "../x":
         with pytest.raises(UserError, match="no time zone"):
             time_zone(text)

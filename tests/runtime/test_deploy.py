@@ -139,6 +139,7 @@ def test_the_light_commands_need_only_the_light_dependencies(deployed, tmp_path)
     absent = absent_from_the_light_install()
     assert {"torch", "numba", "onnx"} <= set(absent)
     soundfile.write(tmp_path / "a.flac", samples := tones(EVENTS, 3), RATE)
+    shutil.copy(tmp_path / "a.flac", tmp_path / "20240501_060000.flac")
     reference = pd.DataFrame(EVENTS, columns=["onset", "offset", "event_label"])
     reference.assign(filename="a.flac").to_csv(tmp_path / "ref.tsv", sep="\t", index=False)
     (tmp_path / "durations.tsv").write_text("filename\tduration\na.flac\t3\n")
@@ -150,6 +151,9 @@ def test_the_light_commands_need_only_the_light_dependencies(deployed, tmp_path)
         cli.run_command(["detect", "--model", model, "a.flac", "--out", "file.tsv"])
         cli.run_command(["detect", "--model", model, "-", "--sample_rate={RATE}", "--out=pipe.tsv"])
         assert len(sed.load(model).scores("a.flac", filtered=True))
+        assert len(sed.load(model).embed("a.flac"))
+        cli.run_command(["detect", "--model", model, "20240501_060000.flac", "--out", "dated.tsv"])
+        cli.run_command(["summarise", "dated.tsv", "--out", "summary.tsv"])
         cli.run_command("score --ref ref.tsv --events file.tsv --durations durations.tsv".split())
         sys.argv[1:] = ["export", "--model", model, "--out", "again"]
         cli.main()"""
@@ -161,6 +165,7 @@ def test_the_light_commands_need_only_the_light_dependencies(deployed, tmp_path)
     )
     assert re.search(rb"error: this needs .* light install leaves out\n$", done.stderr)
     assert b"Traceback" not in done.stderr and b"psds1" in done.stdout.lower()
+    assert list(pd.read_csv(tmp_path / "summary.tsv", sep="\t")["count"]) == [1, 1]
     for name in "file.tsv", "pipe.tsv":
         found = pd.read_csv(tmp_path / name, sep="\t")
         assert list(found["event_label"]) == ["low", "high hum"]
