@@ -61,8 +61,8 @@ def meter(kind="median"):
 
 def detect_command(monkeypatch):
     """A function that runs `detect`, and returns the number of windows that the meter was given."""
-    monkeypatch.setattr(command, "model_folder", str)
-    monkeypatch.setattr(command, "model_fingerprint", lambda folder, **_: folder)
+    monkeypatch.setattr(command, "model_folders", list)
+    monkeypatch.setattr(command, "outputs_fingerprint", str)
 
     def detect(*arguments, kind="median"):
         detector = meter(kind)

@@ -31,9 +31,10 @@ from sed.formats.pcm import read_pipe
 from sed.formats.resume_cache import FOLDER_LEDGER, Origin, ResumeCache, ledger_of
 from sed.formats.score_cache import ScoreCache
 from sed.formats.text import refuse_all
-from sed.loading import card_of, fingerprint_of
+from sed.loading import card_of, model_folders
 from sed.models.ready_made import READY_MADE
 from sed.runtime.backend import BACKENDS
+from sed.runtime.card import outputs_fingerprint
 from sed.runtime.files import FileJob, Reuse, detect_files, name_recordings
 from sed.runtime.pipeline import Plan
 from sed.runtime.postprocessing import per_class
@@ -202,8 +203,9 @@ def _reusing(
     options: argparse.Namespace, plan: Plan, ledger: ResumeCache | None
 ) -> Iterator[Reuse]:
     choices = [sed.__version__, options.backend, plan.classes, _sampling(options)]
-    model = fingerprint_of(options.model)
-    reuse = Reuse(ledger, digest([model, choices, plan.rules.thresholds.tolist()]))
+    model = list(map(outputs_fingerprint, model_folders(options.model)))
+    rules = [vars(rule) for rule in plan.rules.by_class.values()]
+    reuse = Reuse(ledger, digest([model, choices, rules]))
     if not options.cache_gb or options.trust_code:  # Such code may lie anywhere, and change.
         yield reuse
         return

@@ -19,6 +19,8 @@ MODEL_CARD = "model.json"
 MODEL_WEIGHTS = "model.safetensors"
 MODEL_GRAPH = "model.onnx"
 MEMBERS = "members"
+# The keys of `Decoding` that only choose the thresholds and filters.
+TUNING_KEYS = ("threshold", "median_seconds", "tune", "target_precision", "target_false_alarms")
 ENSEMBLE_KEYS = ("method", "tasks", "sample_rate", "window_seconds", "hop_seconds", "frame_seconds")
 
 
@@ -104,3 +106,13 @@ def model_fingerprint(folder: Path, with_graph: bool = False) -> str:
         return digest([file_identity(folder / MODEL_CARD), members])
     graph = [MODEL_GRAPH] if with_graph and (folder / MODEL_GRAPH).is_file() else []
     return digest([file_identity(folder / name) for name in (MODEL_CARD, MODEL_WEIGHTS, *graph)])
+
+
+def outputs_fingerprint(folder: Path) -> str:
+    """Of all that decides the model's scores, which its thresholds and filters do not."""
+    card = ModelCard.read(folder)
+    decoding = card.decoding.as_json() | dict.fromkeys(TUNING_KEYS)
+    files = [folder / name for name in (MODEL_WEIGHTS, MODEL_GRAPH)]
+    contents = [file_identity(file) for file in files if file.is_file()]
+    members = list(map(outputs_fingerprint, member_folders(folder, card.members)))
+    return digest([card.classes, card.system.as_json(), decoding, contents, members])

@@ -202,7 +202,7 @@ def test_a_full_disk_is_one_line_and_the_run_goes_on_afterwards(detect, tmp_path
 def test_detect_imports_nothing_heavy_for_a_frame_model(tmp_path):
     program = """if True:
         import json, sys, meter, sed, sed.cli.main, sed.loading
-        meter.command.model_folder = meter.command.model_fingerprint = lambda *_, **__: sys.argv[1]
+        meter.command.model_folders, meter.command.outputs_fingerprint = list, str
         sed.load = lambda *_, **__: meter.meter(sys.argv[1])
         sed.cli.main.run_command(["detect", "--model", "meter", sys.argv[2]])
         print(json.dumps(list(sys.modules)))"""

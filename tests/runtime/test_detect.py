@@ -109,6 +109,28 @@ def test_a_stricter_threshold_leaves_other_classes_alone(tone_model, recordings,
         detect(tone_model, "--threshold", "hum=1", recordings)
 
 
+def test_a_models_scores_are_kept_while_only_its_thresholds_change(
+    tone_model, recordings, tmp_path, capsys, caplog
+):
+    caplog.set_level("INFO", "sed")
+    model = shutil.copytree(tone_model, tmp_path / "model")
+    card = json.loads((model / "model.json").read_text())
+
+    def run(*options):
+        caplog.clear()
+        (model / "model.json").write_text(json.dumps(card))
+        detect(model, recordings, *options)
+        return capsys.readouterr().out, "scores in the cache" in caplog.text
+
+    first, _ = run()
+    card["postprocessing"]["low"]["threshold"] = 0
+    assert run() == (run("--cache_gb", 0)[0], True) != (first, True)
+    card["decoding"]["window_overlap"] = 0.5
+    assert not run()[1]
+    assert not run("--model", tone_model)[1]
+    assert run("--model", tone_model) == (run("--model", tone_model, "--cache_gb", 0)[0], True)
+
+
 def test_bad_files_are_listed_and_the_good_ones_done(tone_model, recordings, tmp_path):
     (recordings / "b.wav").touch()
     (recordings / "c.wav").write_bytes((recordings / "a.wav").read_bytes()[:20000])
