@@ -1,0 +1,1 @@
+average_views: probabilities
