@@ -178,3 +178,14 @@ def test_the_spectrogram_is_the_published_one(length):
 def test_a_classifier_refuses_what_it_would_not_use(settings):
     with pytest.raises(UserError, match="both none"):
         System.of(SSAST | settings)
+
+
+@pytest.mark.parametrize("encoder", ["asf", "ssast"])
+@torch.no_grad()
+def test_they_give_a_detector_frames_at_any_length(encoder):
+    sizes = {"asf_channels": 8, "asf_blocks": [1] * 4, "ssast_width": 64, "ssast_layers": 1}
+    settings = {"encoder": encoder, "window_seconds": 1.045, "local_seconds": 0.5}
+    network = network_of(settings | sizes | {"ssast_seconds": 0}, classes=3)
+    features = network.features(torch.randn(2, network.system.window_samples))
+    output = network(features, torch.ones(2, 13, dtype=torch.bool), local_hop_seconds=0.3)
+    assert output.frames.scores.shape == (2, 13, 3) and output.frames.scores.std(1).all()

@@ -163,9 +163,12 @@ def test_cwin_is_a_median_filter_for_each_class(method):
     assert (decoding.tune, decoding.threshold) == (("median",), 0.5)
 
 
-def test_a_classifier_learns_and_is_exported_decoded_and_scored(corpus, tmp_path):
-    preset, exp = "epic_sounds/ssast/conf/small", words(exp=tmp_path)
-    settings = {"front_end": "asf", "max_steps": 30, "validations": 1, "ssast_width": 64}
+@pytest.mark.parametrize(
+    ("method", "size"), [("asf", {"asf_channels": 8}), ("ssast", {"ssast_width": 64})]
+)
+def test_a_classifier_learns_and_is_exported_decoded_and_scored(method, size, corpus, tmp_path):
+    preset, exp = f"epic_sounds/{method}/conf/small", words(exp=tmp_path)
+    settings = size | {"front_end": "asf", "max_steps": 30, "validations": 1}
     run_command(arguments(preset, corpus, tmp_path, **settings))
     decode, where = EGS / preset / "decode.yaml", words(**folders(corpus))
     run_command(["tune", *exp, *words(config=decode, phase="train"), *where])

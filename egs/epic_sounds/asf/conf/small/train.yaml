@@ -1,5 +1,5 @@
 # The optimiser and the schedule of the other small presets.
-max_steps: 800
+max_steps: 1000
 validations: 4
 optimiser: muon
 lr: 2.0e-3
