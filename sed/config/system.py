@@ -50,10 +50,11 @@ class System(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.tags_only and ("detection" in self.tasks or self.context != "identity"):
+        bare = (self.tasks, self.context, self.branch) == (("recognition",), "identity", "none")
+        if self.tags_only and not bare:
             raise UserError(
                 "frame_head and decoder are both none: a system needs one of them, "
-                "unless it has tasks recognition and context identity"
+                "unless it has tasks recognition, context identity and no branch"
             )
         if self.width % (2 * self.heads):
             raise UserError(f"width {self.width} must be a multiple of twice heads ({self.heads})")

@@ -174,7 +174,9 @@ def test_the_spectrogram_is_the_published_one(length):
     np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("settings", [{"tasks": "detection"}, {"context": "relative"}])
+@pytest.mark.parametrize(
+    "settings", [{"tasks": "detection"}, {"context": "relative"}, {"branch": "crnn"}]
+)
 def test_a_classifier_refuses_what_it_would_not_use(settings):
     with pytest.raises(UserError, match="both none"):
         System.of(SSAST | settings)

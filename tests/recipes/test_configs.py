@@ -80,7 +80,11 @@ def test_sweep_rows_build(table):
             build(preset, *map(shlex.split, arguments))
 
 
-@pytest.mark.parametrize("preset", sorted(EGS.glob("*/[ds]*/conf/paper")), ids=name_of)
+@pytest.mark.parametrize(
+    "preset",
+    sorted([*EGS.glob("*/diffsed/conf/paper"), *EGS.glob("*/sedt/conf/paper")]),
+    ids=name_of,
+)
 def test_published_decoders_have_no_aids(preset):
     phase, decoding, _ = resolved(configs(preset, "train"))
     aids = {"span_guided": False, "frame_head": "none", "vote": False, "noise_draws": 1}
