@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from sed.formats.scores import FrameScores
+
+SIDE_BY_SIDE = 1 << 15  # Scores that are filtered in one call.
 
 
 @dataclass(frozen=True)
@@ -114,9 +117,26 @@ class PostProcessing:
         return np.array([rule.threshold for rule in self.by_class.values()])
 
     def filtered(self, frames: np.ndarray, frame_seconds: float) -> np.ndarray:
+        """(frames, ..., classes)"""
+        if len(self._alike) == 1:
+            return next(iter(self._alike)).filtered(frames, frame_seconds)
         filtered = np.empty_like(frames)
         for rule, columns in self._alike.items():
-            filtered[:, columns] = rule.filtered(frames[:, columns], frame_seconds)
+            filtered[..., columns] = rule.filtered(frames[..., columns], frame_seconds)
+        return filtered
+
+    def _all_filtered(
+        self, frames: Mapping[str, np.ndarray], frame_seconds: float
+    ) -> dict[str, np.ndarray]:
+        """Short recordings of one length go side by side, which saves most of the calls."""
+        alike, filtered = defaultdict(list), {}
+        for name, own in frames.items():
+            alike[own.shape].append(name)
+        for shape, names in alike.items():
+            step = max(1, SIDE_BY_SIDE // math.prod(shape))
+            for some in (names[first : first + step] for first in range(0, len(names), step)):
+                block = self.filtered(np.stack([frames[name] for name in some], 1), frame_seconds)
+                filtered.update(zip(some, np.ascontiguousarray(block.swapaxes(0, 1)), strict=True))
         return filtered
 
     @cached_property
@@ -132,14 +152,13 @@ class PostProcessing:
     ) -> Detections:
         from sed.formats.scores import FrameScores
 
-        frames, proposals = {}, {}
+        raw = {name: found.frames for name, found in outputs.items() if found.frames is not None}
+        filtered, frames, proposals = self._all_filtered(raw, frame_seconds), {}, {}
         for name, found in outputs.items():
             if found.frames is not None:
                 times = np.arange(len(found.frames) + 1) * frame_seconds
                 times[-1] = max(durations[name], times[-2] + 1e-3)
-                frames[name] = FrameScores(
-                    times.round(4), self.filtered(found.frames, frame_seconds)
-                )
+                frames[name] = FrameScores(times.round(4), filtered[name])
             elif found.proposals is not None:
                 proposals[name] = found.proposals
         return Detections(self, durations, frames, proposals)
