@@ -20,6 +20,7 @@ COMMANDS = {
     "summarise": "count detections by site, class and hour or day",
     "export": "write a model's ONNX graph, to run it without torch",
     "score": "score any system's output",
+    "evaluate": "score a model on a folder of labelled audio",
     "compare": "put experiments side by side",
     "mix": "make labelled soundscapes from isolated sounds",
     "rehearse": "try a recipe for a few steps, and estimate its time and disk",

@@ -13,12 +13,10 @@ from sed.formats.datadir import read_data_folder
 from sed.formats.files import exclusive, read_json
 from sed.formats.freshness import Stamp, file_identity
 from sed.preparation.mixtures import shared_sound_notes
-from sed.reporting.experiment import history_path, read_model
-from sed.reporting.resamples import RESAMPLES
+from sed.reporting.experiment import REPORTS, history_path, read_model
 from sed.reporting.tables import official_rows, plain_summary, plain_table
 
 log = logging.getLogger(__name__)
-OUTPUTS = ("results.json", "RESULTS.md", "report.html", RESAMPLES)
 
 
 def add_options(parser: Parser) -> None:
@@ -55,9 +53,9 @@ def run(options: argparse.Namespace) -> None:
             model["provenance"]["leakage"] = notes
         if event_free := read_event_free(exp):
             model["provenance"]["event_free"] = event_free
-        settings = [__version__, model, options.sets, options.bootstrap, bool(python)]
+        settings = [__version__, model, options.sets, options.bootstrap, bool(python), REPORTS]
         stamp = Stamp(exp / ".reported", settings=settings, files=input_files(options, model))
-        outputs = [exp / name for name in OUTPUTS]
+        outputs = [exp / name for name in REPORTS]
         if stamp.is_current():
             log.info("The report of %s is up to date: skipped", exp)
         else:

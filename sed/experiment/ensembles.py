@@ -1,6 +1,5 @@
 """Stage 5 for an ensemble: a model folder that holds a copy of each member."""
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,22 +9,20 @@ from sed.config import Decoding
 from sed.config.decoding import AFTER_THE_NETWORK
 from sed.errors import UserError
 from sed.experiment.export import Candidate, export
-from sed.experiment.leakage import HISTORY, DataHistory
+from sed.experiment.leakage import DataHistory
+from sed.experiment.model_copy import copy_model
 from sed.experiment.record import RECORD
 from sed.experiment.sets import for_sets
 from sed.formats.files import digest, lock_for
 from sed.loading import ensemble_of
 from sed.runtime.card import (
-    MEMBERS,
     MODEL_CARD,
-    MODEL_GRAPH,
-    MODEL_WEIGHTS,
     ModelCard,
     member_folders,
     model_fingerprint,
     networks_in,
 )
-from sed.runtime.code import CODE, allow_code
+from sed.runtime.code import allow_code
 from sed.runtime.ensemble import joint_card
 from sed.runtime.postprocessing import PostProcessing
 from sed.runtime.predictor import Predictor
@@ -63,7 +60,7 @@ def export_ensemble(
 
     def copy(target: Path) -> None:
         for model, home in zip(models, member_folders(target, len(models)), strict=True):
-            _copy_model(model, home)
+            copy_model(model, home)
 
     identity = digest([model_fingerprint(model, with_graph=True) for model in models])
     export(Candidate(card, DataHistory.read(models), identity, load, copy), exp, datadir, dumpdir)
@@ -78,15 +75,3 @@ def ensure_ensemble(models: Sequence[Path], exp: Path, trust_code: bool) -> None
             ModelCard.read(model)
         if ours != list(map(model_fingerprint, models)):
             export_ensemble(models, exp, None, exp, exp, None, trust_code)
-
-
-def _copy_model(source: Path, target: Path) -> None:
-    """Without whatever else its owner keeps in the folder."""
-    target.mkdir(parents=True)
-    for name in MODEL_CARD, MODEL_WEIGHTS, MODEL_GRAPH, HISTORY, CODE, MEMBERS:
-        if (source / name).is_dir():
-            shutil.copytree(
-                source / name, target / name, ignore=shutil.ignore_patterns("__pycache__")
-            )
-        elif (source / name).exists():
-            shutil.copyfile(source / name, target / name)

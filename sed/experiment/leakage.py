@@ -1,9 +1,11 @@
 """Which recordings a model was trained and tuned on, so that it is never tested on them."""
 
 import logging
+import os
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,10 +13,11 @@ from typing import Self
 
 from sed.data.store import AudioStore
 from sed.errors import UserError
+from sed.formats.audio import AudioSource
 from sed.formats.copies import group_copies
 from sed.formats.datadir import read_data_folder
 from sed.formats.files import check_version, digest, read_json, write_json
-from sed.formats.fingerprints import Fingerprint
+from sed.formats.fingerprints import Fingerprint, try_fingerprint
 from sed.formats.freshness import file_identity
 from sed.formats.text import a_few
 from sed.preparation.corpus import is_training
@@ -45,6 +48,13 @@ class Recordings:
     hashes: set[str] = field(default_factory=set)
     """Of their paths, which outlast an edit of the audio, and in version 1 of their samples."""
     fingerprints: set[Fingerprint] = field(default_factory=set)
+
+    def among(self, paths: Mapping[str, str], ours: Mapping[str, Fingerprint]) -> set[str]:
+        """Which other recordings are these, from their paths' hashes and their fingerprints."""
+        known = sorted(self.fingerprints, key=lambda one: one.bits)
+        firsts = group_copies([*known, *ours.values()], len(known))[len(known) :]
+        copies = {clip for clip, first in zip(ours, firsts, strict=True) if first < len(known)}
+        return copies | {clip for clip in paths if paths[clip] in self.hashes}
 
 
 @dataclass
@@ -86,19 +96,26 @@ class DataHistory:
         write_json(home / HISTORY, content)
 
     def add(self, name: str, store: AudioStore) -> None:
-        self.sets[name].hashes.update(_path_hashes(store).values())
+        self.sets[name].hashes.update(_path_hashes(store.folder.audio).values())
         self.sets[name].fingerprints.update(_fingerprints(store).values())
+
+    def add_audio(self, name: str, audio: Mapping[str, AudioSource]) -> None:
+        self.sets[name].hashes.update(_path_hashes(audio).values())
+        self.sets[name].fingerprints.update(_audio_fingerprints(audio).values())
+
+    def recognised(self, audio: Mapping[str, AudioSource]) -> dict[str, set[str]]:
+        """The recordings that each set has, or has a copy of."""
+        paths, ours = _path_hashes(audio), _audio_fingerprints(audio if self.sets else {})
+        return {name: theirs.among(paths, ours) for name, theirs in self.sets.items()}
 
     def refuse_leakage(self, name: str, store: AudioStore, advice: str = SCORING) -> None:
         """The set `name` must hold nothing that the model met as part of another."""
-        paths, samples, ours = _path_hashes(store), store.sample_hashes(), _fingerprints(store)
+        paths, ours = _path_hashes(store.folder.audio), _fingerprints(store)
+        samples = store.sample_hashes()
         for other, theirs in self.sets.items():
             if other == name:
                 continue
-            known = sorted(theirs.fingerprints, key=lambda one: one.bits)
-            firsts = group_copies([*known, *ours.values()], len(known))[len(known) :]
-            leaks = {clip for clip, first in zip(ours, firsts, strict=True) if first < len(known)}
-            leaks |= {clip for clip in paths if paths[clip] in theirs.hashes}
+            leaks = theirs.among(paths, ours)
             leaks |= {clip for clip in ours if digest(samples[clip]) in theirs.hashes}
             if leaks:
                 found = f"{len(leaks)} recordings of {name} ({a_few(sorted(leaks))})"
@@ -154,6 +171,11 @@ def _fingerprints(store: AudioStore) -> dict[str, Fingerprint]:
     return {n: one for shard in store.shards for n, one in shard.fingerprints().items() if one}
 
 
-def _path_hashes(store: AudioStore) -> dict[str, str]:
-    sources = store.folder.audio.items()
-    return {clip: digest([str(source.path.resolve()), source.key]) for clip, source in sources}
+def _audio_fingerprints(audio: Mapping[str, AudioSource]) -> dict[str, Fingerprint]:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        found = zip(audio, pool.map(try_fingerprint, audio.values()), strict=True)
+        return {name: one for name, one in found if one}
+
+
+def _path_hashes(audio: Mapping[str, AudioSource]) -> dict[str, str]:
+    return {clip: digest([str(one.path.resolve()), one.key]) for clip, one in audio.items()}

@@ -14,11 +14,12 @@ import numpy as np
 from scipy.ndimage import convolve1d
 
 from sed.config import Decoding
-from sed.formats.text import a_few
 from sed.progress import progress
+from sed.reporting.tables import PURPOSE_KEY, plain_table, purpose_rows
 from sed.runtime.outputs import Outputs
 from sed.runtime.postprocessing import Detections, PostProcessing, Rule
-from sed.scoring import Reference, choose_thresholds, class_psds, event_counts
+from sed.scoring import Reference, class_psds, event_counts
+from sed.scoring.purpose import expected_figures
 from sed.scoring.scorecard import f_scores
 from sed.scoring.thresholds import threshold_counts
 
@@ -98,21 +99,12 @@ def tune_for_purpose(
 
     The filters stay, and so does the threshold of a class that cannot reach the precision.
     """
-    targets = {"precision": decoding.target_precision, "false_alarms": decoding.target_false_alarms}
-    if not (target := {name: value for name, value in targets.items() if value}):
+    if not any(targets := (decoding.target_precision, decoding.target_false_alarms)):
         return rules, {}
     scores = rules.apply(outputs, frame_seconds, reference.durations).scores
-    chosen = choose_thresholds(reference, scores, **target).round(4)
-    if unreached := list(chosen.index[chosen["threshold"].isna()]):
-        reason = "too little of dev is known to measure that rate"
-        if decoding.target_precision:
-            reason = "no threshold gives that precision in audio that was listened through"
-        log.warning("Not changed for %s: %s", a_few(unreached), reason)
-    if len(chosen := chosen.dropna(subset="threshold")):
-        log.info("On dev; low to high is the 95%% interval of %s on new audio:", *target)
-        log.info("%s", chosen.to_string(index_names=False, na_rep="–"))
-    expected = {label: row.dropna().to_dict() for label, row in chosen.iterrows()}
-    return rules.with_thresholds(chosen["threshold"].to_dict()), expected
+    if expected := expected_figures(reference, scores, *targets):
+        log.info("%s\n%s", plain_table(purpose_rows(expected)), PURPOSE_KEY)
+    return rules.with_thresholds({c: own["threshold"] for c, own in expected.items()}), expected
 
 
 def _filters(what: tuple[str, ...], unit: float, fixed: PostProcessing) -> list[Rule]:

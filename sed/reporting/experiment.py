@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from sed.errors import UserError
+from sed.reporting.resamples import RESAMPLES
 from sed.runtime.card import ModelCard
 
 RESULTS_VERSION = 1
+REPORTS = ("results.json", "RESULTS.md", "report.html", "thresholds.tsv", RESAMPLES)
 Series = dict[int, float]  # A metric by step.
 History = dict[str, dict[str, Series]]  # By split, then by metric.
 

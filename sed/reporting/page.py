@@ -68,7 +68,7 @@ def render_page(
     sets: Sequence[ScoredSet],
     unlabelled: Sequence[str],
 ) -> str:
-    phases = model["provenance"]["phases"]
+    phases = model["provenance"].get("phases", {})
     return render(
         "report.html",
         name=name,

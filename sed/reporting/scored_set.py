@@ -11,10 +11,10 @@ import pandas as pd
 
 from sed import __version__
 from sed.errors import UserError
-from sed.events import CONFIDENCE, event_table
+from sed.events import CONFIDENCE
 from sed.formats.datadir import DataFolder
+from sed.formats.detected import read_detections
 from sed.formats.files import digest
-from sed.formats.labels import read_labels
 from sed.formats.scores import FrameScores, read_probabilities, read_score_folder
 from sed.formats.text import a_few
 from sed.reporting.experiment import RESULTS_VERSION, selection_notes
@@ -22,6 +22,7 @@ from sed.scoring import Reference, Settings, threshold_curves
 from sed.scoring.clips import add_recognition, add_tagging_head
 from sed.scoring.evaluation import add_candidates, fill_scorecard, fill_tagging
 from sed.scoring.inputs import reference_of, tags_as_events
+from sed.scoring.purpose import beside_expected
 from sed.scoring.scorecard import Scorecard
 
 DECODE_AGAIN = "`./run.sh --stage 6`"
@@ -72,12 +73,12 @@ def has_labels(data: DataFolder) -> bool:
 def read_decoded_events(path: Path, reference: Reference) -> pd.DataFrame | None:
     if not path.exists():
         return None
-    events = read_labels(path).events
+    events = read_detections(path).astype({"filename": str, "event_label": str})
     try:
-        reference.encode(event_table() if events is None else events)
+        reference.encode(events)
     except UserError as error:
         raise UserError(f"{path} does not fit the data folder: {DECODE_AGAIN} renews it") from error
-    return events
+    return events.drop(columns=CONFIDENCE) if events[CONFIDENCE].isna().any() else events
 
 
 def recognise(
@@ -174,4 +175,7 @@ def score_set(
     results = card.results() | {"format_version": RESULTS_VERSION, "provenance": provenance}
     if "event_free" in provenance:
         results["event_free"] = provenance.pop("event_free")
-    return ScoredSet(name, data, reference, card, results, found.events, found.scores, segments)
+    scored = ScoredSet(name, data, reference, card, results, found.events, found.scores, segments)
+    if provenance.get("thresholds") and scored.curves is not None:
+        results["thresholds"] = beside_expected(provenance["thresholds"], scored.curves)
+    return scored

@@ -1,33 +1,55 @@
-"""Stage 7: scores an experiment's test sets and writes its three reports."""
+"""Stage 7: scores an experiment's test sets and writes its reports."""
 
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from sed.errors import UserError
 from sed.formats.datadir import DataFolder
+from sed.formats.detections import guarded
 from sed.formats.files import write_json, write_text
-from sed.reporting.experiment import read_histories
+from sed.reporting.experiment import History, read_histories
 from sed.reporting.official import DIFFERS, official_checks
 from sed.reporting.page import render_page
 from sed.reporting.resamples import write_resamples
 from sed.reporting.scored_set import ScoredSet, has_labels, score_decoded
 from sed.reporting.summary import results_markdown
 from sed.reporting.systems import short_names
+from sed.reporting.tables import THRESHOLD_FIGURES
 
 log = logging.getLogger(__name__)
 
 
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    names = [column for column in ("filename", "event_label") if column in table]
+    texts = {name: table[name].astype("category").map(guarded) for name in names}
+    write_text(path, table.assign(**texts).to_csv(sep="\t", index=False, lineterminator="\n"))
+
+
+def threshold_table(sets: Sequence[ScoredSet]) -> pd.DataFrame:
+    """Each set's curves, at every hundredth."""
+    curves = [one.curves[9::10].assign(set=one.name) for one in sets if one.curves is not None]
+    columns = ["set", "event_label", "threshold", *THRESHOLD_FIGURES, "detections", "events"]
+    table = pd.concat(curves or [pd.DataFrame(columns=columns)])[columns].round(4)
+    return table.rename(columns={"false_alarms": "false_alarms_per_hour"})
+
+
 def write_reports(
-    exp: Path, model: dict[str, Any], sets: Sequence[ScoredSet], unlabelled: Sequence[str]
+    exp: Path,
+    name: str,
+    model: dict[str, Any],
+    histories: dict[str, History],
+    sets: Sequence[ScoredSet],
+    unlabelled: Sequence[str],
 ) -> None:
-    (name,) = short_names([exp.resolve()])
     results = {scored.name: scored.results for scored in sets}
     write_resamples(exp, {scored.name: scored.card for scored in sets})
     write_json(exp / "results.json", results)
     write_text(exp / "RESULTS.md", results_markdown(name, model, results, unlabelled))
-    histories = read_histories(exp, model["provenance"]["phases"])
+    write_table(exp / "thresholds.tsv", threshold_table(sets))
     write_text(exp / "report.html", render_page(name, model, histories, sets, unlabelled))
 
 
@@ -49,7 +71,9 @@ def report(
             raise UserError(f"{decoded} is missing or unfinished: `./run.sh --stage 6` makes it")
         else:
             sets.append(score_decoded(name, data, decoded, model, resamples))
-    write_reports(exp, model, sets, unlabelled)
+    (title,) = short_names([exp.resolve()])
+    histories = read_histories(exp, model["provenance"]["phases"])
+    write_reports(exp, title, model, histories, sets, unlabelled)
     checkable = [scored for scored in sets if {"event_f1", "psds1"} & set(scored.results)]
     if not official_python or not checkable:
         return
@@ -62,7 +86,7 @@ def report(
         checks = official_checks(scored, exp / "decode" / scored.name, official_python, jobs)
         scored.results["official"] = checks
         differing += [f"{c['title']} of {scored.name}" for c in checks if c["verdict"] == DIFFERS]
-    write_reports(exp, model, sets, unlabelled)
+    write_reports(exp, title, model, histories, sets, unlabelled)
     if differing:
         raise UserError(
             f"the official scorers disagree on {'; '.join(differing)}: see {exp / 'RESULTS.md'} "

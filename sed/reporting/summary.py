@@ -7,6 +7,7 @@ from sed.reporting.tables import (
     TOO_SMALL_KEY,
     Rows,
     class_rows,
+    further_tables,
     markdown_table,
     markdown_text,
     marked,
@@ -26,6 +27,17 @@ PAPER_TABLES = (
     ("top1", "top5", "mca", "map", "mauc"),
 )
 AS_FRACTIONS = ("psds1", "psds2", "map", "mauc")
+# Each key of a model's provenance: its heading, and what stands for None.
+FACTS = {
+    "published": ("Published at", ""),
+    "licence": ("Licence", ""),
+    "version": ("Version", ""),
+    "commit": ("Commit", "unknown"),
+    "seed": ("Seed", "none"),
+    "weights": ("Weights", ""),
+    "selected_on": ("Checkpoint selected on", "nothing"),
+    "tuned_on": ("Post-processing tuned on", "nothing: fixed settings"),
+}
 
 
 def paper_rows(results: Mapping[str, Mapping[str, Any]], columns: Sequence[str]) -> Rows:
@@ -48,18 +60,15 @@ def paper_rows(results: Mapping[str, Mapping[str, Any]], columns: Sequence[str])
 
 def provenance_rows(model: Mapping[str, Any]) -> Rows:
     provenance = model["provenance"]
-    rows = [
-        ["Method", model["system"]["method"]],
-        ["Version", provenance["version"]],
-        ["Commit", provenance["commit"] or "unknown"],
-        ["Seed", "none" if provenance["seed"] is None else provenance["seed"]],
-        ["Weights", provenance["weights"]],
-        ["Checkpoint selected on", provenance["selected_on"] or "nothing"],
-        ["Post-processing tuned on", provenance["tuned_on"] or "nothing: fixed settings"],
+    rows = [["Method", model["system"]["method"]]]
+    rows += [
+        [heading, absent if provenance[key] is None else provenance[key]]
+        for key, (heading, absent) in FACTS.items()
+        if key in provenance
     ]
     for number, member in enumerate(provenance.get("members", ()), 1):
         rows.append([f"Member {number}", f"{member['method']}, from {member['model']}"])
-    for name, phase in provenance["phases"].items():
+    for name, phase in provenance.get("phases", {}).items():
         data = ", ".join(f"{part} ({digest})" for part, digest in phase["data"].items())
         best = "" if phase["best_step"] is None else f", best at {phase['best_step']}"
         run = f"{phase['steps']} steps in {phase['seconds'] / 60:.1f} min{best}"
@@ -82,6 +91,8 @@ def results_markdown(
         blocks.append(f"## {markdown_text(part)}")
         blocks += map(markdown_text, protocol_lines(figures))
         blocks += [markdown_table(score_rows(figures)), markdown_table(class_rows(figures))]
+        for heading, rows, key in further_tables(figures):
+            blocks += [f"### {heading}", key, markdown_table(rows)]
         if "official" in figures:
             blocks.append(markdown_table(official_rows(figures)))
     blocks += ["## The model", markdown_table(provenance_rows(model))]

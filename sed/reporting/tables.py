@@ -43,6 +43,14 @@ THRESHOLD_FIGURES = {
 }
 TOO_SMALL = "†"
 TOO_SMALL_KEY = f"{TOO_SMALL} The set is too small for this metric."
+PURPOSE_KEY = (
+    "Each threshold was set for the target. The figures beside it are of the audio that it was set "
+    "on, and the interval is for at least as much new audio of that kind."
+)
+REVIEWED_KEY = (
+    "The precision is of all of the model's detections in the folder. It is estimated from those "
+    "that were judged, weighted by how common their confidences are."
+)
 CLASS_COUNTS = {"events": "Events", "detections": "Detections", "segments": "Segments"}
 CLASS_FIGURES = (
     *("psds1", "psds2", "psds", "event_f1", "event_precision", "event_recall", "segment_f1"),
@@ -111,6 +119,42 @@ def class_rows(results: Mapping[str, Any]) -> Rows:
     return rows
 
 
+def purpose_rows(expected: Mapping[str, Mapping[str, Any]]) -> Rows:
+    first = next(iter(expected.values()))
+    name, checked = first["figure"], "here" in first
+    header = ["Class", "Threshold", "Recall", THRESHOLD_FIGURES[name], "Target", "95% interval"]
+    rows = [header + ["On this set", "Within"] * checked]
+    for label, own in expected.items():
+        value, target, low, high = (
+            number(own[key], name) for key in (name, "target", "low", "high")
+        )
+        recall = number(own.get("recall", math.nan), "recall")
+        rows.append([label, f"{own['threshold']:g}", recall, value, target, f"{low} to {high}"])
+        if checked and (here := own["here"]) is not None:
+            rows[-1] += [number(here, name), "yes" if own["low"] <= here <= own["high"] else "no"]
+        elif checked:
+            rows[-1] += ["–", "–"]
+    return rows
+
+
+def reviewed_rows(reviewed: Mapping[str, Mapping[str, Any]]) -> Rows:
+    rows = [["Class", "Detections", "Judged", "Right", "Precision", "95% interval"]]
+    for label, own in reviewed.items():
+        counts = (f"{own[key]:,}" for key in ("detections", "judged", "right"))
+        interval = f"{own['low']:.2f} to {own['high']:.2f}"
+        rows.append([label, *counts, f"{own['precision']:.2f}", interval])
+    return rows
+
+
+def further_tables(results: Mapping[str, Any]) -> list[tuple[str, Rows, str]]:
+    """The heading, rows and key of each table that only some results have."""
+    kinds = (
+        ("reviewed", "Precision from verdicts", reviewed_rows, REVIEWED_KEY),
+        ("thresholds", "Thresholds by purpose", purpose_rows, PURPOSE_KEY),
+    )
+    return [(head, rows(results[key]), text) for key, head, rows, text in kinds if results.get(key)]
+
+
 def official_rows(results: Mapping[str, Any]) -> Rows:
     rows = [["Metric", "Tool", "Ours", "Official", "Verdict"]]
     for check in results["official"]:
@@ -169,4 +213,5 @@ def markdown_table(rows: Rows) -> str:
 def plain_summary(results: Mapping[str, Any], per_class: bool = False) -> str:
     tables = [score_rows(results)]
     tables += [class_rows(results)] if per_class else []
-    return "\n\n".join([*map(plain_table, tables), "\n".join(protocol_lines(results))])
+    further = [f"{head}\n{plain_table(rows)}\n{key}" for head, rows, key in further_tables(results)]
+    return "\n\n".join([*map(plain_table, tables), "\n".join(protocol_lines(results)), *further])

@@ -4,19 +4,23 @@ Detections are judged by the intersection criterion. Under a collar, a detection
 with loose edges would be a false alarm, which is not what a listener calls one.
 """
 
+import logging
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sed.errors import UserError
 from sed.formats.scores import FrameScores
+from sed.formats.text import a_few
 from sed.scoring.reference import Reference
 from sed.scoring.settings import PsdsSettings, Settings
 from sed.scoring.sweep import Changes, Track, sweep_class
 from sed.scoring.tracks import Sweeper, for_each_class, frame_tracks
 from sed.scoring.uncertainty import TAIL
 
+log = logging.getLogger(__name__)
 THRESHOLDS = np.arange(1, 1001) / 1000
 CHOICE = ("threshold", "precision", "recall", "false_alarms", "detections", "events", "low", "high")
 CRITERIA = PsdsSettings(Settings.intersection_dtc, Settings.intersection_gtc)
@@ -155,3 +159,35 @@ def choose_thresholds(
 
     rows = for_each_class(reference, frame_tracks(reference, scores), choose)
     return pd.DataFrame(rows, names, CHOICE, float)
+
+
+def expected_figures(
+    reference: Reference,
+    scores: Mapping[str, FrameScores],
+    precision: float | None,
+    false_alarms: float | None,
+) -> dict[str, dict[str, Any]]:
+    """`choose_thresholds` as a model stores it, for the classes that get a threshold."""
+    figure, target = ("precision", precision) if precision else ("false_alarms", false_alarms)
+    chosen = choose_thresholds(reference, scores, **{figure: target}).round(4)
+    if unreached := list(chosen.index[chosen["threshold"].isna()]):
+        reason = "too little audio is annotated to measure that rate"
+        if precision:
+            reason = "no threshold gives that precision in audio that was listened through"
+        log.warning("The threshold stays as it is for %s: %s", a_few(unreached), reason)
+    return {
+        str(label): {"figure": figure, "target": target} | row.dropna().to_dict()
+        for label, row in chosen.dropna(subset="threshold").iterrows()
+    }
+
+
+def beside_expected(
+    expected: Mapping[str, Mapping[str, Any]], curves: pd.DataFrame
+) -> dict[str, dict[str, Any]]:
+    """Each class's `expected_figures`, with what its threshold gives on another set as `here`."""
+    rows, found = curves.set_index(["event_label", "threshold"]), {}
+    for label, own in expected.items():
+        if (place := (label, own["threshold"])) in rows.index:
+            here = float(rows.at[place, own["figure"]])
+            found[label] = {**own, "here": None if np.isnan(here) else here}
+    return found

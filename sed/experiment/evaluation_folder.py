@@ -1,0 +1,78 @@
+"""What `evaluate --out` writes: stage 7's reports, the events, and a model with new thresholds."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sed.errors import UserError
+from sed.experiment.class_matching import ClassMatch
+from sed.experiment.leakage import DataHistory
+from sed.experiment.model_copy import copy_model
+from sed.formats.files import atomic_folder, exclusive, move_aside
+from sed.formats.freshness import Stamp
+from sed.reporting.experiment import REPORTS, read_histories
+from sed.reporting.scored_set import ScoredSet
+from sed.reporting.stage import write_reports, write_table
+from sed.runtime.card import ModelCard, member_folders
+
+log = logging.getLogger(__name__)
+EVENTS = "detections.tsv"
+STAMP = ".evaluated.json"
+
+
+def check_folder(out: Path, models: Sequence[Path], audio: Path) -> None:
+    home = out.resolve()
+    if out.is_file():
+        raise UserError(f"--out {out} is a file: name a folder")
+    if home.is_relative_to(audio):
+        raise UserError(f"--out {out} lies among the audio, where its tables could pass for labels")
+    if any(home.is_relative_to(one.resolve()) or home == one.resolve().parent for one in models):
+        raise UserError(f"--out {out} is the model's own folder, or holds it: name another")
+
+
+def write_evaluation(
+    out: Path, title: str, models: Sequence[Path], model: dict[str, Any], scored: ScoredSet
+) -> None:
+    stamp, outputs = Stamp(out / STAMP), [out / name for name in (*REPORTS, EVENTS)]
+    # A model that still lies in its experiment has its training curves beside it.
+    histories = read_histories(models[0].parent, model["provenance"].get("phases", {}))
+    assert scored.events is not None
+    with exclusive(out / "results.json"):
+        stamp.keep_edits(outputs)
+        try:
+            write_reports(out, title, model, histories, [scored], ())
+            write_table(out / EVENTS, scored.events)
+        finally:
+            stamp.save(filter(Path.exists, outputs))
+    log.info("Report: %s", out / "report.html")
+
+
+def write_tuned_model(
+    target: Path, models: Sequence[Path], card: ModelCard, match: ClassMatch, scored: ScoredSet
+) -> None:
+    """A copy with the thresholds that were set on `scored`. Several models become one folder."""
+    expected = scored.results["thresholds"]
+    rules = card.postprocessing.with_thresholds(
+        {own: expected[ours]["threshold"] for own, ours in match.names.items() if ours in expected}
+    )
+    provenance = card.provenance | {"thresholds": expected, "tuned_on": scored.data.path.name}
+    history = DataHistory.read(models)
+    history.add_audio("dev", scored.data.audio)
+    stamp = Stamp(target / STAMP)
+    with exclusive(target), atomic_folder(target) as partial:
+        homes = member_folders(partial, len(models)) if len(models) > 1 else [partial]
+        for source, home in zip(models, homes, strict=True):
+            copy_model(source, home)
+        replace(card, postprocessing=rules, provenance=provenance).write(partial)
+        history.write(partial)
+        Stamp(partial / STAMP).save(_files_in(partial))
+        untouched = stamp.is_current() and _files_in(target) == sorted(stamp.files())
+        if target.exists() and not untouched:
+            log.warning("%s may hold your changes: moved to %s", target, move_aside(target).name)
+    log.info("With these thresholds: sed-recipes detect --model %s INPUT", target)
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.is_file() and path.name != STAMP)
