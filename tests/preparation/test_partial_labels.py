@@ -64,6 +64,7 @@ def test_a_users_own_ranges(read, folder, caplog):
     ("files", "cause"),
     [
         ({"train/annotated.tsv": HEADER}, "has no rows"),
+        ({"train/annotated.csv": HEADER + "a,0,1,dog"}, r"save it as annotated\.tsv"),
         ({"train/annotated.tsv": HEADER + "a,x,1,"}, r"annotated\.tsv, row 2"),
         ({"train/annotated.tsv": HEADER + "a,5,9,"}, r"annotated\.tsv, row 2: .*past the end"),
         ({"train/annotated.tsv": HEADER + "z,0,1,"}, "found 0 of its 1 recordings"),

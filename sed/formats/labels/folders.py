@@ -23,10 +23,9 @@ def read_label_files(path: Path, options: ReadOptions, notes: list[str]) -> Labe
     """A file that names no recording labels the one that it is named after.
 
     An annotated.tsv holds for the label files beside and below it. A data folder's confidences
-    are soft labels, and so are those of a column that the user names.
+    are soft labels.
     """
-    in_data_folder = path.name == "events.tsv" and (path.parent / "wav.scp").is_file()
-    if in_data_folder or "confidence" in options.columns:
+    if path.name == "events.tsv" and (path.parent / "wav.scp").is_file():
         options = replace(options, soft=True)
     if path.is_dir():
         parts = _read_folder(path, options, notes)

@@ -13,7 +13,7 @@ from sed.formats.audio import AUDIO_SUFFIXES, find_files, probe_audio
 from sed.formats.labels import LABEL_SUFFIXES, Labels, NotLabelsError, ReadOptions, read_labels
 from sed.formats.labels.model import SPANS, Span, check_times, grouped_notes, same_events
 from sed.formats.labels.names import name_parts, recording_name
-from sed.formats.labels.ranges import is_ranges, ranges_beside
+from sed.formats.labels.ranges import ANNOTATED, is_ranges, ranges_beside
 from sed.formats.resume_cache import written_by_detect
 from sed.formats.text import Report, a_few, refuse_undecoded
 from sed.preparation.own.found import Found, Said, Unread, stems_in, stems_like
@@ -24,6 +24,7 @@ GIVEN, NAMED_AFTER, OTHER = range(3)  # A file of an earlier rank overrules thos
 # What programs leave beside a recording that cannot hold labels.
 NEVER_LABELS = AUDIO_SUFFIXES | {".png", ".jpg", ".jpeg", ".svg", ".pdf", ".md5", ".sha256", ".log"}
 NEVER_LABELS |= {".pk", ".pkf", ".sfk", ".asd", ".reapeaks", ".npy", ".pt"}
+LOOKALIKES = (".csv", ".txt", ".xlsx", ".tsv.txt")
 
 
 @dataclass(eq=False)
@@ -85,6 +86,7 @@ class LabelFinder:
         files = list(filter(None, read))
         beside = {ranges_beside(path) for path in given if path.is_file()}.difference(paths)
         files += filter(None, map(self._read_beside, sorted(filter(None, beside))))
+        self._refuse_lookalikes(files, given)
         self._assign(files)
         for file in files:
             if is_ranges(file.path):
@@ -162,12 +164,20 @@ class LabelFinder:
         for folder, paths in named.items():
             is_part = folder in home.parents and all(home in path.parents for path in paths)
             nested = {one for one in audio_folders if folder in one.parents}
-            self.found.limited.update(
-                audio
-                for audio in self.index.ids
-                if (home if is_part else folder) in audio.parents
-                and nested.isdisjoint(audio.parents)
-            )
+            for below, stems in self.index.by_folder.items():
+                above = {below, *below.parents}
+                if (home if is_part else folder) in above and nested.isdisjoint(above):
+                    self.found.limited.update(*stems.values())
+
+    def _refuse_lookalikes(self, files: Sequence[LabelFile], given: Sequence[Path]) -> None:
+        """Beside other labels, an annotated.csv is likelier to hold ranges than events."""
+        folders = {file.path.parent for file in files}.union(self.index.by_folder)
+        for path in sorted(one / f"annotated{end}" for one in folders for end in LOOKALIKES):
+            if path not in given and path.is_file() and any(one.path != path for one in files):
+                self.report(
+                    f"{path}: if it lists what was listened to, save it as {ANNOTATED}; if it "
+                    "holds events, name it with --labels"
+                )
 
     def _find_audio(self, file: LabelFile, own_name: str) -> bool:
         """False for a file that names no recording and is named after none."""
@@ -194,7 +204,8 @@ class LabelFinder:
                 f"in the audio folders; {mend}"
             )
         if len(names) > 1:
-            log.info("%s: labels for %d recordings", file.path, len(file.recordings))
+            what = "ranges" if file.only_ranges else "labels"
+            log.info("%s: %s for %d recordings", file.path, what, len(file.recordings))
         return True
 
     def _orphan(self, file: LabelFile, owners: Sequence[Path], by_name: bool) -> None:

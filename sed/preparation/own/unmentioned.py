@@ -82,7 +82,7 @@ def _unknown(sources: Sources, roles: Mapping[Path, str], found: Found) -> set[P
     elif unknown:
         log.info(
             "%d recordings have no verdict or annotated range, and are left out (%s). "
-            "`--without_labels unlabelled` trains on them as unlabelled audio",
+            "`new --without_labels unlabelled` trains on them as unlabelled audio",
             *(len(unknown), a_few(sorted(unknown))),
         )
     return unknown
