@@ -233,6 +233,7 @@ BOTH = [[1, 2, "owl"], [3, 4, "owl"]]
         ("file,label,present\na,owl,1\na,jay,0\nb,jay,", [[0, 20, "jay"], [0, 20, "owl"]]),
         ("start,end,label,verified\n1,2,owl,TRUE\n3,4,owl,", BOTH[:1]),
         ("start,end,label,verdict\n1,2,owl,accept\n3,4,owl,maybe", BOTH[:1]),
+        ("start,end,label,verdict,new_label\n1,2,owl,accept,NA\n3,4,owl,NA,NA", BOTH[:1]),
         ("start,end,label,verdict,new_label\n1,2,jay,relabel,owl", [[1, 2, "jay"], [1, 2, "owl"]]),
         ("Starttime,Endtime,owl\n1,2,POS\n1.5,4,UNK", [[0, 2, "owl"], [4, 20, "owl"]]),
         (jams(time=0, duration=5), [[0, 5, ""]]),

@@ -45,6 +45,7 @@ HEADINGS = (*FILE, *ONSET, *OFFSET, *DURATION, *LABEL, *TAGS, *CONFIDENCES)
 MILLISECONDS = ("ms", "msec", "milliseconds")
 OTHER_UNIT = re.compile(r"(?<![a-z])(samples?|frames?|min(ute)?s?|hours?)\)?$", re.IGNORECASE)
 FILE_LIKE = re.compile("file|clip|record(ing)?(id|name)?$|video|audio|wav|ytid|path|^name$|^id$")
+NOTHING = frozenset(("", "nan", "na", "n/a", "#n/a", "null", "none", "-"))
 TOTALS = ("total", "sum", "grandtotal")
 
 
@@ -194,7 +195,8 @@ class Sheet:
     def _relabelled(
         self, verdicts: Sequence[bool | None], words: Sequence[str], column: str | None
     ) -> list[Verdict]:
-        names = self[column] if column else [""] * len(words)
+        cells = self[column] if column else [""] * len(words)
+        names = ["" if cell.lower() in NOTHING else cell for cell in cells]
         for row, word, name in zip(self.rows, words, names, strict=True):
             if not name and column_key(word) in RELABEL:
                 self.reading.report(

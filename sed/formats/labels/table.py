@@ -6,13 +6,12 @@ from itertools import islice
 
 from sed.errors import UserError
 from sed.formats.labels.model import Labels, NotLabelsError
-from sed.formats.labels.sheet import DURATION, LABEL, OFFSET, ONSET, TAGS, Sheet
+from sed.formats.labels.sheet import DURATION, LABEL, NOTHING, OFFSET, ONSET, TAGS, Sheet
 from sed.formats.labels.tags import read_tags, refuse_unnamed_times
 from sed.formats.labels.verdicts import Verdict
 from sed.formats.numbers import is_number
 from sed.formats.tables import column_key
 
-NOTHING = frozenset(("", "nan", "na", "n/a", "#n/a", "null", "none", "-"))
 # A time under an unknown name must not turn strong labels into weak ones.
 TIMED = re.compile("onset|offset|start|begin|^end|stop|^time|^from$")
 FEW_SHOT = {"POS": True, "NEG": False, "UNK": None, "": False}

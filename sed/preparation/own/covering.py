@@ -45,10 +45,10 @@ def cover_folders(
     for folder, paths in sorted(members.items()):
         if not (complete := [path for path in paths if found.said[path].complete]):
             continue
-        named = next((told[one] for one in (folder, *folder.parents) if one in told), None)
+        words = [told[one] for one in (folder, *folder.parents) if one in told]
         classes = own[folder] if differ else set()
-        if named is not None:
-            classes = set() if named == ALL else set(map(class_name, named))
+        if words:
+            classes = set() if words[0] == ALL else set(map(class_name, words[0]))
         if is_limited := classes and every - classes:
             for path in complete:
                 found.said[path].limit_to(classes)
