@@ -1,5 +1,8 @@
 """A detector with no network, for testing all that lies around one."""
 
+from contextlib import contextmanager
+from unittest import TestCase, mock
+
 import numpy as np
 
 import sed
@@ -75,3 +78,16 @@ def detect_command(monkeypatch):
         return sum(detector.predictor.backend.batches)
 
     return detect
+
+
+@contextmanager
+def interrupted_after_a_batch():
+    heard = Meter.__call__
+
+    def hear(self, *batch):
+        if self.batches:
+            raise KeyboardInterrupt
+        return heard(self, *batch)
+
+    with mock.patch.object(Meter, "__call__", hear), TestCase().assertRaises(KeyboardInterrupt):
+        yield

@@ -14,7 +14,8 @@ from sed.reporting.figures import drawing, legend_text
 
 MOST_SITES = 12
 MOST_CLASSES = {"hour": 6, "day": 20, "hour_of_day": 20}
-COLOURS = colormaps["YlGnBu"].with_extremes(bad="#b4b4b4", under="white")
+SILENT, UNRECORDED = "white", "#b4b4b4"
+COLOURS = colormaps["YlGnBu"].with_extremes(bad=UNRECORDED, under=SILENT)
 
 
 def heat_map(table: pd.DataFrame, by: str, form: str) -> bytes:
@@ -43,7 +44,7 @@ def heat_map(table: pd.DataFrame, by: str, form: str) -> bytes:
                 row[0].set_xlabel(f"{'Day' if by == 'day' else 'Hour of the day'} ({zone})")
         bar = figure.colorbar(panels[0, 0].images[0], ax=panels, extend="max", aspect=30)
         bar.set_label("Events per hour recorded")
-        keys = ("white", "Recorded, no event"), (COLOURS.get_bad(), "No recording")
+        keys = (SILENT, "Recorded, no event"), (UNRECORDED, "No recording")
         patches = [Patch(facecolor=colour, edgecolor="grey", label=text) for colour, text in keys]
         figure.legend(handles=patches, loc="outside lower center", ncols=2)
         if of_sites or of_classes:

@@ -20,6 +20,7 @@ from sed.formats.detected import read_detections
 from sed.formats.labels import ReadOptions
 from sed.formats.labels.model import OFFSET_SLACK
 from sed.formats.labels.names import match_names
+from sed.formats.numbers import parse_seconds
 from sed.formats.recorders import IN_NAME, Start
 from sed.formats.resume_cache import notes_on
 from sed.formats.text import a_few, read_text
@@ -50,14 +51,14 @@ def read_survey(path: Path, audio: Sequence[Path], clock: Clock, options: ReadOp
     if not path.exists():
         raise UserError(f"{path}: no such file or folder")
     if not audio and (notes := notes_on(path)):
-        recordings, tables, classes = list[Covered](), [], {}
+        recordings, tables, classes = list[Covered](), [], set[str]()
         for file, note in progress(notes.items(), "Reading"):
             own, labels = from_note(note)
             events = _placed(read_detections(file), own, file, its_only=path.is_dir())
             tables.append(events.assign(recording=events["recording"] + len(recordings)))
             recordings += own
-            classes |= dict.fromkeys(labels)
-        return Survey(recordings, pd.concat(tables, ignore_index=True), list(classes))
+            classes.update(labels)
+        return Survey(recordings, pd.concat(tables, ignore_index=True), sorted(classes))
     events = read_detections(path, options)
     recordings = _probed(audio, clock) if audio else _listed(path, clock)
     return Survey(recordings, _placed(events, recordings, path))
@@ -80,24 +81,27 @@ def _probed(audio: Sequence[Path], clock: Clock) -> list[Covered]:
 def _listed(path: Path, clock: Clock) -> list[Covered]:
     """Of `detect`'s formats, JSON alone lists the recordings."""
     try:
-        listed, recordings = json.loads(read_text(path)), []
-        for one in listed:
-            name, duration = str(one["filename"]), float(one["duration"])
-            if not 0 < duration < np.inf:
-                raise ValueError(duration)
-            if "start" not in one:
-                start = clock.start_of(Path(name))
-            elif one["start"] is None:
-                start = Start(None, "`detect` found none")
-            else:
-                start = Start(datetime.fromisoformat(one["start"]), path.name)
-            recordings.append(Covered(name, Path(name), duration, start))
-        return recordings
+        listed = [(str(one["filename"]), one) for one in json.loads(read_text(path))]
     except (UserError, ValueError, LookupError, TypeError):
         raise UserError(
             f"{path} does not say which recordings were listened to, and `detect` left no note of "
             "it as it is now: after it, name the audio that `detect` was given"
         ) from None
+    recordings = []
+    for name, one in listed:
+        try:
+            if not (duration := parse_seconds(str(one.get("duration")))) > 0:
+                raise ValueError("the duration must be above 0")
+            if "start" not in one:
+                start = clock.start_of(Path(name))
+            elif one["start"] is None:
+                start = Start(None, "`detect` found none")
+            else:
+                start = Start(datetime.fromisoformat(str(one["start"])), path.name)
+        except ValueError as error:
+            raise UserError(f"{path}, the duration or start of {name}: {error}") from None
+        recordings.append(Covered(name, Path(name), duration, start))
+    return recordings
 
 
 def _placed(

@@ -71,7 +71,8 @@ class Replay:
         values = np.zeros(shape, dtype)
         kept = np.unpackbits(bits, count=size).view(bool).reshape(shape)
         values[kept] = np.frombuffer(content[4 + len(bits) :], dtype)
-        return Outputs(*((values, None) if self.has_frames else (None, values)), np.zeros(0))
+        frames, proposals = (values, None) if self.has_frames else (None, values)
+        return Outputs(frames, proposals, np.zeros(0))
 
 
 class Keeper:

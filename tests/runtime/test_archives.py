@@ -13,7 +13,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-from meter import RULES, Meter, detect_command, meter
+from meter import RULES, Meter, detect_command, interrupted_after_a_batch, meter
 from recordings import saved
 from support import RATE, ROOT, tones
 
@@ -147,15 +147,8 @@ def test_a_rerun_does_only_what_is_left_or_has_changed(detect, tmp_path, monkeyp
     monkeypatch.setattr(Meter, "batch_size", 1)
     for name in "ab":
         recording(tmp_path / f"in/{name}.wav")
-    arguments, heard = (tmp_path / "in", "--out", tmp_path / "out.tsv"), Meter.__call__
-
-    def interrupted(self, *batch):
-        if self.batches:
-            raise KeyboardInterrupt
-        return heard(self, *batch)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Meter, "__call__", interrupted)
+    arguments = tmp_path / "in", "--out", tmp_path / "out.tsv"
+    with interrupted_after_a_batch():
         detect(*arguments)
     assert (detect(*arguments), detect(*arguments)) == (1, 0)
     assert labels(tmp_path / "out.tsv") == ["low", "low"]

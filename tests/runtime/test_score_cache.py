@@ -7,7 +7,7 @@ from contextlib import closing
 import meter
 import numpy as np
 import pytest
-from meter import RATE, RULES, Meter, detect_command
+from meter import RATE, RULES, detect_command, interrupted_after_a_batch
 from recordings import saved
 from support import tones
 
@@ -98,16 +98,9 @@ def test_a_damaged_cache_costs_only_time(detect, tmp_path, damage):
     assert (detect(path), detect(path)) == (first, (first[0], 0))
 
 
-def test_an_interrupted_recording_is_not_taken_for_whole(detect, tmp_path, monkeypatch):
-    path, heard = recording(tmp_path / "a.wav"), Meter.__call__
-
-    def interrupted(self, *batch):
-        if self.batches:
-            raise KeyboardInterrupt
-        return heard(self, *batch)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Meter, "__call__", interrupted)
+def test_an_interrupted_recording_is_not_taken_for_whole(detect, tmp_path):
+    path = recording(tmp_path / "a.wav")
+    with interrupted_after_a_batch():
         detect(path)
     assert detect(path) == detect(path, "--cache_gb", 0)
 
