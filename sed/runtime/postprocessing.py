@@ -129,7 +129,7 @@ class PostProcessing:
         self, frames: Mapping[str, np.ndarray], frame_seconds: float
     ) -> dict[str, np.ndarray]:
         """Short recordings of one length go side by side, which saves most of the calls."""
-        alike, filtered = defaultdict(list), {}
+        alike, filtered = defaultdict(list), dict[str, np.ndarray]()
         for name, own in frames.items():
             alike[own.shape].append(name)
         for shape, names in alike.items():
