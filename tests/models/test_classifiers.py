@@ -148,7 +148,7 @@ class Planted:
 
 def test_a_file_that_would_run_code_or_lacks_a_tensor_is_refused(deit, tmp_path):
     state = deit[1]
-    with pytest.raises(UserError, match="does not hold"):
+    with pytest.raises(UserError, match="could run code"):
         loaded_ssast({"model_state": state, "cfg": Planted(tmp_path / "ran")}, tmp_path)
     assert not (tmp_path / "ran").exists()
     with pytest.raises(UserError, match="dist_token"):

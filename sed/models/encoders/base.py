@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any, NamedTuple
 
 import torch
@@ -127,4 +128,10 @@ def located(file: PublishedFile | Path) -> Path:
 def read_tensors(path: Path) -> dict[str, Any]:
     if path.suffix == ".safetensors":
         return load_file(path)
-    return torch.load(path, map_location="cpu", weights_only=True)
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except UnpicklingError as error:  # torch's own message advises loading it unsafely.
+        raise ValueError(
+            "it is damaged, or holds objects besides tensors, which could run code: "
+            "fetch it again, or save its tensors alone"
+        ) from error
