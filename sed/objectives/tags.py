@@ -15,6 +15,11 @@ class TagLoss(ClipObjective):
     def forward(self, network: Network, batch: Batch, outputs: StepOutputs) -> dict[str, Tensor]:
         if (logits := outputs.tag_logits) is None:
             return {}
-        errors = F.binary_cross_entropy_with_logits(logits, batch.targets.tags, reduction="none")
-        errors = errors * batch.targets.tag_weights
+        tags, weights = batch.targets.tags, batch.targets.tag_weights
+        if batch.partial and (frames := outputs.student.frames) is not None:
+            # Part of a window can show that a class is there, but never that it is not. From such
+            # labels alone the head would tag everything, so elsewhere it follows the frame scores.
+            unknown = (weights == 0) & (batch.targets.strong[:, None] > 0)
+            tags, weights = frames.pooled.detach().where(unknown, tags), weights + unknown
+        errors = F.binary_cross_entropy_with_logits(logits, tags, reduction="none") * weights
         return {"tags": self.options.tagging_weight * self.mean_over_tagged(errors, batch)}

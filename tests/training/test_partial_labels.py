@@ -97,6 +97,11 @@ def test_the_frame_loss_is_the_mean_over_what_is_known(half_known, tmp_path):
     (slopes,) = torch.autograd.grad(sum(terms.values()), frames.logits)
     assert torch.equal(slopes != 0, batch.targets.known)
     assert torch.equal(batch.targets.tag_weights, batch.targets.tags)
+    tags = frames.pooled.detach().maximum(batch.targets.tags)
+    expected = torch.nn.functional.binary_cross_entropy(outputs.tag_logits.sigmoid(), tags)
+    torch.testing.assert_close(
+        task.objectives[1](task.network, batch, outputs)["tags"], 2 * expected
+    )
 
 
 def test_the_mask_follows_the_labels_through_every_augmentation(tone_corpus, tmp_path):
