@@ -213,7 +213,7 @@ def test_a_recording_with_unread_labels_never_becomes_a_negative(read, name, tex
 def test_nor_does_one_in_which_detect_found_events(read, tmp_path):
     (tmp_path / "train").mkdir()
     with closing(ResumeCache(tmp_path / "train" / FOLDER_LEDGER)) as ledger:
-        ledger.write(tmp_path / "train/b.txt", TRACK.encode())
+        ledger.write(tmp_path / "train/b.txt", TRACK.encode(), note={})
     files = {"train/a.wav": None, "train/a.txt": TRACK, "train/b.wav": None}
     for choice in "error", "no_events":
         with pytest.raises(UserError, match=r"b\.txt was written by `detect`") as error:
