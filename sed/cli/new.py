@@ -38,7 +38,7 @@ from sed.preparation.own.fitting import Choice, fit_small_preset
 from sed.preparation.own.isolated import MIXED, looks_isolated, mix_isolated
 from sed.preparation.own.recordings import read_recordings
 from sed.preparation.own.sources import ALL, CHOICES, Sources, write_sources
-from sed.preparation.own.starting import fit_training, front_end
+from sed.preparation.own.starting import fit_to_verdicts, fit_training, front_end
 from sed.preparation.splitting import classes_in
 
 log = logging.getLogger(__name__)
@@ -157,11 +157,9 @@ def _write(options: Namespace, mixed: Path | None) -> None:
     small = fit_small_preset(sets.get("train") or sets["train_weak"])
     small["front_end"] = front_end(options.encoder, small["sample_rate"].value, _fetch_encoder)
     small |= fit_training(sets, small)
-    both = (
-        {"select_by": Choice("tagging_f1", "dev has only tags")}
-        if sets["dev"].kind == "weak"
-        else {}
-    )
+    both = fit_to_verdicts(sets, corpus.verdicts)
+    if sets["dev"].kind == "weak":
+        both["select_by"] = Choice("tagging_f1", "dev has only tags")
     with recipe.new_recipe(folder, strong="train" in sets) as draft:
         if mixed:
             shutil.move(mixed, draft / MIXED)
@@ -222,5 +220,7 @@ def _describe(folder: Path, sets: dict[str, DataFolder], choices: dict[str, Choi
     print(f"  {'batch':<28}drawn from {', '.join(filter(is_training, sets))}")
     if "train" not in sets:
         print(f"Left out {' and '.join(recipe.EVENT_METHODS)}: they need onsets and offsets.")
+    if "absence_prior" in choices:
+        print(f"{' and '.join(recipe.EVENT_METHODS)} have no such prior, and need fuller labels.")
     print(f"\nMethods: {', '.join(method.name for method in recipe.methods(folder))}. Next:")
     print(f"  cd {shlex.quote(str(folder / 'jitter'))} && ./run.sh")

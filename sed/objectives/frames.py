@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from sed.config import setting
 from sed.data.batch_labels import Targets
 from sed.data.batches import Batch
 from sed.errors import UserError
@@ -16,13 +17,23 @@ from sed.objectives.outputs import StepOutputs
 class FrameLoss(ClipObjective):
     name = "frames"
 
+    class Options(ClipObjective.Options):
+        absence_prior: float = setting(
+            0.0, "weight of a pull towards absence where labels say nothing; 0 for none"
+        )
+
     def forward(self, network: Network, batch: Batch, outputs: StepOutputs) -> dict[str, Tensor]:
         frames, targets = outputs.student.frames, batch.targets
         if frames is None:
             raise UserError("the objective frames needs a frame_head")
         errors = F.binary_cross_entropy_with_logits(frames.logits, targets.frames, reduction="none")
-        errors = errors * targets.frame_weights
-        terms = {"frames": mean_over(errors, targets.strong, batch.totals["strong"])}
+        strong = targets.strong, batch.totals["strong"]
+        terms = {"frames": mean_over(errors * targets.frame_weights, *strong)}
+        if self.options.absence_prior:
+            # Verdicts show only what a detector took for a class. From them alone, nothing tells
+            # a model that the class is absent from all other sound.
+            unknown = mean_over(errors * ~targets.known, *strong)
+            terms["absence"] = self.options.absence_prior * unknown
         errors = _cross_entropy(frames.pooled, targets.tags) * targets.tag_weights
         if batch.partial:
             in_part = ~targets.known.all(1) & (targets.strong[:, None] > 0)

@@ -82,3 +82,16 @@ def test_long_recordings_in_folders_are_not_taken_for_isolated_sounds(tmp_path):
         soundfile.write(tmp_path / "audio" / site / "a.wav", tones([], 20, seed=len(site)), RATE)
     with pytest.raises(UserError, match="no labels"):
         run_command(["new", str(tmp_path / "r"), "--train", str(tmp_path / "audio")])
+
+
+def test_verdicts_get_a_prior_of_absence_and_full_labels_do_not(tmp_path):
+    assert new(tmp_path, "--encoder", "none").options["absence_prior"] == 0
+    audio = tmp_path / "recipe/audio"
+    header, *rows = (audio / "events.tsv").read_text().splitlines()
+    judged = (f"{row}\t{'accept' if n % 3 else 'reject'}" for n, row in enumerate(rows))
+    (audio / "events.tsv").write_text("\n".join([f"{header}\tverdict", *judged]))
+    run_command(["new", str(tmp_path / "v"), "--train", str(audio), "--encoder", "none"])
+    for preset, phase in ("jitter/conf/small", "finetune"), ("crnn/conf/paper", "train"):
+        fitted = resolved(configs(tmp_path / "v" / preset, phase))[0]
+        assert fitted.options["absence_prior"] > 0 and fitted.optimisation.validations == 1
+    resolved(configs(tmp_path / "v/diffsed/conf/small", "train"))

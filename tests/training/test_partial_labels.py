@@ -81,6 +81,17 @@ def test_ranges_that_cover_everything_change_nothing(tone_corpus, tmp_path):
     torch.testing.assert_close(gradient_of(covered, settings), gradient_of(tone_corpus, settings))
 
 
+def test_the_prior_of_absence_lowers_the_unknown_frames_and_no_others(half_known, tmp_path):
+    arguments = train_arguments(half_known, tmp_path, batch="train=8", absence_prior=2)
+    _, task, batches = built(arguments)
+    batch = batches[0, 0, 1]
+    outputs = StepOutputs(task.network, None, batch, 0)
+    term = task.objectives[0](task.network, batch, outputs)["absence"]
+    frames = outputs.student.frames
+    (slopes,) = torch.autograd.grad(term, frames.logits)
+    torch.testing.assert_close(slopes * slopes.numel(), 2 * frames.scores * ~batch.targets.known)
+
+
 def test_the_frame_loss_is_the_mean_over_what_is_known(half_known, tmp_path):
     _, task, batches = built(train_arguments(half_known, tmp_path, batch="train=8"))
     batch = batches[0, 0, 1]

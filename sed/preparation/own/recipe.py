@@ -62,7 +62,8 @@ def _fitted(values: dict[str, Any], choices: Mapping[str, Choice], sets: Collect
     for key, choice in choices.items():
         # A decoder has no soft events, so mixup is for frame models.
         addable = "front_end" in values and (key != "mixup_rate" or "decoder" not in values)
-        if key in values or (key in ("yamnet_layers", "mixup_rate") and addable):
+        addable = key in ("yamnet_layers", "mixup_rate") and addable
+        if key in values or addable or (key == "absence_prior" and "method" in values):
             values[key] = round(values[key] * choice.value) if key == "max_steps" else choice.value
             comments[key] = f"fitted: {choice.reason}"
     if "batch" in values:

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable, Mapping
 
+from sed.annotated import known_ranges, known_seconds
 from sed.errors import UserError
 from sed.formats.datadir import DataFolder
+from sed.formats.labels import Labels
 from sed.preparation.known import known_events, listened_seconds
 from sed.preparation.own.fitting import NARROW_RATE, WIDE_RATE, Choice
 
@@ -14,6 +16,9 @@ USUAL_MINUTES = 12.0
 FEW_MINUTES = 15.0
 MOST_STEPS = 5.0
 FEW_DEV_EVENTS = 100
+JUDGED_SHARE = 0.25
+"""Where verdicts are more of what a set knows, it shows little of the sound between events."""
+ABSENCE_PRIOR = 2.0
 
 
 def front_end(asked: str, sample_rate: float, fetch: Callable[[str], object]) -> Choice:
@@ -69,4 +74,26 @@ def fit_training(sets: Mapping[str, DataFolder], fitted: Mapping[str, Choice]) -
     if long_events and events is not None and len(events) < FEW_DEV_EVENTS:
         why = f"dev's {len(events)} events are too few to choose among all filters"
         choices["tune"] = Choice(["thresholds", "deep_boxes"], why)
+    return choices
+
+
+def fit_to_verdicts(sets: Mapping[str, DataFolder], verdicts: Labels) -> dict[str, Choice]:
+    """What any preset needs where labels are mostly verdicts on a detector's detections."""
+    spans = (*verdicts.accepted, *verdicts.rejected, *verdicts.relabelled)
+
+    def is_judged(folder: DataFolder | None) -> bool:
+        if folder is None or folder.annotated is None:
+            return False
+        judged = sum(one.offset - one.onset for one in spans if one.filename in folder.audio)
+        known = known_seconds(known_ranges(folder.annotated, folder.durations, folder.classes))
+        return judged > JUDGED_SHARE * known.sum()
+
+    choices = {}
+    if is_judged(sets.get("train")):
+        choices["absence_prior"] = Choice(
+            ABSENCE_PRIOR, "from verdicts alone, a model would hear each class everywhere"
+        )
+        choices["remove_background"] = Choice(False, "verdicts do not say how long the sounds last")
+    if is_judged(sets["dev"]):
+        choices["validations"] = Choice(1, "dev's verdicts cannot tell a better checkpoint")
     return choices
