@@ -10,7 +10,6 @@ from pathlib import Path
 from sed.config import Decoding
 from sed.config.decoding import SAMPLING_KEYS
 from sed.errors import UserError
-from sed.formats.files import digest
 from sed.models.ready_made import model_folder
 from sed.runtime.backend import BACKENDS, Backend, runs_graphs
 from sed.runtime.card import (
@@ -18,7 +17,6 @@ from sed.runtime.card import (
     MODEL_WEIGHTS,
     ModelCard,
     member_folders,
-    model_fingerprint,
 )
 from sed.runtime.class_names import named_classes
 from sed.runtime.code import allow_code
@@ -85,10 +83,6 @@ def card_of(models: Models, classes: Iterable[str] | None = None) -> ModelCard:
         names = [classes] if isinstance(classes, str) else classes
         classes = named_classes(names, members[0][1].classes)
     return joint_card(members, classes)
-
-
-def fingerprint_of(models: Models) -> str:
-    return digest([model_fingerprint(folder, with_graph=True) for folder in model_folders(models)])
 
 
 def _graph(
