@@ -102,7 +102,10 @@ def run(options: argparse.Namespace) -> None:
     scored = evaluate_model(detector, model, history, labelled, match, options.bootstrap)
     if any(targets):
         assert scored.scores is not None
-        scored.results["thresholds"] = expected_figures(scored.reference, scored.scores, *targets)
+        highest = match.pooled(detector.postprocessing.thresholds)
+        present = dict(zip(match.classes, highest, strict=True))
+        expected = expected_figures(scored.reference, scored.scores, present, *targets)
+        scored.results["thresholds"] = expected
     _print(scored.results, options.json)
     if options.out:
         title = printable(f"{' + '.join(options.model)} on {sources.train[0].name}")

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from sed.errors import UserError
+from sed.events import event_table
 from sed.experiment.class_matching import ClassMatch
 from sed.experiment.leakage import DataHistory
 from sed.formats.audio import AudioSource, find_audio
@@ -62,6 +63,8 @@ def read_labelled_audio(sources: Sources, model_classes: Sequence[str]) -> Label
     for doubt in time_doubts(only, sets):
         log.warning("warning: %s", doubt)
     data = replace(sets[SET_NAME], path=folder, classes=tuple(sorted(classes)))
+    if not classes:
+        data = replace(data, events=event_table(), tags=None)
     if not len(verdicts := verdict_table(corpus.verdicts)):
         return LabelledAudio(data)
     return LabelledAudio(data, verdicts, find_audio(folder), sources.channel)

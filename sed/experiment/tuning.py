@@ -102,7 +102,8 @@ def tune_for_purpose(
     if not any(targets := (decoding.target_precision, decoding.target_false_alarms)):
         return rules, {}
     scores = rules.apply(outputs, frame_seconds, reference.durations).scores
-    if expected := expected_figures(reference, scores, *targets):
+    present = dict(zip(rules.by_class, rules.thresholds, strict=True))
+    if expected := expected_figures(reference, scores, present, *targets):
         log.info("%s\n%s", plain_table(purpose_rows(expected)), PURPOSE_KEY)
     return rules.with_thresholds({c: own["threshold"] for c, own in expected.items()}), expected
 

@@ -30,7 +30,10 @@ def read_class_map(
         if target and not source:
             raise UserError(f"{place}: name the model's class that stands for {target!r}")
         if target and found.setdefault(source, target) != target:
-            raise UserError(f"{place}: {source!r} is {found[source]!r} already; keep one row")
+            raise UserError(
+                f"{place}: {source!r} is {found[source]!r} already; give each of the model's "
+                "classes one row, with its name in the first column"
+            )
     if not found:
         raise UserError(f"{path} maps no class: under its header, give the model's class and yours")
     return found

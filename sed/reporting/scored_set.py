@@ -177,5 +177,5 @@ def score_set(
         results["event_free"] = provenance.pop("event_free")
     scored = ScoredSet(name, data, reference, card, results, found.events, found.scores, segments)
     if provenance.get("thresholds") and scored.curves is not None:
-        results["thresholds"] = beside_expected(provenance["thresholds"], scored.curves)
+        results["thresholds"] = beside_expected(provenance["thresholds"], reference, scored.curves)
     return scored

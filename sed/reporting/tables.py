@@ -130,10 +130,9 @@ def purpose_rows(expected: Mapping[str, Mapping[str, Any]]) -> Rows:
         )
         recall = number(own.get("recall", math.nan), "recall")
         rows.append([label, f"{own['threshold']:g}", recall, value, target, f"{low} to {high}"])
-        if checked and (here := own["here"]) is not None:
-            rows[-1] += [number(here, name), "yes" if own["low"] <= here <= own["high"] else "no"]
-        elif checked:
-            rows[-1] += ["–", "–"]
+        if checked:
+            here = number(math.nan if own["here"] is None else own["here"], name)
+            rows[-1] += [here, {True: "yes", False: "no", None: "too little audio"}[own["within"]]]
     return rows
 
 

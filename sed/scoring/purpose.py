@@ -22,7 +22,18 @@ from sed.scoring.uncertainty import TAIL
 
 log = logging.getLogger(__name__)
 THRESHOLDS = np.arange(1, 1001) / 1000
-CHOICE = ("threshold", "precision", "recall", "false_alarms", "detections", "events", "low", "high")
+CHOICE = (
+    "threshold",
+    "precision",
+    "recall",
+    "false_alarms",
+    "detections",
+    "events",
+    "hours",
+    "low",
+    "high",
+)
+NEARLY = 0.9  # Of the hours that an interval is for.
 CRITERIA = PsdsSettings(Settings.intersection_dtc, Settings.intersection_gtc)
 
 
@@ -114,13 +125,15 @@ def choose_thresholds(
     *,
     precision: float | None = None,
     false_alarms: float | None = None,
+    present: Mapping[str, float] | None = None,
 ) -> pd.DataFrame:
     """Each class's threshold of best recall, for a least precision or most false alarms an hour.
 
     Returns that row of `threshold_curves` for each class, with `low` and `high`: a 95% interval
-    for the wanted figure on at least as much new audio of the same kind. The row is NaN for a class
-    that no threshold gives the precision, or whose annotated ranges are so short that one false
-    alarm is over the rate. Events with nothing known around them are left out.
+    for the wanted figure on at least as many `hours` of new audio of the same kind. The row is NaN
+    for a class that no threshold gives the precision, or whose annotated ranges are so short that
+    one false alarm is over the rate. Events with nothing known around them are left out. A class
+    without events shows no gain from a lower threshold, and stays at or above its `present` one.
     """
     if (precision is None) == (false_alarms is None):
         raise UserError("a threshold has one purpose: give a precision or a false-alarm rate")
@@ -142,6 +155,7 @@ def choose_thresholds(
             allowed = np.maximum.accumulate(figures["false_alarms"][::-1])[::-1] <= false_alarms
             if not figures["events"][0]:  # No recall shows where they have run together.
                 allowed[: figures["detections"].argmax()] = False
+                allowed &= (present or {}).get(names[label], 0) <= THRESHOLDS
         if not allowed.any():
             return {}
         best = np.where(allowed, np.nan_to_num(figures["recall"]), -1).argmax()
@@ -155,7 +169,8 @@ def choose_thresholds(
         low, high = (
             precision_interval(false, detections) if precision else rate_interval(false, hours)
         )
-        return {name: own[best] for name, own in figures.items()} | {"low": low, "high": high}
+        row = {name: own[best] for name, own in figures.items()}
+        return row | {"hours": hours.sum(), "low": low, "high": high}
 
     rows = for_each_class(reference, frame_tracks(reference, scores), choose)
     return pd.DataFrame(rows, names, CHOICE, float)
@@ -164,12 +179,13 @@ def choose_thresholds(
 def expected_figures(
     reference: Reference,
     scores: Mapping[str, FrameScores],
+    present: Mapping[str, float],
     precision: float | None,
     false_alarms: float | None,
 ) -> dict[str, dict[str, Any]]:
     """`choose_thresholds` as a model stores it, for the classes that get a threshold."""
     figure, target = ("precision", precision) if precision else ("false_alarms", false_alarms)
-    chosen = choose_thresholds(reference, scores, **{figure: target}).round(4)
+    chosen = choose_thresholds(reference, scores, present=present, **{figure: target}).round(4)
     if unreached := list(chosen.index[chosen["threshold"].isna()]):
         reason = "too little audio is annotated to measure that rate"
         if precision:
@@ -182,12 +198,18 @@ def expected_figures(
 
 
 def beside_expected(
-    expected: Mapping[str, Mapping[str, Any]], curves: pd.DataFrame
+    expected: Mapping[str, Mapping[str, Any]], reference: Reference, curves: pd.DataFrame
 ) -> dict[str, dict[str, Any]]:
-    """Each class's `expected_figures`, with what its threshold gives on another set as `here`."""
+    """Each class's `expected_figures`, with what its threshold gives on another set as `here`.
+
+    `within` is None where that set is too short for the interval to speak of it.
+    """
+    hours = dict(zip(reference.classes, reference.class_seconds / 3600, strict=True))
     rows, found = curves.set_index(["event_label", "threshold"]), {}
     for label, own in expected.items():
         if (place := (label, own["threshold"])) in rows.index:
             here = float(rows.at[place, own["figure"]])
-            found[label] = {**own, "here": None if np.isnan(here) else here}
+            comparable = not np.isnan(here) and hours[label] >= NEARLY * own["hours"]
+            within = own["low"] <= round(here, 4) <= own["high"] if comparable else None
+            found[label] = {**own, "here": None if np.isnan(here) else here, "within": within}
     return found

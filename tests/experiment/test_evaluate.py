@@ -91,6 +91,13 @@ def test_classes_match_by_name_or_by_a_table(evaluate, tmp_path):
         evaluate("site", "--class_map=map.csv")
 
 
+def test_audio_without_events_gives_the_false_alarms(evaluate, tmp_path):
+    for track in tmp_path.glob("site/*.txt"):
+        track.unlink()
+    own = evaluate("site", "--without_labels=no_events")["per_class"]["low"]
+    assert own["false_alarms_per_hour"] == pytest.approx(own["detections"] * 3600 / (8 * 2.56))
+
+
 def test_a_copy_of_a_training_clip_is_noticed(evaluate, tone_corpus, tmp_path):
     source = next(iter(read_data_folder(tone_corpus / "data" / "train").audio.values()))
     soundfile.write("site/0.wav", 0.5 * soundfile.read(source.path)[0], RATE)
@@ -112,7 +119,7 @@ def test_thresholds_go_into_a_copy_of_the_model(evaluate, tone_model, tmp_path, 
     again = evaluate("site", model="out/model")
     assert "selected or tuned on 8 of these 8" in again["notes"][0]
     for label, own in again["thresholds"].items():
-        assert own["here"] == pytest.approx(chosen[label]["precision"], abs=1e-4)
+        assert own["here"] == pytest.approx(chosen[label]["precision"], abs=1e-4) and own["within"]
         assert again["per_class"][label]["detections"] == chosen[label]["detections"]
     curves = pd.read_csv("out/thresholds.tsv", sep="\t")
     assert curves["threshold"].tolist() == 2 * [n / 100 for n in range(1, 101)]

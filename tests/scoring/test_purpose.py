@@ -74,6 +74,10 @@ def test_one_endless_detection_is_not_taken_for_few_false_alarms():
     scores = {"a": FrameScores(np.linspace(0, 3600, 101), values)}
     assert len(events_from_scores(scores, ["owl"], 0.05)) == 1
     assert choose_thresholds(reference, scores, false_alarms=5)["threshold"]["owl"] == 0.6
+    # Without events, nothing speaks for the lowest threshold that the rate allows.
+    for present, chosen in (None, 0.1), ({"owl": 0.4}, 0.4):
+        row = choose_thresholds(reference, scores, false_alarms=100, present=present)
+        assert row["threshold"]["owl"] == chosen
 
 
 def test_a_class_that_cannot_reach_the_precision_keeps_its_threshold(caplog):
