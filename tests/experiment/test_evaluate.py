@@ -5,7 +5,8 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 import soundfile
-from support import RATE, export, random_clips, tones, train, words
+from support import DIFFSED, RATE, export, random_clips, tones, train, words
+from untrained import untrained_model
 
 from sed.cli.main import run_command
 from sed.errors import UserError
@@ -96,6 +97,22 @@ def test_audio_without_events_gives_the_false_alarms(evaluate, tmp_path):
         track.unlink()
     own = evaluate("site", "--without_labels=no_events")["per_class"]["low"]
     assert own["false_alarms_per_hour"] == pytest.approx(own["detections"] * 3600 / (8 * 2.56))
+
+
+def test_an_event_decoder_is_scored_on_ranges_and_on_tags(evaluate, tmp_path):
+    model = untrained_model(tmp_path / "decoder", **DIFFSED, threshold=0.05)
+    whole = evaluate("site", model=model)
+    (tmp_path / "site" / "annotated.tsv").write_text(f"{HEADER}\n0.wav\t0\t1\t\n1.wav\t1\t2\tLow\n")
+    part = evaluate("site", model=model)
+    assert part["protocol"]["annotated_ranges"] == 2
+    counts = [sum(own["detections"] for own in one["per_class"].values()) for one in (part, whole)]
+    assert 0 < counts[0] < counts[1]
+    for track in tmp_path.glob("site/*.txt"):
+        track.unlink()
+    rows = "".join(f"{number}.wav\tLow\n" for number in range(8))
+    (tmp_path / "site" / "tags.tsv").write_text(f"filename\tevent_labels\n{rows}")
+    tagged = evaluate("site", "--out=out", model=model)
+    assert "event_f1" not in tagged and tagged["protocol"]["recordings"] == 2
 
 
 def test_a_copy_of_a_training_clip_is_noticed(evaluate, tone_corpus, tmp_path):
