@@ -94,8 +94,7 @@ def extractor_of(network: Network) -> Extractor | None:
         features = network.features(torch.from_numpy(samples)[None].to(network.device))
         return {name: value[0].cpu().numpy() for name, value in features.items()}
 
-    system, encoder = network.system, network.encoder
-    settings, module = encoder.feature_recipe()
+    system, (settings, module) = network.system, network.feature_recipe()
     # An edit of a part's code changes its features too.
     files = {inspect.getfile(type(part)) for part in module.modules() if isinstance(part, Part)}
     code = sorted(file_digest(Path(file)) for file in files)

@@ -126,7 +126,8 @@ class Network(nn.Module):
     def encode(self, features: Features, valid_mask: Tensor) -> Encoded:
         if not self.encoder_is_cached:
             return self.encoder.encode(features, valid_mask)
-        tokens = features["tokens"].mT.unflatten(2, (self.encoder.bands, -1))
+        # On a transposed view, a linear layer takes many times as long.
+        tokens = features["tokens"].mT.contiguous().unflatten(2, (self.encoder.bands, -1))
         return Encoded(
             tokens, (lambda: features["summary"][..., 0]) if "summary" in features else None
         )
