@@ -5,7 +5,7 @@ import runpy
 import shlex
 from collections import Counter
 from copy import deepcopy
-from functools import lru_cache
+from functools import cache
 
 import pytest
 import torch
@@ -33,7 +33,7 @@ def name_of(path):
     return str(path.relative_to(EGS))
 
 
-@lru_cache(maxsize=2)
+@cache
 def skeleton(system):
     with torch.device("meta"):
         return Network(system, ["a", "b"])

@@ -50,6 +50,8 @@ def command(preset, root, **options):
 
 def costs_of(preset, scratch, **options):
     recipe = Recipe(parse_command(command(preset, scratch, **options)))
+    # Earlier rounds repeat the last one's settings, and counting a large network takes seconds.
+    recipe.jobs = {name: job for name, job in recipe.jobs.items() if not name.startswith("round")}
     return recipe.costs(recipe.corpus_size(scratch), scratch)
 
 

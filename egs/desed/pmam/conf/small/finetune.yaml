@@ -1,1 +1,1 @@
-max_steps: 1350
+max_steps: 1250

@@ -1,0 +1,1 @@
+include: ../paper/unfrozen_beats.yaml

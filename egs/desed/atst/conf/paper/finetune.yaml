@@ -1,0 +1,2 @@
+include: unfrozen.yaml
+init: adapt

@@ -1,0 +1,2 @@
+include: frozen.yaml
+encoder: atst_frame

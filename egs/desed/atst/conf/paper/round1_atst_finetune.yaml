@@ -1,0 +1,3 @@
+include: unfrozen.yaml
+encoder: atst_frame
+init: round1_atst_adapt

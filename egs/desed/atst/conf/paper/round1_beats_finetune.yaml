@@ -1,0 +1,3 @@
+include: unfrozen_beats.yaml
+encoder: beats
+init: round1_beats_adapt

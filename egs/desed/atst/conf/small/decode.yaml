@@ -1,0 +1,1 @@
+include: [../../../../conf/diffsed/small/decode.yaml, ../../../../conf/jitter/small/decode.yaml]

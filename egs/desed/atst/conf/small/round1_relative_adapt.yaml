@@ -1,0 +1,2 @@
+include: round1_gru_adapt.yaml
+context: relative
