@@ -16,7 +16,7 @@ from sed.models.weights import snapshot
 
 DESED = ROOT / "egs/desed"
 CNN = r"branch\.(encoder|project)"
-PMAM = rf"encoder\.blocks.*(attn|mlp).*weight|band_pooling|projection|branch|context|clip_pooling"
+PMAM = r"encoder\.blocks.*(attn|mlp).*weight|band_pooling|projection|branch|context|clip_pooling"
 PMAM_SMALL = r"encoder\.(?!front_ends)|projection|context"
 FROZEN = rf"projection|{CNN}|context|frame_head"
 UNFROZEN = rf"encoder|{FROZEN}"
