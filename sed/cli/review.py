@@ -66,14 +66,14 @@ def run(options: argparse.Namespace) -> None:
         raise UserError(f"--out {options.out}: end it in .html, in .tsv, or for Raven in .txt")
     if kind == ".html" and options.count > MOST_ON_A_PAGE:
         raise UserError(f"a page holds up to {MOST_ON_A_PAGE} clips: judge them in several rounds")
-    detections = read_detections(options.detections, ReadOptions(encoding=options.encoding))
+    reading = ReadOptions.parse(options.columns, options.encoding)
+    detections = read_detections(options.detections, reading)
     if detections.empty:
         raise UserError(f"{options.detections} has no detections: lower `detect --threshold`")
     detections, classes = picking.named_by_user(
         detections, options.class_map, options.classes, options.encoding
     )
     if options.judged:
-        reading = ReadOptions.parse(options.columns, options.encoding)
         verdicts = picking.read_verdicts(options.judged, reading)
         classes = sorted({*classes, *verdicts["event_label"]})
         detections = picking.unsettled(detections, verdicts, options.slow)

@@ -113,7 +113,8 @@ def evaluate_model(
     scored = score_set(SET_NAME, data, reference, found, model, resamples, notes)
     if labelled.verdicts is not None:
         others = sorted(set(labelled.files) - {source.path for source in audio.values()})
-        log.info("Counting the detections in the %d recordings without verdicts", len(others))
+        if others:
+            log.info("Counting the detections in the %d recordings without verdicts", len(others))
         rest = detector.detect(others, channel=labelled.channel, on_error=log.warning)
         _add_precision(scored, pd.concat([events, match.events(rest)]), labelled.verdicts)
     return scored

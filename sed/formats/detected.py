@@ -21,7 +21,7 @@ NAMES, NUMBERS = ["filename", "event_label"], ["onset", "offset", CONFIDENCE]
 def read_detections(path: Path, options: ReadOptions | None = None) -> pd.DataFrame:
     """An event table whose names are categories. The confidence is NaN where the file has none."""
     options = options or ReadOptions()
-    if path.is_dir() or options.columns or (events := _as_written(path)) is None:
+    if path.is_dir() or (events := _as_written(path)) is None:
         notes: list[str] = []
         labels = read_label_files(path, options, notes)
         for note in notes:

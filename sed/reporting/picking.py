@@ -55,7 +55,7 @@ def read_verdicts(paths: Sequence[Path], options: ReadOptions) -> pd.DataFrame:
         tables.append(verdict_table(read_label_files(path, options, [])))
         if tables[-1].empty:
             raise UserError(f"{path} has no verdicts: name a table that the review page saved")
-    return pd.concat(tables).drop_duplicates(keep="last", ignore_index=True)
+    return pd.concat(tables).drop_duplicates([*COLUMNS, "right"], keep="last", ignore_index=True)
 
 
 def unsettled(detections: pd.DataFrame, verdicts: pd.DataFrame, slow: int) -> pd.DataFrame:

@@ -160,9 +160,15 @@ def test_a_second_round_skips_what_is_judged(site, tmp_path, capsys, out, column
     assert rows[0] == ["<script>", "3", "0.33", "0.01", "to", "0.91", "1/3", "0/1", "0/1", "1/1"]
     assert rows[1][:3] == [FORMULA, "1", "1.00"]
 
+    table("two.tsv").assign(verdict="accept").to_csv("two.tsv", sep="\t", index=False)
+    review("found.tsv", "audio", "--judged", out, "--judged", "two.tsv")
+    assert len(capsys.readouterr().out.splitlines()) == 4
+    assert not (tmp_path / "review.html").exists()
+
     # Another model's detections there are settled too, but its precision is not known from that.
     later = table("found.tsv")
-    later.assign(offset=later["offset"] + 0.2).to_csv("later.tsv", sep="\t", index=False)
+    later.loc[1:, "offset"] += 0.2  # By chance, the first has the same span.
+    later.to_csv("later.tsv", sep="\t", index=False)
     review("later.tsv", "audio", "--judged", out, "--out", "three.tsv")
     assert table("three.tsv")["event_label"].tolist() == ["NA"]
     assert not capsys.readouterr().out
