@@ -84,8 +84,8 @@ def run(options: argparse.Namespace) -> None:
     if detections.empty:
         log.info("Every detection is judged, so there is nothing to pick.")
         return
-    paths = picking.audio_of(detections, options.audio)
-    picks, paths = picking.pick(detections, paths, options.count, options.slow, options.seed)
+    found = picking.audio_of(detections, options.audio)
+    picks, paths = picking.pick(detections, found, options.count, options.slow, options.seed)
     audio = {name: AudioSource(path, channel=options.channel) for name, path in paths.items()}
     _check_audio(picks, audio, options)
     if kind == ".html":

@@ -217,6 +217,8 @@ function offer() {
     .filter((name) => (typed ? loosely(name).includes(loosely(typed)) : name !== items[here].event_label))
     .sort((a, b) => rank(a) - rank(b));
   if (typed && !choices.some((name) => rank(name) < 0)) choices.push(typed);
+  // The table's readers take `none` and the like for an empty cell.
+  choices = choices.filter((name) => !data.nothing.includes(name.toLowerCase()));
   $("#choices").replaceChildren();
   choices.forEach((name, index) => {
     const textContent = known.includes(name) ? name : `New class: ${name}`;

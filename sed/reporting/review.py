@@ -10,6 +10,7 @@ import pandas as pd
 
 from sed.formats.audio import AudioSource, probe_audio
 from sed.formats.detections import FORMULA
+from sed.formats.labels.sheet import NOTHING
 from sed.formats.review_table import HEADER, review_rows
 from sed.formats.tables import table_text
 from sed.progress import progress
@@ -57,6 +58,7 @@ def render_review(
         "table": f"{name}.tsv",
         "header": HEADER,
         "formula": FORMULA.pattern,
+        "nothing": sorted(NOTHING),
         "classes": list(classes),
         "slow": slow,
         "items": items,

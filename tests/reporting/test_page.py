@@ -1,27 +1,14 @@
 """report.html in a real browser."""
 
-import shutil
-
-import pytest
-from playwright.sync_api import sync_playwright
+from reporting.browser import needs_chromium, opened_offline
 from reporting.experiments import CLASSES, report, write_experiment
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
-
-@pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
+@needs_chromium
 def test_the_page_works_offline_and_names_stay_text(tmp_path):
     write_experiment(tmp_path / "exp", tmp_path / "data")
     results = report(tmp_path / "exp", tmp_path / "data")
-    address = (tmp_path / "exp" / "report.html").as_uri()
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(offline=True)
-        troubles, requests = [], []
-        page.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
-        page.on("pageerror", lambda error: troubles.append(error))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(address)
-
+    with opened_offline(tmp_path / "exp" / "report.html") as page:
         names = page.locator(".sortable tbody td:first-child")
         assert names.all_inner_texts() == list(CLASSES)
         assert page.locator("script").count() == 1
@@ -37,5 +24,3 @@ def test_the_page_works_offline_and_names_stay_text(tmp_path):
         page.wait_for_function("document.querySelector('audio').duration >= 4")
         page.locator(".spectrogram").first.click()
         page.wait_for_function("document.querySelector('audio').currentTime > 2")
-        assert not troubles
-        assert [url for url in requests if not url.startswith("data:")] == [address]

@@ -3,13 +3,12 @@
 import base64
 import io
 import json
-import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 import soundfile
-from playwright.sync_api import sync_playwright
+from reporting.browser import needs_chromium, opened_offline
 from scipy.stats import binomtest
 from support import RATE, tones
 
@@ -20,7 +19,6 @@ from sed.formats.detections import FORMATS, Detected, Detection
 from sed.formats.labels import read_labels
 from sed.scoring.stratified import stratified_precision, stratified_sample
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 FORMULA, TYPED = '=HYPERLINK("x")', '=1+1 "é" </script>'
 EVENTS = {
     "site 1/=dawn.wav": [
@@ -214,17 +212,10 @@ def test_slowed_clips_reach_ultrasound(tmp_path, monkeypatch):
     assert np.abs(np.fft.rfft(samples, rate)).argmax() == 5000
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
+@needs_chromium
 def test_the_page_by_keyboard_through_a_reload(site, tmp_path):
     review("found.tsv", "audio")
-    address = (tmp_path / "review.html").as_uri()
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(offline=True)
-        troubles, requests = [], []
-        page.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
-        page.on("pageerror", lambda error: troubles.append(error))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(address)
+    with opened_offline(tmp_path / "review.html") as page:
         assert page.inner_text("#class") == "<script>" and page.locator("script").count() == 2
         page.wait_for_function("document.images[0].naturalWidth > 0")
         page.keyboard.press("Space")
@@ -235,9 +226,9 @@ def test_the_page_by_keyboard_through_a_reload(site, tmp_path):
         page.reload()
         assert page.inner_text("#count") == "2 of 5 judged"
         page.keyboard.type("ur")  # The second verdict is taken back.
-        page.keyboard.type("ln\n")  # Typed into the list of classes, `n` finds NA.
+        page.keyboard.type("lhyper\n")  # Part of a name finds its class.
         assert page.inner_text("#class") == FORMULA
-        page.keyboard.type("la")
+        page.keyboard.type("lnone\n")  # That is no class, so the list stays open.
         page.keyboard.press("Escape")
         page.keyboard.type(f"l{TYPED}\n")
         page.keyboard.type("ax")
@@ -251,8 +242,6 @@ def test_the_page_by_keyboard_through_a_reload(site, tmp_path):
         with page.expect_download() as download:
             page.keyboard.press("s")
         download.value.save_as(saved := tmp_path / download.value.suggested_filename)
-        assert not troubles
-        assert {url for url in requests if not url.startswith(("data:", "blob:"))} == {address}
 
     cells = table(saved)
     assert cells["verdict"].tolist() == ["accept", "reject", "relabel", "relabel", ""]
@@ -262,5 +251,5 @@ def test_the_page_by_keyboard_through_a_reload(site, tmp_path):
     labels = read_labels(saved)
     assert set(labels.recordings) == set(EVENTS)
     assert [span.event_label for span in labels.accepted] == ["<script>"]
-    assert [span.event_label for span in labels.relabelled] == ["NA", TYPED]
+    assert [span.event_label for span in labels.relabelled] == [FORMULA, TYPED]
     assert ("site 1/=dawn.wav", 11.0, 21.0, FORMULA) in spans(labels.rejected)
