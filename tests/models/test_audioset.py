@@ -43,7 +43,7 @@ def frames_of(encoder, samples):
 
 @needs_vectors
 @pytest.mark.parametrize("name", STRONG)
-def test_an_encoder_matches_its_reference_vector(name, tmp_path, record_property):
+def test_an_encoder_matches_its_reference_vector(name, tmp_path):
     torch.save(generated_weights(STRONG[name]), path := tmp_path / "weights.pt")
     encoder, expected = encoder_of(name, path), np.load(VECTORS / f"{STRONG[name]}.npz")
     frames = frames_of(encoder, waveform())
@@ -53,7 +53,6 @@ def test_an_encoder_matches_its_reference_vector(name, tmp_path, record_property
     found = {"mel": mels[:, ::9], "embeddings": frames[:, ::16], "strong_logits": logits[:, ::15]}
     for key, ours in found.items():
         error = np.abs(ours.numpy() - expected[key]).max() / np.sqrt(np.mean(expected[key] ** 2))
-        record_property(key, error)
         assert error < 3e-3, key
 
 
