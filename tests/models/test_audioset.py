@@ -73,7 +73,7 @@ def test_beats_takes_microsofts_file(shallow, tmp_path):
 
 
 @needs_vectors
-def test_yamnet_matches_tensorflow(record_property):
+def test_yamnet_matches_tensorflow():
     path, expected = SHARED / "weights" / "yamnet.h5", np.load(VECTORS / "yamnet.npz")
     encoder = encoder_of("yamnet_patches", path, window_seconds=10.56)
     # TensorFlow's first frame is centred on sample 200, and our second patch starts at frame 24.
@@ -82,7 +82,7 @@ def test_yamnet_matches_tensorflow(record_property):
     scores = torch.nn.functional.linear(frames, **encoder.read_classifier(path)).sigmoid()
     mels = encoder.analyse(torch.from_numpy(samples)[None])["mels"][0].T[24 : 24 + 1008]
     for key, ours in {"mel": mels[::9], "embeddings": frames[:, ::4], "scores": scores}.items():
-        record_property(key, error := np.abs(ours.numpy() - expected[key]).max())
+        error = np.abs(ours.numpy() - expected[key]).max()
         assert error < 1e-3, key
 
 
