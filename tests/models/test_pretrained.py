@@ -56,7 +56,7 @@ def test_passt_and_its_front_end_match_hear21passt(tmp_path):
 
     theirs, ours = peer.mel(chirp(320_000)), network.features(chirp(320_000))["mels"]
     peer.net(theirs[:, None])
-    tokens, summary = network.encoder({"mels": ours}, None)
+    tokens, summary = network.encoder({"mels": ours}, None)[:2]
 
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
     torch.testing.assert_close(

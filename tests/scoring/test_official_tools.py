@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import tarfile
 
 import numpy as np
 import pandas as pd
@@ -57,8 +56,7 @@ def test_random_cases_agree_with_every_tool(both_sides):
 
 def test_a_real_system_gets_the_official_figures(real_labels, tmp_path, capsys):
     system, labels = real_labels / "desed_crnn_detections", real_labels / "desed"
-    with tarfile.open(system / "operating_points.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    subprocess.run(["tar", "-xf", system / "operating_points.tar.xz", "-C", tmp_path], check=True)
     options = {
         "ref": labels / "validation.tsv",
         "durations": labels / "validation_durations.tsv",
