@@ -28,10 +28,11 @@ def untrained_model(checkout: Path, preset: str, scratch: Path, *further: str) -
     write_corpus(root := Path(tempfile.mkdtemp(dir=scratch)), 2)
     words = [*phase_options(root, preset, 2, checkout), *further]
     exp = ["--exp", str(root / "exp"), "--ngpu=0"]
+    decode = next(word for word in words if word.endswith("decode.yaml"))
     commands = [
         ["dump", *words],
         ["train", *words, *exp, "--max_steps=1"],
-        ["tune", "--phase=finetune", *exp, *folders(root)],
+        ["tune", f"--config={decode}", "--phase=finetune", *exp, *folders(root)],
     ]
     python_in(checkout, "-c", COMMANDS, json.dumps(commands))
     return Model(checkout, root / "exp/model")

@@ -1,4 +1,4 @@
-"""Many recordings at once: threads decode them, one runs the network, and this one finds events.
+"""Many recordings at once: other threads decode them while this one runs the network.
 
 A recording that fills a batch has its batches to itself, and shorter ones share with their
 neighbours. Which windows meet in a batch depends on neither the timing nor the number of cores.
@@ -68,13 +68,9 @@ Batch = tuple[list[tuple[Job, Window]], list[Job]]
 
 def run_jobs(plan: Plan, jobs: Sequence[Job]) -> Generator[Job, None, None]:
     """Yield a job whenever it has got further, and once more when it is `done`."""
-    batches = interleaved([_batches(plan, group) for group in _groups(jobs)])
-    heard = (
-        (owned, list(plan.predictor.predict(window for _, window in owned)), over)
-        for owned, over in batches
-    )
-    with closing(batches), closing(interleaved([heard])) as ahead:
-        for owned, found, over in ahead:
+    with closing(interleaved([_batches(plan, group) for group in _groups(jobs)])) as batches:
+        for owned, over in batches:
+            found = plan.predictor.predict(window for _, window in owned)
             for (job, _), (window, outputs) in zip(owned, found, strict=True):
                 job.take(window, outputs)
                 yield job
