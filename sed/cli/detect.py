@@ -20,7 +20,7 @@ from typing import IO, TYPE_CHECKING, cast
 
 import sed
 from sed.cli.clock_options import add_clock_options, clock_of
-from sed.cli.hardware import keep_freed_memory
+from sed.cli.hardware import add_backend_options, keep_freed_memory
 from sed.cli.options import Parser, boolean, positive_int
 from sed.config.decoding import SAMPLING_KEYS
 from sed.errors import UserError
@@ -33,7 +33,6 @@ from sed.formats.score_cache import ScoreCache
 from sed.formats.text import refuse_all
 from sed.loading import card_of, model_folders
 from sed.models.ready_made import READY_MADE
-from sed.runtime.backend import BACKENDS
 from sed.runtime.card import outputs_fingerprint
 from sed.runtime.files import FileJob, Reuse, detect_files, name_recordings
 from sed.runtime.pipeline import Plan
@@ -72,9 +71,7 @@ def add_options(parser: Parser) -> None:
     )
     add("--sample_rate", type=positive_int, help="of raw 16-bit mono samples on the pipe")
     add("--delay", type=float, metavar="SECONDS", help="print live events sooner than by default")
-    add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
-    add("--backend", choices=BACKENDS, default="auto", help="(default: onnx on a CPU, else torch)")
-    add("--trust_code", type=boolean, default=False, help="import the code that the model names")
+    add_backend_options(parser)
     for key in SAMPLING_KEYS:
         add(f"--{key}", type=positive_int, help="for a diffusion decoder (default: the model's)")
 

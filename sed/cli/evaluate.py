@@ -12,16 +12,15 @@ from pathlib import Path
 from typing import Any
 
 import sed
-from sed.cli.hardware import keep_freed_memory
+from sed.cli.hardware import add_backend_options, keep_freed_memory
 from sed.cli.label_options import add_label_options
-from sed.cli.options import Parser, boolean, positive_int
+from sed.cli.options import Parser, positive_int
 from sed.cli.score import POSITIVE, SHARE
 from sed.errors import UserError
 from sed.formats.audio import printable
 from sed.models.ready_made import READY_MADE, is_ready_made
 from sed.preparation.own.sources import CHOICES, Sources
 from sed.reporting.tables import plain_summary
-from sed.runtime.backend import BACKENDS
 from sed.runtime.card import ModelCard
 from sed.runtime.class_names import find_class
 from sed.runtime.postprocessing import per_class
@@ -57,9 +56,7 @@ def add_options(parser: Parser) -> None:
     add_label_options(parser)
     add("--channel", type=positive_int, help="the one to listen to, from 1 (default: their mix)")
     add("--bootstrap", type=positive_int, default=1000, help="resamples (default: %(default)s)")
-    add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
-    add("--backend", choices=BACKENDS, default="auto", help="(default: onnx on a CPU, else torch)")
-    add("--trust_code", type=boolean, default=False, help="import the code that the model names")
+    add_backend_options(parser)
     group = parser.add_argument_group("set each class's threshold, in a copy of the model in --out")
     add = group.add_mutually_exclusive_group().add_argument
     add("--target_precision", type=SHARE, metavar="X", help="for at least this precision")

@@ -10,14 +10,12 @@ from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 
-import pandas as pd
-
 from sed.cli.clock_options import add_clock_options, clock_of
 from sed.cli.label_options import add_label_options
 from sed.cli.options import Parser, boolean
 from sed.errors import UserError
 from sed.formats.clock import Clock, describe_starts, recordings
-from sed.formats.detections import guarded
+from sed.formats.detected import guarded_text
 from sed.formats.files import atomic_path
 from sed.formats.freshness import Stamp
 from sed.formats.labels import ReadOptions
@@ -71,9 +69,9 @@ def run(options: argparse.Namespace) -> None:
         recordings(len(placed)),
     )
     if options.out:
-        _save(options.out, _text(table, SEPARATORS[options.out.suffix.lower()]))
+        _save(options.out, guarded_text(table, SEPARATORS[options.out.suffix.lower()]).encode())
     else:
-        sys.stdout.buffer.write(_text(table, "\t"))
+        sys.stdout.buffer.write(guarded_text(table).encode())
         sys.stdout.buffer.flush()
     if options.plot:
         _save(options.plot, heat_map(table, options.by, options.plot.suffix.lower()[1:]))
@@ -131,11 +129,6 @@ def _classes(survey: Survey, asked: Sequence[str] | None) -> list[str]:
             raise UserError(f"--classes: `detect` did not listen for {name!r}, but for {known}")
         log.warning("warning: no detection has the class %r: is that its name in the model?", name)
     return list(chosen) or [""]
-
-
-def _text(table: pd.DataFrame, separator: str) -> bytes:
-    names = {one: table[one].astype("category").map(guarded) for one in ("site", "event_label")}
-    return table.assign(**names).to_csv(sep=separator, index=False, lineterminator="\n").encode()
 
 
 def _save(path: Path, content: bytes) -> None:

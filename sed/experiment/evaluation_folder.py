@@ -10,11 +10,12 @@ from sed.errors import UserError
 from sed.experiment.class_matching import ClassMatch
 from sed.experiment.leakage import DataHistory
 from sed.experiment.model_copy import copy_model
-from sed.formats.files import atomic_folder, exclusive, move_aside
+from sed.formats.detected import guarded_text
+from sed.formats.files import atomic_folder, exclusive, move_aside, write_text
 from sed.formats.freshness import Stamp
 from sed.reporting.experiment import REPORTS, read_histories
 from sed.reporting.scored_set import ScoredSet
-from sed.reporting.stage import write_reports, write_table
+from sed.reporting.stage import write_reports
 from sed.runtime.card import ModelCard, member_folders
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ def write_evaluation(
         stamp.keep_edits(outputs)
         try:
             write_reports(out, title, model, histories, [scored], ())
-            write_table(out / EVENTS, scored.events)
+            write_text(out / EVENTS, guarded_text(scored.events))
         finally:
             stamp.save(filter(Path.exists, outputs))
     log.info("Report: %s", out / "report.html")

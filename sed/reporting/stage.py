@@ -9,7 +9,7 @@ import pandas as pd
 
 from sed.errors import UserError
 from sed.formats.datadir import DataFolder
-from sed.formats.detections import guarded
+from sed.formats.detected import guarded_text
 from sed.formats.files import write_json, write_text
 from sed.reporting.experiment import History, read_histories
 from sed.reporting.official import DIFFERS, official_checks
@@ -21,12 +21,6 @@ from sed.reporting.systems import short_names
 from sed.reporting.tables import THRESHOLD_FIGURES
 
 log = logging.getLogger(__name__)
-
-
-def write_table(path: Path, table: pd.DataFrame) -> None:
-    names = [column for column in ("filename", "event_label") if column in table]
-    texts = {name: table[name].astype("category").map(guarded) for name in names}
-    write_text(path, table.assign(**texts).to_csv(sep="\t", index=False, lineterminator="\n"))
 
 
 def threshold_table(sets: Sequence[ScoredSet]) -> pd.DataFrame:
@@ -49,7 +43,7 @@ def write_reports(
     write_resamples(exp, {scored.name: scored.card for scored in sets})
     write_json(exp / "results.json", results)
     write_text(exp / "RESULTS.md", results_markdown(name, model, results, unlabelled))
-    write_table(exp / "thresholds.tsv", threshold_table(sets))
+    write_text(exp / "thresholds.tsv", guarded_text(threshold_table(sets)))
     write_text(exp / "report.html", render_page(name, model, histories, sets, unlabelled))
 
 

@@ -19,8 +19,6 @@ MODEL_CARD = "model.json"
 MODEL_WEIGHTS = "model.safetensors"
 MODEL_GRAPH = "model.onnx"
 MEMBERS = "members"
-# The keys of `Decoding` that only choose the thresholds and filters.
-TUNING_KEYS = ("threshold", "median_seconds", "tune", "target_precision", "target_false_alarms")
 ENSEMBLE_KEYS = ("method", "tasks", "sample_rate", "window_seconds", "hop_seconds", "frame_seconds")
 
 
@@ -111,7 +109,7 @@ def model_fingerprint(folder: Path, with_graph: bool = False) -> str:
 def outputs_fingerprint(folder: Path) -> str:
     """Of all that decides the model's scores, which its thresholds and filters do not."""
     card = ModelCard.read(folder)
-    decoding = card.decoding.as_json() | dict.fromkeys(TUNING_KEYS)
+    decoding = card.decoding.before_postprocessing()
     files = [folder / name for name in (MODEL_WEIGHTS, MODEL_GRAPH)]
     contents = [file_identity(file) for file in files if file.is_file()]
     members = list(map(outputs_fingerprint, member_folders(folder, card.members)))

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from sed.config import Decoding, System
-from sed.config.decoding import SAMPLING_KEYS
+from sed.config.decoding import AFTER_THE_NETWORK, SAMPLING_KEYS
 from sed.errors import UserError
 from sed.formats.freshness import file_identity
 from sed.runtime.backend import WindowOutputs
-from sed.runtime.card import MODEL_GRAPH, MODEL_WEIGHTS, TUNING_KEYS, ModelCard
+from sed.runtime.card import MODEL_GRAPH, MODEL_WEIGHTS, ModelCard
 from sed.runtime.code import CODE
 from sed.runtime.threads import usable_cores
 
@@ -37,7 +37,7 @@ OUTSIDE = {
     "vote",
     "average_views",
     "decode_precision",
-    *TUNING_KEYS,
+    *AFTER_THE_NETWORK,
 }
 # The cores share each window of a network larger than this. Otherwise each takes its own windows,
 # which is quicker, and needs their memory side by side.
