@@ -54,6 +54,6 @@ def plot(
     It shows `start` to `stop` seconds, by default a minute. A notebook displays the figure, and
     its `savefig` saves it.
     """
-    from sed.reporting.plotting import plot
+    from sed.reporting.spectrograms import plot
 
     return plot(audio, events, sample_rate, start, stop, channel)

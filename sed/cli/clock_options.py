@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from sed.cli.options import Parser
 
 if TYPE_CHECKING:
-    from sed.formats.clock import Clock
+    from sed.monitoring.clock import Clock
 
 
 def add_clock_options(parser: Parser) -> None:
@@ -21,7 +21,11 @@ def add_clock_options(parser: Parser) -> None:
 
 
 def clock_of(options: argparse.Namespace) -> "Clock":
-    from sed.formats.clock import Clock, TimePattern, time_zone  # Most runs of `detect` need none.
+    from sed.monitoring.clock import (  # Most runs of `detect` need none.
+        Clock,
+        TimePattern,
+        time_zone,
+    )
 
     zones = (options.recorder_zone, options.timezone)
     return Clock(

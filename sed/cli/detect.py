@@ -26,7 +26,7 @@ from sed.config.decoding import SAMPLING_KEYS
 from sed.errors import UserError
 from sed.formats.audio import AudioSource, printable
 from sed.formats.detections import FORMATS, Detected, LiveText
-from sed.formats.files import atomic_path, digest, exclusive, naming_full_disk
+from sed.formats.files import digest, exclusive, naming_full_disk
 from sed.formats.pcm import read_pipe
 from sed.formats.resume_cache import FOLDER_LEDGER, Origin, ResumeCache, ledger_of
 from sed.formats.score_cache import ScoreCache
@@ -172,7 +172,9 @@ def _detect_in_files(options: argparse.Namespace) -> None:
                 origin = Origin(job.path, job.identity)
                 ledger.write(separate[job.name], text_of([job]).encode(), note_on([job]), origin)
             if options.plot:
-                _plot(detected(job), options.plot / job.name)
+                from sed.reporting.spectrograms import write_pictures
+
+                write_pictures(detected(job), options.plot / job.name)
         good = [job for job in jobs if not job.fault]
         if good and ledger and table:
             ledger.write(table, text_of(good).encode(), note_on(good))
@@ -186,7 +188,7 @@ def _starts(options: argparse.Namespace, recordings: dict[str, Path]) -> dict[st
     """They are read only if they are shown, or noted for `summarise`."""
     if not (options.clock or options.out or options.format == "json"):
         return {}
-    from sed.formats.clock import describe_starts
+    from sed.monitoring.clock import describe_starts
 
     clock = clock_of(options)
     starts = clock.in_zones({name: clock.start_of(path) for name, path in recordings.items()})
@@ -291,11 +293,3 @@ def _outputs(options: argparse.Namespace, names: list[str]) -> tuple[Path | None
 def _print(text: str, file: IO[bytes]) -> None:
     file.write(text.encode())
     file.flush()
-
-
-def _plot(detected: Detected, stem: Path) -> None:
-    from sed.reporting.pictures import pictures
-
-    for start, png in pictures(detected):
-        with atomic_path(stem.with_name(f"{stem.name}.{start}s.png")) as partial:
-            partial.write_bytes(png)

@@ -20,8 +20,8 @@ from sed.formats.audio import AudioSource, printable, probe_audio
 from sed.formats.detected import read_detections
 from sed.formats.files import digest, write_text
 from sed.formats.labels import ReadOptions
-from sed.formats.review_table import raven_table, review_rows, review_table
-from sed.reporting import picking
+from sed.monitoring import picking
+from sed.monitoring.review_table import raven_table, review_rows, review_table
 from sed.reporting.tables import plain_table
 
 log = logging.getLogger(__name__)
@@ -132,7 +132,7 @@ def _write_page(
     classes: list[str],
     options: argparse.Namespace,
 ) -> None:
-    from sed.reporting.review import render_review  # The light install can write the tables.
+    from sed.monitoring.review_page import render_review  # The light install can write the tables.
 
     # A second listener's page of the same picks starts afresh if it has another name.
     identity = digest([options.out.name, review_rows(picks)])

@@ -14,13 +14,13 @@ from sed.cli.clock_options import add_clock_options, clock_of
 from sed.cli.label_options import add_label_options
 from sed.cli.options import Parser, boolean
 from sed.errors import UserError
-from sed.formats.clock import Clock, describe_starts, recordings
 from sed.formats.detected import guarded_text
 from sed.formats.files import atomic_path
 from sed.formats.freshness import Stamp
 from sed.formats.labels import ReadOptions
-from sed.reporting.activity import PERIODS, Placed, activity
-from sed.reporting.survey import Survey, read_survey, sites_of
+from sed.monitoring.activity import PERIODS, Placed, activity
+from sed.monitoring.clock import Clock, describe_starts, recordings
+from sed.monitoring.survey import Survey, read_survey, sites_of
 from sed.runtime.class_names import find_class
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ def run(options: argparse.Namespace) -> None:
     _check_output("--out", options.out, list(SEPARATORS), options.detections)
     _check_output("--plot", options.plot, PICTURES, options.detections)
     if options.plot:
-        from sed.reporting.heat_map import heat_map
+        from sed.monitoring.heat_map import heat_map
     clock, reading = clock_of(options), ReadOptions.parse(options.columns, options.encoding)
     survey = read_survey(options.detections, options.audio, clock, reading)
     placed = _placed(survey, clock, options)

@@ -1,13 +1,26 @@
 """Tables over systems: means over seeds, paired differences, and steps to converge."""
 
+import os
+import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sed.reporting.experiment import Series
-from sed.reporting.resamples import CORRECTED
-from sed.reporting.systems import Run, Systems
+from sed.errors import UserError
+from sed.formats.files import check_version, read_json
+from sed.reporting.experiment import (
+    CORRECTED,
+    RESULTS_VERSION,
+    Resamples,
+    Series,
+    history_path,
+    read_history,
+    read_resamples,
+    short_names,
+)
 from sed.reporting.tables import (
     HEADLINES,
     TOO_SMALL,
@@ -19,6 +32,43 @@ from sed.reporting.tables import (
     title,
 )
 from sed.scoring.uncertainty import CONFIDENCE_LEVEL, corrected_total, paired_interval
+
+
+@dataclass(frozen=True)
+class Run:
+    """`dev` holds the dev metrics of the last phase of training."""
+
+    results: dict[str, dict[str, Any]]
+    resamples: Resamples
+    dev: dict[str, Series]
+
+
+Systems = dict[str, list[Run]]
+
+
+def read_run(exp: Path) -> Run:
+    path = exp / "results.json"
+    if not path.is_file():
+        raise UserError(f"{path} is missing: `./run.sh --stage 7` makes it")
+    results = read_json(path)
+    if not isinstance(results, dict) or not all(isinstance(r, dict) for r in results.values()):
+        raise UserError(f"{path} must map test sets to metrics: `./run.sh --stage 7` rewrites it")
+    phases: list[str] = []
+    for figures in results.values():
+        check_version(path, figures.get("format_version", RESULTS_VERSION), RESULTS_VERSION)
+        phases = list(figures.get("provenance", {}).get("phases", ()))
+    dev = read_history(history_path(exp, phases[-1]))["dev"] if phases else {}
+    return Run(results, read_resamples(exp), dev)
+
+
+def read_systems(experiments: Sequence[Path]) -> Systems:
+    groups: dict[Path, list[Run]] = {}
+    # Links are not followed: a link's own name may be the one that its maker wants shown.
+    for exp in dict.fromkeys(Path(os.path.normpath(exp.absolute())) for exp in experiments):
+        system = exp.parent / re.sub(r"(?<=.)_seed\d+$", "", exp.name)
+        groups.setdefault(system, []).append(read_run(exp))
+    return dict(zip(short_names(list(groups)), groups.values(), strict=True))
+
 
 CONVERGED = 0.9  # Of the baseline's best dev score.
 

@@ -1,14 +1,51 @@
-"""What training left in an experiment's folder."""
+"""The files of an experiment's folder that reports read and write: histories and resamples."""
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
 
 from sed.errors import UserError
-from sed.reporting.resamples import RESAMPLES
+from sed.formats.files import atomic_path
 from sed.runtime.card import ModelCard
+
+if TYPE_CHECKING:  # The scorer is slow to import, and a report that is up to date needs none.
+    from sed.scoring.scorecard import Scorecard
+
+RESAMPLES = "resamples.safetensors"
+CORRECTED = ":corrected"  # Ends the key of a metric's resamples less their bias.
+Resamples = dict[str, dict[str, np.ndarray]]  # By set, then by metric; entry 0 is the set itself.
+
+
+def write_resamples(exp: Path, cards: Mapping[str, "Scorecard"]) -> None:
+    arrays = {
+        f"{name}/{metric}{ending}": values
+        for name, card in cards.items()
+        for metric in card.values
+        for ending, values in zip(("", CORRECTED), card.draws(metric), strict=True)
+    }
+    with atomic_path(exp / RESAMPLES) as partial:
+        partial.write_bytes(save(arrays))
+
+
+def read_resamples(exp: Path) -> Resamples:
+    """Empty if the experiment has none."""
+    path = exp / RESAMPLES
+    sets: Resamples = {}
+    try:
+        arrays = load_file(path) if path.exists() else {}
+    except SafetensorError as error:
+        raise UserError(f"{path} is damaged: delete it and run `./run.sh --stage 7`") from error
+    for key, values in arrays.items():
+        name, _, metric = key.rpartition("/")
+        sets.setdefault(name, {})[metric] = values
+    return sets
+
 
 RESULTS_VERSION = 1
 REPORTS = ("results.json", "RESULTS.md", "report.html", "thresholds.tsv", RESAMPLES)
@@ -50,3 +87,17 @@ def selection_notes(provenance: dict[str, Any], name: str) -> list[str]:
         for key, use in uses.items()
         if provenance.get(key) == name
     ] + provenance.get("leakage", {}).get(name, [])
+
+
+def short_names(paths: Sequence[Path]) -> list[str]:
+    """The fewest last parts of the paths that tell them all apart, without `exp` if possible."""
+    whole = [path.parts for path in paths]
+    brief = [(*parts[:-2], parts[-1]) if parts[-2:-1] == ("exp",) else parts for parts in whole]
+    # A recipe's tag says little without its method.
+    least = 2 if brief != whole else 1
+    candidates = (
+        [Path(*parts[-count:]).as_posix() for parts in spelling]
+        for spelling in (brief, whole)
+        for count in range(least, max(map(len, whole)) + 1)
+    )
+    return next(names for names in candidates if len(set(names)) == len(names))

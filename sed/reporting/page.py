@@ -11,7 +11,7 @@ from sed.reporting.experiment import History
 from sed.reporting.figures import roc_figure, threshold_figure, training_figure
 from sed.reporting.mistakes import choose_examples, confusions
 from sed.reporting.scored_set import ScoredSet
-from sed.reporting.summary import provenance_rows
+from sed.reporting.tables import provenance_rows
 from sed.reporting.templates import render
 
 LARGEST_MATRIX = 20  # classes
@@ -70,7 +70,7 @@ def render_page(
 ) -> str:
     phases = model["provenance"].get("phases", {})
     return render(
-        "report.html",
+        "reporting/report.html",
         name=name,
         model=model,
         provenance=provenance_rows(model),

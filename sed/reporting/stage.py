@@ -1,7 +1,7 @@
 """Stage 7: scores an experiment's test sets and writes its reports."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,78 @@ from sed.errors import UserError
 from sed.formats.datadir import DataFolder
 from sed.formats.detected import guarded_text
 from sed.formats.files import write_json, write_text
-from sed.reporting.experiment import History, read_histories
+from sed.reporting.experiment import History, read_histories, short_names, write_resamples
 from sed.reporting.official import DIFFERS, official_checks
 from sed.reporting.page import render_page
-from sed.reporting.resamples import write_resamples
 from sed.reporting.scored_set import ScoredSet, has_labels, score_decoded
-from sed.reporting.summary import results_markdown
-from sed.reporting.systems import short_names
-from sed.reporting.tables import THRESHOLD_FIGURES
+from sed.reporting.tables import (
+    THRESHOLD_FIGURES,
+    TOO_SMALL_KEY,
+    Rows,
+    class_rows,
+    further_tables,
+    markdown_table,
+    markdown_text,
+    marked,
+    official_rows,
+    protocol_lines,
+    provenance_rows,
+    score_rows,
+    title,
+)
+
+# The second table is Table 1 of the DiffSED paper and the third its Table 2.
+PAPER_TABLES = (
+    ("psds1", "psds2", "detection_map"),
+    (
+        *("event_f1", "event_precision", "event_recall"),
+        *("segment_f1", "segment_precision", "segment_recall", "tagging_f1"),
+    ),
+    ("top1", "top5", "mca", "map", "mauc"),
+)
+AS_FRACTIONS = ("psds1", "psds2", "map", "mauc")
+
+
+def paper_rows(results: Mapping[str, Mapping[str, Any]], columns: Sequence[str]) -> Rows:
+    def cell(figures: Mapping[str, Any], metric: str) -> str:
+        if metric not in figures:
+            return "–"
+        value = figures[metric]
+        text = f"{value:.3f}" if metric in AS_FRACTIONS else f"{100 * value:.2f}"
+        return marked(text, figures, metric)
+
+    shown = [metric for metric in columns if any(metric in own for own in results.values())]
+    header = [title(metric) + ("" if metric in AS_FRACTIONS else " (%)") for metric in shown]
+    rows = [
+        [name, *(cell(figures, metric) for metric in shown)]
+        for name, figures in results.items()
+        if any(metric in figures for metric in shown)
+    ]
+    return [["Set", *header], *rows] if rows else []
+
+
+def results_markdown(
+    name: str,
+    model: Mapping[str, Any],
+    results: Mapping[str, Mapping[str, Any]],
+    unlabelled: Sequence[str],
+) -> str:
+    blocks = [f"# Results of {markdown_text(name)}"]
+    blocks += [markdown_table(r) for columns in PAPER_TABLES if (r := paper_rows(results, columns))]
+    if any(figures["too_small"] for figures in results.values()):
+        blocks.append(TOO_SMALL_KEY)
+    blocks += [f"{markdown_text(part)} has no labels, so it is not scored." for part in unlabelled]
+    for part, figures in results.items():
+        blocks.append(f"## {markdown_text(part)}")
+        blocks += map(markdown_text, protocol_lines(figures))
+        blocks += [markdown_table(score_rows(figures)), markdown_table(class_rows(figures))]
+        for heading, rows, key in further_tables(figures):
+            blocks += [f"### {heading}", key, markdown_table(rows)]
+        if "official" in figures:
+            blocks.append(markdown_table(official_rows(figures)))
+    blocks += ["## The model", markdown_table(provenance_rows(model))]
+    return "\n\n".join(blocks) + "\n"
+
 
 log = logging.getLogger(__name__)
 

@@ -214,3 +214,34 @@ def plain_summary(results: Mapping[str, Any], per_class: bool = False) -> str:
     tables += [class_rows(results)] if per_class else []
     further = [f"{head}\n{plain_table(rows)}\n{key}" for head, rows, key in further_tables(results)]
     return "\n\n".join([*map(plain_table, tables), "\n".join(protocol_lines(results)), *further])
+
+
+# Each key of a model's provenance: its heading, and what stands for None.
+FACTS = {
+    "published": ("Published at", ""),
+    "licence": ("Licence", ""),
+    "version": ("Version", ""),
+    "commit": ("Commit", "unknown"),
+    "seed": ("Seed", "none"),
+    "weights": ("Weights", ""),
+    "selected_on": ("Checkpoint selected on", "nothing"),
+    "tuned_on": ("Post-processing tuned on", "nothing: fixed settings"),
+}
+
+
+def provenance_rows(model: Mapping[str, Any]) -> Rows:
+    provenance = model["provenance"]
+    rows = [["Method", model["system"]["method"]]]
+    rows += [
+        [heading, absent if provenance[key] is None else provenance[key]]
+        for key, (heading, absent) in FACTS.items()
+        if key in provenance
+    ]
+    for number, member in enumerate(provenance.get("members", ()), 1):
+        rows.append([f"Member {number}", f"{member['method']}, from {member['model']}"])
+    for name, phase in provenance.get("phases", {}).items():
+        data = ", ".join(f"{part} ({digest})" for part, digest in phase["data"].items())
+        best = "" if phase["best_step"] is None else f", best at {phase['best_step']}"
+        run = f"{phase['steps']} steps in {phase['seconds'] / 60:.1f} min{best}"
+        rows.append([f"Phase {name}", f"{run}; data: {data}"])
+    return [["Provenance", ""], *([key, str(value)] for key, value in rows)]

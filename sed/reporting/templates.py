@@ -12,7 +12,7 @@ def data_url(content: bytes, kind: str) -> str:
 
 def render(template: str, **values: Any) -> str:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("sed.reporting", "."),
+        loader=jinja2.PackageLoader("sed", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

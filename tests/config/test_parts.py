@@ -15,7 +15,7 @@ from sed.config.resolution import package_keys
 # A module may import from the rows below its own, and from what is named beside it here.
 LAYERS = [
     {"__init__", "__main__", "cli"},
-    {"experiment"},
+    {"experiment", "monitoring"},
     {"training", "reporting", "loading"},
     {"objectives"},
     {"models", "diffusion", "data"},
@@ -53,7 +53,7 @@ def test_imports_point_down_the_layers():
                 wrong = row[other] <= row[own] or (own, other) == ("training", "objectives")
             else:
                 wrong = package == "torch" and (
-                    row[own] >= FIRST_WITHOUT_TORCH or own == "reporting"
+                    row[own] >= FIRST_WITHOUT_TORCH or own in ("reporting", "monitoring")
                 )
             faults += [f"{path.relative_to(ROOT)} imports {name}"] * wrong
     assert faults == []

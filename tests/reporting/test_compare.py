@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 from sed.cli.main import run_command
 from sed.errors import UserError
-from sed.reporting.systems import short_names
+from sed.reporting.experiment import short_names
 
 RUNS = {
     "sedt/exp/small_seed1": (0.25, [0.1, 0.2, 0.46, 0.5]),

@@ -16,11 +16,11 @@ from support import tones
 
 from sed.cli.main import run_command
 from sed.errors import UserError
-from sed.formats.clock import time_zone
 from sed.formats.coverage import Covered
 from sed.formats.detected import read_detections
-from sed.reporting.activity import PERIODS, Placed, activity
-from sed.reporting.survey import sites_of
+from sed.monitoring.activity import PERIODS, Placed, activity
+from sed.monitoring.clock import time_zone
+from sed.monitoring.survey import sites_of
 
 detect = pytest.fixture(detect_command, name="detect")
 

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from sed.errors import UserError
-from sed.formats.clock import zone_name
 from sed.formats.text import a_few
 from sed.intervals import touching
+from sed.monitoring.clock import zone_name
 
 log = logging.getLogger(__name__)
 PERIODS = ("hour", "day", "hour_of_day")

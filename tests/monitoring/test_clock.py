@@ -9,8 +9,8 @@ import pytest
 from recordings import audiomoth, ffmpeg, saved, with_chunks
 
 from sed.errors import UserError
-from sed.formats.clock import Clock, TimePattern, describe_starts, time_zone
 from sed.formats.detections import Detected
+from sed.monitoring.clock import Clock, TimePattern, describe_starts, time_zone
 
 
 def wav(path, before=(), after=(), **options):

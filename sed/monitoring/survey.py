@@ -14,7 +14,6 @@ import pandas as pd
 
 from sed.errors import UserError
 from sed.formats.audio import printable, probe_audio
-from sed.formats.clock import Clock
 from sed.formats.coverage import Covered, from_note
 from sed.formats.detected import read_detections
 from sed.formats.labels import ReadOptions
@@ -24,6 +23,7 @@ from sed.formats.numbers import parse_seconds
 from sed.formats.recorders import IN_NAME, Start
 from sed.formats.resume_cache import notes_on
 from sed.formats.text import a_few, read_text
+from sed.monitoring.clock import Clock
 from sed.progress import progress
 from sed.runtime.files import name_recordings
 

@@ -11,8 +11,8 @@ import pandas as pd
 from sed.formats.audio import AudioSource, probe_audio
 from sed.formats.detections import FORMULA
 from sed.formats.labels.sheet import NOTHING
-from sed.formats.review_table import HEADER, review_rows
 from sed.formats.tables import table_text
+from sed.monitoring.review_table import HEADER, review_rows
 from sed.progress import progress
 from sed.reporting.clips import media
 from sed.reporting.templates import data_url, render
@@ -63,4 +63,4 @@ def render_review(
         "slow": slow,
         "items": items,
     }
-    return render("review.html", name=name, command=command, data=data)
+    return render("monitoring/review.html", name=name, command=command, data=data)
