@@ -66,7 +66,9 @@ def with_sed_eval(truth: pd.DataFrame, clips: pd.DataFrame, options: argparse.Na
     events = read_events(options.events)
     classes = sorted({*truth["event_label"], *events["event_label"]})
     scorers = {
-        "event": sound_event.EventBasedMetrics(classes, t_collar=0.2, percentage_of_length=0.2),
+        "event": sound_event.EventBasedMetrics(
+            classes, t_collar=options.collar, percentage_of_length=0.2
+        ),
         "segment": sound_event.SegmentBasedMetrics(classes, time_resolution=1.0),
     }
     true, found = by_recording(truth), by_recording(events)
@@ -155,6 +157,7 @@ def score(arguments: Sequence[str]) -> dict[str, Figures]:
     parser.add_argument("--events", type=Path, help="detections, TSV")
     parser.add_argument("--scores", type=Path, help="a folder of score tables")
     parser.add_argument("--operating_points", type=Path, help="a folder of TSVs of detections")
+    parser.add_argument("--collar", type=float, default=0.2, help="of event F1, in seconds")
     parser.add_argument("--nj", type=int, default=1, help="processes for sed_scores_eval")
     options = parser.parse_args(arguments)
     truth, clips = read_events(options.ref), read_table(options.durations)

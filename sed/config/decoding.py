@@ -11,6 +11,7 @@ AFTER_THE_NETWORK = (
     "threshold",
     "median_seconds",
     "tune",
+    "collar",
     "target_precision",
     "target_false_alarms",
 )
@@ -63,6 +64,9 @@ class Decoding(Settings):
         ("none",),
         "what stage 5 fits on dev",
         ("none", "thresholds", "median", "boxes", "deep_boxes"),
+    )
+    collar: float = setting(
+        0.2, "seconds of error that event F1 allows, to select, tune and report", within=POSITIVE
     )
     target_precision: float = setting(
         0.0, "stage 5 sets each class's threshold for this precision; 0 is off", within=FRACTION

@@ -16,8 +16,10 @@ class System(Settings):
     tasks: tuple[str, ...] = setting(
         ("detection",), "find events, name given segments, or both", ("detection", "recognition")
     )
-    sample_rate: int = setting(16000, "audio is resampled to this rate", within=(4000, 384000))
-    window_seconds: float = setting(10.0, "audio that the network takes at once", within=(0.1, 600))
+    sample_rate: int = setting(16000, "audio is resampled to this rate", within=(50, 1000000))
+    window_seconds: float = setting(
+        10.0, "audio that the network takes at once", within=(0.01, 3600)
+    )
     hop_seconds: float = setting(0.04, "time step of the front end", within=POSITIVE)
     frame_seconds: float = setting(0.08, "time step of the frame scores", within=POSITIVE)
     level: str = setting(

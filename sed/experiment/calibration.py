@@ -17,7 +17,7 @@ from sed.progress import progress
 from sed.runtime.card import ModelCard
 from sed.runtime.graph import GraphBackend
 from sed.runtime.predictor import Predictor
-from sed.scoring import evaluate, recognition_metrics
+from sed.scoring import Collar, Settings, evaluate, recognition_metrics
 from sed.scoring.inputs import reference_of
 
 CALIBRATION_WINDOWS = 64
@@ -77,7 +77,8 @@ class Calibration:
         if labelled and "detection" in card.system.tasks:
             heard = card.postprocessing.apply(outputs, card.system.frame_seconds, folder.durations)
             scores = heard.scores if folder.classes == card.classes else None
-            found = evaluate(reference_of(folder), heard.events, scores)
+            settings = Settings(Collar(card.decoding.collar))
+            found = evaluate(reference_of(folder), heard.events, scores, settings=settings)
             if folder.kind == "weak":
                 found = {"tagging_f1": found["tagging_f1"]}
         if labelled and "recognition" in card.system.tasks and folder.segments is not None:

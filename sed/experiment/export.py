@@ -34,6 +34,7 @@ from sed.runtime.code import copy_code
 from sed.runtime.outputs import Outputs
 from sed.runtime.postprocessing import PostProcessing
 from sed.runtime.predictor import Predictor
+from sed.scoring import Collar
 from sed.scoring.inputs import reference_of
 
 log = logging.getLogger(__name__)
@@ -101,7 +102,8 @@ def export(model: Candidate, exp: Path, datadir: Path, dumpdir: Path) -> None:
         network = [model.weights, provenance.get("code"), decoding.before_postprocessing()]
         outputs = _outputs(exp / "tune" / f"{digest([*network, data])}.npz", predictor, store)
         dev = outputs, reference_of(store.folder), system.frame_seconds
-        rules, expected = tune_for_purpose(tune(rules, decoding.tune, *dev), decoding, *dev)
+        rules = tune(rules, decoding.tune, *dev, Collar(decoding.collar))
+        rules, expected = tune_for_purpose(rules, decoding, *dev)
         provenance = provenance | {"thresholds": expected}  # A new dict: `inputs` holds the old.
     with atomic_folder(target) as partial:
         model.copy(partial)

@@ -21,6 +21,7 @@ from sed.runtime.postprocessing import Detections, PostProcessing, Rule
 from sed.scoring import Reference, class_psds, event_counts
 from sed.scoring.purpose import expected_figures
 from sed.scoring.scorecard import f_scores
+from sed.scoring.settings import DEFAULT_COLLAR, Collar
 from sed.scoring.thresholds import threshold_counts
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,7 @@ def tune(
     outputs: Mapping[str, Outputs],
     reference: Reference,
     frame_seconds: float,
+    collar: Collar = DEFAULT_COLLAR,
 ) -> PostProcessing:
     """Filters compete on event F1 plus PSDS1, thresholds on event F1.
 
@@ -71,7 +73,7 @@ def tune(
     merits, thresholds = [], []
     for option in progress(options, "Tuning"):
         detections = option.apply(outputs, frame_seconds, reference.durations)
-        curves = _f1(reference, detections, tried)
+        curves = _f1(reference, detections, tried, collar)
         curves = _shrunk(convolve1d(curves, [0.25, 0.5, 0.25], axis=0, mode="nearest"), events)
         # Of equally good thresholds, the one nearest to a half.
         best = (curves - 1e-9 * np.abs(tried - 0.5)).argmax(0)
@@ -121,12 +123,15 @@ def _filters(what: tuple[str, ...], unit: float, fixed: PostProcessing) -> list[
     return rules
 
 
-def _f1(reference: Reference, detections: Detections, thresholds: np.ndarray) -> np.ndarray:
+def _f1(
+    reference: Reference, detections: Detections, thresholds: np.ndarray, collar: Collar
+) -> np.ndarray:
     """Event F1 under each row of (rows, classes) thresholds."""
     if detections.frames:
-        counts = threshold_counts(reference, detections.frames, thresholds)
+        counts = threshold_counts(reference, detections.frames, thresholds, collar)
     else:
-        counts = np.array([event_counts(reference, detections.above(t)).sum(0) for t in thresholds])
+        found = map(detections.above, thresholds)
+        counts = np.array([event_counts(reference, events, collar).sum(0) for events in found])
     return f_scores(counts)["f1"]
 
 

@@ -19,7 +19,7 @@ from sed.experiment.sets import predict_set, predictor_of, recognise_segments
 from sed.models.network import Network
 from sed.runtime.outputs import Outputs
 from sed.runtime.postprocessing import PostProcessing
-from sed.scoring import detection_map, evaluate, recognition_metrics
+from sed.scoring import Collar, Settings, detection_map, evaluate, recognition_metrics
 from sed.scoring.inputs import reference_of
 from sed.training.method import Method, Validation
 
@@ -169,7 +169,8 @@ class DetectorValidator:
         reference = reference_of(folder)
         if folder.kind == "weak":
             return {"tagging_f1": evaluate(reference, events=detections.events)["tagging_f1"]}
-        found = evaluate(reference, events=detections.events, scores=detections.scores)
+        settings = Settings(Collar(self.decoding.collar))
+        found = evaluate(reference, detections.events, detections.scores, settings=settings)
         if "detection_map" in self.select_by:
             left_out = folder.unscored_classes
             found["detection_map"] = detection_map(reference, detections.candidates, left_out)

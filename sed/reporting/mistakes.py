@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from sed.reporting.scored_set import ScoredSet
-from sed.scoring import Collar
 from sed.scoring.counts import match_events
 from sed.scoring.spans import Spans, overlaps
 
@@ -94,7 +93,7 @@ def event_examples(scored: ScoredSet, events: pd.DataFrame) -> list[Example]:
         right = (truth.total() > 0)[found.recording, found.label]
         true_events = true_events.assign(offset=seconds[true_in])
     else:
-        partner = match_events(truth, found, Collar())
+        partner = match_events(truth, found, scored.collar)
         hit, right = partner >= 0, np.isin(np.arange(len(found)), partner)
     hits, missed, false = (
         reference.by_recording(counts.sum(axis=1)).astype(int)

@@ -48,6 +48,8 @@ def run_tools(
         options = {"ref": folder / "ref.tsv", "durations": folder / "durations.tsv", "nj": jobs}
         if scored.events is not None:
             options["events"] = decoded / "events.tsv"
+            if scored.collar != Collar():  # A recipe may have an older copy of the script.
+                options["collar"] = scored.collar.seconds
         if points:
             tables = find_score_tables(decoded / "scores", reference.recordings)
             clips["table"] = [path.name for path in tables.values()]
@@ -84,7 +86,7 @@ def verdict(scored: ScoredSet, metric: str, ours: float, theirs: float | None) -
     if metric == "event_error_rate_micro":
         # Each pairing that is a matter of choice can make or unmake one substitution.
         truth, found = scored.reference.spans, scored.reference.encode(scored.events)
-        true, detected = collar_pairs(truth, found, Collar())
+        true, detected = collar_pairs(truth, found, scored.collar)
         choices = 2 * len(true) - len(set(true)) - len(set(detected))
         if abs(ours - theirs) <= choices / max(len(truth), 1) + TOLERANCE:
             return "agrees, but for the choice among equally good matchings"

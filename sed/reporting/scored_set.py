@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from sed import __version__
+from sed.config import Decoding
 from sed.errors import UserError
 from sed.events import CONFIDENCE
 from sed.formats.datadir import DataFolder
@@ -18,7 +19,7 @@ from sed.formats.files import digest
 from sed.formats.scores import FrameScores, read_probabilities, read_score_folder
 from sed.formats.text import a_few
 from sed.reporting.experiment import RESULTS_VERSION, selection_notes
-from sed.scoring import Reference, Settings, threshold_curves
+from sed.scoring import Collar, Reference, Settings, threshold_curves
 from sed.scoring.clips import add_recognition, add_tagging_head
 from sed.scoring.evaluation import add_candidates, fill_scorecard, fill_tagging
 from sed.scoring.inputs import reference_of, tags_as_events
@@ -51,6 +52,10 @@ class ScoredSet:
     events: pd.DataFrame | None
     scores: dict[str, FrameScores] | None
     segments: pd.DataFrame | None
+
+    @property
+    def collar(self) -> Collar:
+        return Collar(**self.results["protocol"].get("collar", {}))
 
     @cached_property
     def curves(self) -> pd.DataFrame | None:
@@ -150,6 +155,7 @@ def score_set(
     notes: Sequence[str],
 ) -> ScoredSet:
     card = Scorecard.of(reference, resamples)
+    collar = Collar(Decoding.of(model["decoding"]).collar)
     if data.missing:
         listed = card.protocol["listed_recordings"] = len(data.durations) + len(data.missing)
         card.notes.append(
@@ -158,7 +164,7 @@ def score_set(
     card.notes += notes
     if found.events is not None or found.scores is not None:
         fill = fill_tagging if data.events is None else fill_scorecard
-        fill(card, reference, Settings(), found.events, found.scores)
+        fill(card, reference, Settings(collar), found.events, found.scores)
     if found.tags is not None:
         add_tagging_head(card, reference, found.tags)
     if found.candidates is not None:
