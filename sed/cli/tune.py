@@ -61,6 +61,6 @@ def run(options: argparse.Namespace) -> None:
             options.exp / options.phase, decoding, options.datadir, options.dumpdir, device
         )
         if options.graph and runs_graphs():
-            from sed.models.graph import add_graph
+            from sed.models.onnx_export import add_graph
 
             add_graph(options.exp / "model")

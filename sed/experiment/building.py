@@ -24,7 +24,7 @@ from sed.experiment.teachers import Teacher, Teaching, teachers_of
 from sed.experiment.validation import DetectorValidator, PretextValidator, selected
 from sed.formats.datadir import read_data_folder
 from sed.models.encoders.base import Encoder
-from sed.models.level import levelled
+from sed.models.front_ends.base import levelled
 from sed.models.network import Network
 from sed.models.pretrained import encoders_in, find_pretrained, load_pretrained
 from sed.models.ready_made import is_ready_made

@@ -16,8 +16,7 @@ from sed.models.encoders.base import Encoder
 from sed.models.front_ends.base import FrontEnd
 from sed.models.lora import add_lora
 from sed.models.network import Network
-from sed.objectives.base import Objective
-from sed.objectives.outputs import StepOutputs
+from sed.objectives.base import Objective, StepOutputs
 from sed.training.ema import update_teacher
 from sed.training.method import Method
 

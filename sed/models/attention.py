@@ -1,4 +1,6 @@
-"""Multi-head attention, and the pieces that transformer layers share."""
+"""Multi-head attention, and the layers that are built from it."""
+
+import math
 
 import torch
 from torch import Tensor, nn
@@ -80,3 +82,22 @@ class EncoderBlock(nn.Module):
         q, k, v = split_heads(self.attn["qkv"](self.norm1(x)), 3 * self.heads).chunk(3, dim=1)
         x = x + self.attn["proj"](attend(q, k, v))
         return x + self.mlp["fc2"](F.gelu(self.mlp["fc1"](self.norm2(x))))
+
+
+class QueryPooling(nn.Module):
+    """It starts as the mean of the normalised tokens, so a pretrained encoder's are not lost."""
+
+    def __init__(self, width: int, most_heads: int) -> None:
+        super().__init__()
+        self.query = nn.Parameter(torch.zeros(1, 1, width))
+        self.norm = nn.LayerNorm(width)
+        self.attention = attention = Attention(width, math.gcd(width, most_heads))
+        for layer in attention.query, attention.value, attention.out:
+            nn.init.eye_(layer.weight)
+            nn.init.zeros_(layer.bias)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """(..., tokens, width) to (..., 1, width)."""
+        x = self.norm(tokens).flatten(0, -3)
+        pooled = self.attention(self.query.expand(len(x), -1, -1), x, x)
+        return pooled.unflatten(0, tokens.shape[:-2])

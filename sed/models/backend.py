@@ -11,7 +11,7 @@ from torch import Tensor
 from sed.config import Decoding, System
 from sed.errors import UserError
 from sed.models.encoders.base import Features
-from sed.models.heads.spans import to_edges
+from sed.models.heads.transformer import to_edges
 from sed.models.network import ModelOutput, Network
 from sed.models.time import stretch
 from sed.models.weights import load_weights, read_weights

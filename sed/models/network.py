@@ -9,13 +9,13 @@ from torch import Tensor, nn
 
 from sed.config import System
 from sed.config.parts import part_class
+from sed.models.attention import QueryPooling
 from sed.models.branch import Branch
 from sed.models.contexts.base import Context
 from sed.models.encoders.base import Encoded, Encoder, Features
+from sed.models.front_ends.base import levelled
 from sed.models.heads.decoder import Decoder
 from sed.models.heads.linear import FrameHead, FrameOutput
-from sed.models.level import levelled
-from sed.models.pooling import QueryPooling
 from sed.models.sliding import fuse_sliding_windows
 from sed.models.time import stretch, to_length
 

@@ -124,6 +124,6 @@ def _write(name: str, weights: Path, classes: tuple[str, ...], folder: Path) -> 
     rules = PostProcessing.fixed(decoding, classes)
     ModelCard(classes, system, decoding, rules, provenance).write(folder)
     if runs_graphs():
-        from sed.models.graph import add_graph
+        from sed.models.onnx_export import add_graph
 
         add_graph(folder)

@@ -8,8 +8,7 @@ from sed.config.ramps import ramp
 from sed.data.batches import Batch
 from sed.errors import UserError
 from sed.models.network import Network
-from sed.objectives.base import ClipObjective
-from sed.objectives.outputs import TEACHER, StepOutputs
+from sed.objectives.base import TEACHER, ClipObjective, StepOutputs
 
 
 class Consistency(ClipObjective):

@@ -11,10 +11,10 @@ from sed.data.targets import padded_events
 from sed.errors import UserError
 from sed.events import LIKELY
 from sed.intervals import runs_above
-from sed.models.heads.spans import EventTargets
+from sed.models.heads.transformer import EventTargets
 from sed.models.network import Network
-from sed.objectives.outputs import StepOutputs
-from sed.objectives.sets import Doubts, SetLoss, set_loss
+from sed.objectives.base import StepOutputs
+from sed.objectives.set_loss import LabelMasks, SetLoss
 from sed.runtime.postprocessing import Rule
 
 TEACHERS = "teachers"  # Their scores' name in `batch.stored`.
@@ -64,9 +64,10 @@ class Distillation(SetLoss):
         padded = padded_events(events, max(1, *counts), self.system.window_seconds)
         table = torch.from_numpy(padded).to(scores.device)
         targets = EventTargets(table[..., :2], table[..., 2].long(), counts)
-        doubts = Doubts(table[..., 3], targets.edges, known)
-        losses = set_loss(outputs.decoded, targets, self.options, doubts)
-        return self.options.set_weight * losses / table.new_tensor(counts).clamp_min(1)
+        masks = LabelMasks(table[..., 3], targets.edges, known)
+        return self.per_clip(outputs.decoded, targets, masks) / table.new_tensor(counts).clamp_min(
+            1
+        )
 
 
 def _cross_entropy(logits: Tensor, targets: Tensor, known: Tensor) -> Tensor:

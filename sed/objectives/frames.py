@@ -10,8 +10,7 @@ from sed.data.batches import Batch
 from sed.errors import UserError
 from sed.models.heads.linear import FrameOutput, weighted_mean
 from sed.models.network import Network
-from sed.objectives.base import ClipObjective, mean_over
-from sed.objectives.outputs import StepOutputs
+from sed.objectives.base import ClipObjective, StepOutputs, mean_over
 
 
 class FrameLoss(ClipObjective):

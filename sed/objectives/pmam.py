@@ -2,6 +2,7 @@
 
 import logging
 import math
+import warnings
 from collections.abc import Collection
 from copy import copy, deepcopy
 from typing import Self
@@ -15,10 +16,58 @@ from sed.data.batches import Batch, Batches
 from sed.errors import UserError
 from sed.models.encoders.base import Features
 from sed.models.network import Network
-from sed.objectives.mask import Mask
-from sed.objectives.mixture import Mixture
-from sed.objectives.outputs import StepOutputs
+from sed.objectives.base import StepOutputs
+from sed.objectives.mat_sed import BlockMasking
 from sed.progress import progress
+
+# A layer norm makes the frames' covariance singular, so this share of their variance is added.
+RIDGE = 1e-3
+MOST_ITERATIONS = 10  # With hundreds of dimensions, few frames change component after that.
+
+
+class Mixture(nn.Module):
+    """Of full-covariance Gaussians. scikit-learn fits it, and torch gives its posteriors."""
+
+    def __init__(self, count: int, width: int) -> None:
+        super().__init__()
+        # Not buffers, which processes would send each other at every step.
+        self.weights = nn.Parameter(torch.full((count,), 1 / count))
+        self.means = nn.Parameter(torch.zeros(count, width))
+        self.whitening = nn.Parameter(torch.eye(width).repeat(count, 1, 1))
+        """Each precision matrix's triangular factor."""
+        self.requires_grad_(False)
+
+    def fit(self, frames: Tensor, seed: int) -> None:
+        """To (frames, width), on the CPU."""
+        from sklearn.exceptions import ConvergenceWarning  # Imported late: it takes a second.
+        from sklearn.mixture import GaussianMixture
+        from threadpoolctl import threadpool_limits
+
+        values = frames.double().numpy()
+        ridge = RIDGE * values.var(0).mean() + 1e-9
+        found = GaussianMixture(
+            len(self.means), reg_covar=ridge, max_iter=MOST_ITERATIONS, random_state=seed % 2**32
+        )
+        # The threads of its k-means would add up their sums in no fixed order.
+        with (
+            threadpool_limits(1, "openmp"),
+            warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+        ):
+            found.fit(values)
+        self.weights.copy_(torch.from_numpy(found.weights_))
+        self.means.copy_(torch.from_numpy(found.means_))
+        self.whitening.copy_(torch.from_numpy(found.precisions_cholesky_))
+
+    def forward(self, frames: Tensor) -> Tensor:
+        """π_k·N(z; μ_k, Σ_k) / Σ_j π_j·N(z; μ_j, Σ_j): (..., width) to (..., count)."""
+        with torch.autocast(frames.device.type, enabled=False):
+            distances = [
+                ((frames - mean) @ whitening).square().sum(-1)
+                for mean, whitening in zip(self.means, self.whitening, strict=True)
+            ]
+        priors = self.weights.log() + self.whitening.diagonal(dim1=1, dim2=2).log().sum(1)
+        return (priors - torch.stack(distances, -1) / 2).softmax(-1)
+
 
 log = logging.getLogger(__name__)
 TEMPERATURE, SLOPE = 0.1, 0.2
@@ -26,7 +75,7 @@ TAG_WEIGHT = 0.1
 FRAMES_PER_WINDOW = 16  # Neighbouring frames are alike, so the mixture gets few from each window.
 
 
-class Pmam(Mask):
+class Pmam(BlockMasking):
     """A phase is one round. Its targets come from a frozen copy of the encoder that it began with.
 
     The copy and the mixture are in the checkpoints, so a resumed phase fits nothing again.
@@ -36,7 +85,7 @@ class Pmam(Mask):
     defaults = {"mask_rate": 0.8}
     token_share = 0.9
 
-    class Options(Mask.Options):
+    class Options(BlockMasking.Options):
         prototypes: int = setting(30, "Gaussians in the mixture", within=(2, 1000))
         prototype_frames: int = setting(8000, "frames that it is fitted to", within=POSITIVE)
 

@@ -1,6 +1,6 @@
 """The base of the pretexts: the context network restores corrupted encoder frames."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import torch
@@ -10,15 +10,14 @@ from sed.config import Phase
 from sed.data.batches import Batch
 from sed.errors import UserError
 from sed.models.network import Network
-from sed.objectives.base import Objective
-from sed.objectives.outputs import StepOutputs
+from sed.objectives.base import Objective, StepOutputs
 
 
 class View(NamedTuple):
     frames: Tensor
-    """(frames, width)"""
+    """(..., frames, width)"""
     scored: Tensor
-    """(frames,), true where the reconstruction counts."""
+    """(..., frames), true where the reconstruction counts."""
 
 
 class Reconstruction(Objective):
@@ -59,10 +58,7 @@ class Reconstruction(Objective):
         """Those of (batch, frames, width), each clip corrupted as its seed decides."""
         generators = (torch.Generator().manual_seed(seed) for seed in batch.seeds)
         views = [self.corrupt(frames, g) for frames, g in zip(clean, generators, strict=True)]
-        return {
-            name: View(*map(torch.stack, zip(*(own[name] for own in views), strict=True)))
-            for name in views[0]
-        }
+        return {name: stacked(own[name] for own in views) for name in views[0]}
 
     @staticmethod
     def mean_over_scored(errors: Tensor, scored: Tensor, batch: Batch) -> Tensor:
@@ -79,6 +75,11 @@ class Reconstruction(Objective):
         return size
 
 
+def stacked(views: Iterable[View]) -> View:
+    """The views of clips as that of their batch."""
+    return View(*map(torch.stack, zip(*views, strict=True)))
+
+
 def share_of(rate: float, count: int, least: int = 1) -> int:
     """Rounded down, but never so far that a short window would be left as it is."""
-    return max(least, int(rate * count + 1e-9))
+    return max(least, int(rate * count + 1e-9)) if rate else 0

@@ -18,14 +18,13 @@ LAYERS = [
     {"experiment", "monitoring"},
     {"training", "reporting", "loading"},
     {"objectives"},
-    {"models", "diffusion", "data"},
+    {"models", "data"},
     {"runtime", "preparation"},
     {"scoring", "formats"},
     {"config", "events", "annotated", "errors", "progress", "program"},
 ]
 BESIDE = {
     "__main__": {"cli"},
-    "models": {"diffusion"},
     "scoring": {"formats"},
     "config": {"errors"},
     "program": {"errors"},

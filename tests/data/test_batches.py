@@ -10,7 +10,7 @@ from sed.data.augmentations.filter import FilterAugment
 from sed.data.augmentations.shift import rolled
 from sed.data.augmentations.warp import warp_matrix
 from sed.data.targets import frame_targets, together
-from sed.objectives.outputs import StepOutputs
+from sed.objectives.base import StepOutputs
 
 
 def outputs_of(method, batch):

@@ -13,7 +13,7 @@ from sed.errors import UserError
 from sed.formats.audio import AudioSource
 from sed.formats.datadir import DataFolder, read_data_folder, write_data_folder
 from sed.models.front_ends.plain import PlainFrontEnd
-from sed.objectives.outputs import StepOutputs
+from sed.objectives.base import StepOutputs
 
 
 def store_of(root, name="train", rate=RATE):

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from sed.config import System
 from sed.errors import UserError
 from sed.models.encoders.ssast import Ssast
-from sed.models.front_ends.asf import AsfFrontEnd
+from sed.models.front_ends.published import AsfFrontEnd
 from sed.models.network import Network
 from sed.models.pretrained import find_pretrained, load_pretrained
 

@@ -3,8 +3,7 @@ import math
 import pytest
 import torch
 
-from sed.diffusion.sampler import ddim, sampling_steps
-from sed.diffusion.schedule import add_noise, alpha_bar
+from sed.models.diffsed.diffusion import add_noise, alpha_bar, ddim, sampling_steps
 
 
 def test_the_schedule_has_diffusiondets_values():

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 from sed.config import Decoding
 from sed.config.files import phases_of
 from sed.models.backend import probabilities
-from sed.models.heads.spans import EventTargets
+from sed.models.heads.transformer import EventTargets
 from sed.models.network import Network
 
 SYSTEMS = {

@@ -20,8 +20,8 @@ import sed.loading
 from sed.errors import UserError
 from sed.models import tracing
 from sed.models.backend import TorchBackend
-from sed.models.graph import add_graph
 from sed.models.matrix_dsp import matrix_energy, matrix_filter
+from sed.models.onnx_export import add_graph
 from sed.runtime import gpus
 from sed.runtime.code import copy_code
 from sed.runtime.graph import GraphBackend

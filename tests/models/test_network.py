@@ -13,7 +13,7 @@ from sed.experiment import sets
 from sed.models.contexts import relative
 from sed.models.contexts.relative import RelativeAttention
 from sed.models.heads.linear import FrameHead
-from sed.models.heads.spans import EventTargets
+from sed.models.heads.transformer import EventTargets
 from sed.models.network import Network
 
 SMALL = {"window_seconds": 2.56, "width": 16, "feed_forward": 16, "conv_channels": 2}

@@ -35,7 +35,7 @@ def weights(monkeypatch, tmp_path):
     folder.chmod(0o755)
     monkeypatch.setenv("SED_WEIGHTS", str(folder))
     monkeypatch.setenv("SED_OFFLINE", "1")
-    monkeypatch.setattr("sed.models.graph.add_graph", lambda folder: None)  # Tracing is slow.
+    monkeypatch.setattr("sed.models.onnx_export.add_graph", lambda folder: None)  # Tracing is slow.
     monkeypatch.chdir(tmp_path)
     return folder
 

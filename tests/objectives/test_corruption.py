@@ -1,8 +1,10 @@
+from functools import partial
+
 import pytest
 import torch
 
-from sed.objectives.mask import block_mask
-from sed.objectives.shuffle import block_shuffle, frame_shuffle
+from sed.objectives import block_shuffle, frame_shuffle
+from sed.objectives.mat_sed import block_mask
 
 PLACES = torch.arange(1000)
 FRAMES = PLACES.float()[:, None].repeat(1, 8)
@@ -65,6 +67,18 @@ def test_masking_changes_the_chosen_blocks_at_its_rates():
     places = torch.cat([PLACES[scored] for _, scored in views])
     assert (values == -1).float().mean().item() == pytest.approx(0.8, abs=0.02)
     assert (values == places).float().mean().item() == pytest.approx(0.1, abs=0.02)
+
+
+@pytest.mark.parametrize("shuffle", [partial(block_shuffle, noise=0), frame_shuffle])
+def test_each_clip_of_a_batch_gets_an_order_of_its_own(shuffle):
+    torch.manual_seed(0)
+    batch = torch.stack([FRAMES, FRAMES + 1000])
+    frames, scored = shuffle(batch)
+    assert scored.shape == (2, 1000)
+    assert torch.equal(frames.sort(1).values, batch)
+    assert not torch.equal(frames[0], frames[1] - 1000)
+    with pytest.raises(ValueError, match="19 frames hold"):
+        shuffle(batch[:, :19])
 
 
 def test_the_shortest_window_is_still_shuffled():

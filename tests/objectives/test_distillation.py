@@ -15,7 +15,7 @@ from sed.errors import UserError
 from sed.experiment.leakage import DataHistory
 from sed.experiment.teachers import Teaching
 from sed.formats.datadir import read_data_folder, write_data_folder
-from sed.objectives.outputs import StepOutputs
+from sed.objectives.base import StepOutputs
 from sed.runtime.card import ModelCard
 from sed.runtime.postprocessing import PostProcessing
 from sed.training.distributed import DistributedContext

@@ -9,8 +9,8 @@ from scipy.stats import multivariate_normal
 from support import built, train, train_arguments
 
 from sed.errors import UserError
-from sed.objectives.mixture import RIDGE, Mixture
-from sed.objectives.outputs import StepOutputs
+from sed.objectives.base import StepOutputs
+from sed.objectives.pmam import RIDGE, Mixture
 
 PMAM = {"pretext": "pmam", "prototypes": 4, "prototype_frames": 400, "mask_seconds": 0.16}
 NETWORK = {"branch": "crnn", "pooling": "attention", "branch_gain": 0.5}

@@ -4,9 +4,9 @@ import math
 import pytest
 import torch
 
-from sed.models.heads.spans import EventTargets
-from sed.models.heads.transformer import DecoderOutput
-from sed.objectives.sets import SetLoss, match, set_loss
+from sed.models.heads.transformer import DecoderOutput, EventTargets
+from sed.objectives import set_loss
+from sed.objectives.set_loss import match
 
 QUERIES, CLASSES, EVENTS = 4, 3, [0, 1, 3, 6]
 
@@ -48,7 +48,7 @@ def brute_force(chances, spans, edges, labels):
 @pytest.mark.parametrize("seed", range(5))
 def test_matching_and_loss_equal_brute_force(seed):
     output, edges, labels = example(seed)
-    matched, expected = match(output, EventTargets(edges, labels, EVENTS), 1), [0.0] * 4
+    matched, expected = match(*output[:2], EventTargets(edges, labels, EVENTS), 1, None), [0.0] * 4
     for layer, clip in itertools.product(range(2), range(4)):
         chances, spans = (
             output.logits[layer, clip].softmax(-1).tolist(),
@@ -64,13 +64,20 @@ def test_matching_and_loss_equal_brute_force(seed):
                 )
             else:
                 expected[clip] -= 0.1 * math.log(chances[q][-1])
-    assert set_loss(
-        output, EventTargets(edges, labels, EVENTS), SetLoss.Options()
-    ).tolist() == pytest.approx(expected, rel=1e-5)
+    found = set_loss(output.logits, output.spans, edges, labels, EVENTS)
+    assert found.tolist() == pytest.approx(expected, rel=1e-5)
+
+
+def test_one_layer_and_a_batch_without_events_need_no_padding():
+    output, edges, labels = example(0)
+    found = set_loss(output.logits[0], output.spans[0], edges[:, :0], labels[:, :0])
+    torch.testing.assert_close(found, -0.1 * output.logits[0].log_softmax(-1)[..., -1].sum(1))
 
 
 def test_repeats_never_cost_an_event_its_query():
     output, edges, labels = example(0)
-    matched = match(output, EventTargets(edges, labels, EVENTS), 3)[0].sort().values.tolist()
+    matched = (
+        match(*output[:2], EventTargets(edges, labels, EVENTS), 3, None)[0].sort().values.tolist()
+    )
     assert matched[:3] == [[-1, -1, -1, -1], [-1, 0, 0, 0], [-1, 0, 1, 2]]
     assert len(set(matched[3]) - {-1}) == QUERIES

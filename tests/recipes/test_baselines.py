@@ -18,7 +18,7 @@ from sed.data.augmentations.spec_augment import SpecAugment
 from sed.errors import UserError
 from sed.experiment.sets import recognise_segments
 from sed.models.network import Network
-from sed.objectives.outputs import StepOutputs
+from sed.objectives.base import StepOutputs
 from sed.training.distributed import DistributedContext
 from sed.training.schedules import rate_factor
 from sed.training.update import Updater

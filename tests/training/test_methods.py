@@ -22,7 +22,7 @@ from sed.config import Optimisation
 from sed.config.ramps import ramp
 from sed.errors import UserError
 from sed.experiment.record import PhaseRecord
-from sed.objectives.outputs import StepOutputs
+from sed.objectives.base import StepOutputs
 from sed.runtime.card import ModelCard
 from sed.training.distributed import DistributedContext
 from sed.training.ema import update_teacher

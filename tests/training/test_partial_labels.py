@@ -14,10 +14,9 @@ from sed.data.known import reach_of
 from sed.errors import UserError
 from sed.events import event_table
 from sed.formats.datadir import read_data_folder, write_data_folder
-from sed.models.heads.spans import EventTargets, to_spans
-from sed.models.heads.transformer import DecoderOutput
-from sed.objectives.outputs import StepOutputs
-from sed.objectives.sets import Doubts, SetLoss, set_loss
+from sed.models.heads.transformer import to_spans
+from sed.objectives.base import StepOutputs
+from sed.objectives.set_loss import LabelMasks, set_loss
 from sed.training.distributed import DistributedContext
 
 CPU = DistributedContext(torch.device("cpu"))
@@ -179,16 +178,17 @@ def test_the_set_loss_equals_its_equations(offset, overshoot, confidence):
     assert reach[0, :2] == pytest.approx([0.21, 0.8])
     probs = torch.tensor([[0.6, 0.1, 0.3], [0.2, 0.3, 0.5]])
     spans = to_spans(torch.tensor([[0.21, offset], [0.61, 0.99]]))
-    doubts = Doubts(
+    masks = LabelMasks(
         torch.tensor([[confidence]]),
         torch.tensor(reach[None, :, :2]).float(),
         torch.tensor(complete[None]),
     )
     found = set_loss(
-        DecoderOutput(probs.log()[None, None], spans[None, None], None, None),
-        EventTargets(torch.tensor([[[0.21, 0.5]]]), torch.tensor([[0]]), [1]),
-        SetLoss.Options(),
-        doubts,
+        probs.log()[None],
+        spans[None],
+        torch.tensor([[[0.21, 0.5]]]),
+        torch.tensor([[0]]),
+        masks=masks,
     )
     unknown = 1 - complete[2 : math.ceil(10 * offset)].mean(0)
     present = -math.log(0.6) + 5 * overshoot + 2 * (1 - 0.29 / (0.29 + overshoot))

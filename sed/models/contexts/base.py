@@ -1,8 +1,9 @@
-"""The base of the context networks, which is also the one that does nothing."""
+"""The base of the context networks, and the two that do nothing."""
 
 from torch import Tensor
 
 from sed.config import POSITIVE, Settings, System, setting
+from sed.errors import UserError
 from sed.models.part import NetworkPart
 
 
@@ -38,3 +39,15 @@ class NoContext(Context):
 
     def forward(self, x: Tensor) -> Tensor:
         return x
+
+
+class IdentityContext(NoContext):
+    """Not even a layer norm, for a head that was trained on the encoder's frames."""
+
+    name = "identity"
+    takes_any_width, takes_normalised = True, False
+
+    def __init__(self, system: System, input_width: int, tokens_per_step: int) -> None:
+        super().__init__(system, input_width, tokens_per_step)
+        if input_width != system.width and not system.tags_only:
+            raise UserError(f"context identity needs the encoder's width: set width {input_width}")

@@ -7,7 +7,7 @@ from sed.config import System
 from sed.models.contexts.base import LayeredContext
 
 
-class Recurrent(LayeredContext):
+class BidirectionalGru(LayeredContext):
     name = "gru"
     takes_any_width, takes_normalised = True, False
 

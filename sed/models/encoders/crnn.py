@@ -1,4 +1,4 @@
-"""The seven gated convolutions of the DCASE 2023 baseline."""
+"""The gated convolutions of the DCASE 2023 baseline, and of PMAM."""
 
 from itertools import pairwise
 
@@ -50,3 +50,11 @@ class CrnnEncoder(SpectrogramEncoder):
 
     def forward(self, features: Features, valid_mask: Tensor) -> Encoded:
         return Encoded(self.layers(as_image(features["mels"])).permute(0, 3, 2, 1))
+
+
+class PmamCnn(CrnnEncoder):
+    """The ten layers that run beside PaSST in PMAM."""
+
+    name = "pmam_cnn"
+    factors = (1, 1, 2, 2, 4, 4, 8, 8, 16, 24)
+    pools = ((2, 2), (1, 1), (2, 2), (1, 1), (1, 2), (1, 2), (1, 2), (1, 2), (1, 2), (1, 1))

@@ -11,7 +11,7 @@ from sed.errors import UserError
 from sed.formats.weights import hub_file
 from sed.models.attention import EncoderBlock
 from sed.models.encoders.base import Encoder, Features, read_tensors
-from sed.models.level import peak_normalised
+from sed.models.front_ends.base import peak_normalised
 from sed.models.mels import MelSpectrogram, mel_filters
 
 WIDTH = 384

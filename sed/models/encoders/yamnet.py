@@ -26,7 +26,7 @@ def stride_at(layer: int) -> int:
     return 2 ** sum(strided <= layer for strided in STRIDED)
 
 
-class Layer(nn.ModuleDict):
+class ConvLayer(nn.ModuleDict):
     """Its batch norms are folded into its convolutions, so their statistics never change."""
 
     def __init__(self, number: int) -> None:
@@ -70,7 +70,7 @@ class Yamnet(Encoder):
         self.step_seconds: float | None = self.stride * HOP / self.sample_rate
         filters = kaldi_filters(16000, 512, 64, 125, 7500)
         self.mels = MelSpectrogram(512, HOP, torch.hann_window(400), filters, power=1)
-        self.layers = nn.ModuleList(Layer(number + 1) for number in range(max(self.read)))
+        self.layers = nn.ModuleList(ConvLayer(number + 1) for number in range(max(self.read)))
 
     def layers_read(self) -> tuple[int, ...]:
         return self.options.yamnet_layers

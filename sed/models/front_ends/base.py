@@ -1,11 +1,38 @@
-"""The base of the spectrograms."""
+"""The base of the spectrograms, and the normalisation of the level that comes before them."""
 
 from collections.abc import Iterable
 from typing import Self
 
 from torch import Tensor
 
+from sed.config import System
 from sed.models.part import NetworkPart
+
+BLOCK_SECONDS = 0.02
+SUSTAINED_SECONDS = 0.2  # A sound shorter than this, such as a click, cannot set the level.
+TARGET_RMS = 0.1
+FLOOR_RMS = 3e-4  # About -70 dB of full scale. What is quieter stays quiet.
+
+
+def levelled(waveforms: Tensor, system: System) -> Tensor:
+    """(batch, samples), scaled by the level that each keeps for `SUSTAINED_SECONDS` in all."""
+    if system.level != "sustained":
+        return waveforms
+    size = round(BLOCK_SECONDS * system.sample_rate)
+    count = waveforms.shape[-1] // size
+    blocks = waveforms[:, : count * size].unflatten(1, (count, size))
+    # Each block's mean is left out, so that an offset does not count as sound.
+    power = (blocks - blocks.mean(-1, keepdim=True)).square().mean(-1)
+    rank = min(round(SUSTAINED_SECONDS / BLOCK_SECONDS), count // 2)
+    level = power.topk(rank).values[:, -1:].sqrt()
+    return waveforms * (TARGET_RMS / (level + FLOOR_RMS))
+
+
+def peak_normalised(waveforms: Tensor, system: System) -> Tensor:
+    """What some front ends were published with. It gives way to any other `level`."""
+    if system.level != "published":
+        return waveforms
+    return waveforms / (waveforms.abs().amax(-1, keepdim=True) + 1e-10)
 
 
 class FrontEnd(NetworkPart):

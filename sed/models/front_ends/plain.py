@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from sed.config import System
-from sed.models.front_ends.base import FrontEnd
-from sed.models.level import peak_normalised
+from sed.models.front_ends.base import FrontEnd, peak_normalised
 from sed.models.mels import (
     MelSpectrogram,
     mel_filters,

@@ -1,10 +1,12 @@
-"""The base of the event decoders. They differ in where their queries come from."""
+"""The base of the event decoders, which differ in where their queries come from, and SEDT's."""
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from sed.config import POSITIVE, Decoding, Settings, System, setting
-from sed.models.heads.spans import EventTargets
-from sed.models.heads.transformer import DecoderOutput, QueryTransformer
+from sed.errors import UserError
+from sed.models.diffsed.aids import SpanGuidedTransformer
+from sed.models.heads.transformer import DecoderOutput, EventTargets, Queries, QueryTransformer
 from sed.models.part import NetworkPart
 
 
@@ -25,10 +27,9 @@ class Decoder(NetworkPart):
         super().__init__(system)
         self.classes, self.count = classes, self.options.num_queries
         self.add_queries()
-        depth, guided = self.options.decoder_layers, self.options.span_guided
-        self.transformer = QueryTransformer(
-            system, classes, tokens_per_step, depth, guided, self.noisy
-        )
+        kind = SpanGuidedTransformer if self.options.span_guided else QueryTransformer
+        depth = self.options.decoder_layers
+        self.transformer = kind(system, classes, tokens_per_step, depth, self.noisy)
 
     def add_queries(self) -> None:
         """Make the parameters that the queries come from."""
@@ -40,3 +41,21 @@ class Decoder(NetworkPart):
     def sample(self, memory: Tensor, decoding: Decoding) -> list[DecoderOutput]:
         """For decoding: one output for each draw."""
         raise NotImplementedError
+
+
+class Sedt(Decoder):
+    """SEDT (Ye et al. 2021): the same learned queries every time."""
+
+    name = "sedt"
+
+    def add_queries(self) -> None:
+        self.table = nn.Parameter(torch.randn(self.count, self.system.width))
+
+    def forward(self, memory: Tensor, *_: object) -> DecoderOutput:
+        vectors = self.table.expand(memory.shape[0], -1, -1)
+        return self.transformer(Queries(vectors, vectors[..., :2]), memory)
+
+    def sample(self, memory: Tensor, decoding: Decoding) -> list[DecoderOutput]:
+        if decoding.decode_queries not in (0, self.count) or decoding.sampling_steps > 1:
+            raise UserError(f"SEDT decodes in one step, with its {self.count} queries")
+        return [self(memory)]

@@ -1,4 +1,4 @@
-"""The frame head, and the base of any other."""
+"""The frame heads. The linear one is the base of any other."""
 
 from typing import NamedTuple
 
@@ -48,3 +48,24 @@ class FrameHead(NetworkPart):
         if not self.training:  # In training, padding is silence in which to find nothing.
             scores, weights = scores * valid_mask[..., None], weights * valid_mask[..., None]
         return FrameOutput(logits, scores, weighted_mean(scores, weights).clamp(1e-7, 1), weights)
+
+
+class PooledHead(FrameHead):
+    """It has no tagger beside it: a clip's tags are its pooled frame scores."""
+
+    name = "pooled"
+    tags_clips = True
+
+
+class AttentionPooling(FrameHead):
+    """The CRNN's, which pools by learned attention."""
+
+    name = "attention"
+    class_layers, tags_clips = ("classify", "attention"), True
+
+    def __init__(self, system: System, classes: int) -> None:
+        super().__init__(system, classes)
+        self.attention = nn.Linear(system.width, classes)
+
+    def pooling_weights(self, frames: Tensor, scores: Tensor) -> Tensor:
+        return self.attention(frames).float().softmax(-1).clamp_min(1e-7)

@@ -1,6 +1,7 @@
 """The transformer over the queries of SEDT and DiffSED (DiffSED's Eq. 5), with its heads."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -9,7 +10,27 @@ from torch import Tensor, nn
 from sed.config import System
 from sed.models.attention import Attention, feed_forward, sinusoids, xavier
 from sed.models.contexts.transformer import time_encoding
-from sed.models.heads.spans import SpanGuide
+
+
+class EventTargets(NamedTuple):
+    """A batch's events, padded to the most in a clip."""
+
+    edges: Tensor
+    """(batch, events, 2)"""
+    labels: Tensor
+    """(batch, events)"""
+    counts: list[int]
+
+
+def to_edges(spans: Tensor) -> Tensor:
+    """(..., 2): centre and length to onset and offset."""
+    centre, length = spans.unbind(-1)
+    return torch.stack([centre - length / 2, centre + length / 2], dim=-1)
+
+
+def to_spans(edges: Tensor) -> Tensor:
+    onset, offset = edges.unbind(-1)
+    return torch.stack([(onset + offset) / 2, offset - onset], dim=-1)
 
 
 class Queries(NamedTuple):
@@ -49,14 +70,19 @@ class DecoderLayer(nn.Module):
         positions: Tensor,
         keys: Tensor,
         memory: Tensor,
+        modulation: Tensor | None,
         query_bias: Tensor | None,
-        audio_bias: Tensor | None,
+        audio_bias: Tensor | None = None,
     ) -> Tensor:
         normed = self.norm1(x)
         placed = normed + positions
         x = x + self.dropout(self.among_queries(placed, placed, normed, query_bias))
         x = x + self.dropout(self.to_audio(self.norm2(x) + positions, keys, memory, audio_bias))
-        return x + self.dropout(self.mlp(self.norm3(x)))
+        x = x + self.dropout(self.mlp(self.norm3(x)))
+        if modulation is None:
+            return x
+        gain, shift = modulation
+        return torch.cat([x[:, :1], x[:, 1:] * (1 + gain) + shift], dim=1)
 
 
 class TimeConditioning(nn.Module):
@@ -83,21 +109,20 @@ class QueryTransformer(nn.Module):
     """The first query tags the clip and is never noised. Each of the others proposes an event."""
 
     def __init__(
-        self,
-        system: System,
-        classes: int,
-        tokens_per_step: int,
-        depth: int,
-        span_guided: bool,
-        noisy: bool,
+        self, system: System, classes: int, tokens_per_step: int, depth: int, noisy: bool
     ) -> None:
         super().__init__()
-        width, self.tokens_per_step = system.width, tokens_per_step
+        self.tokens_per_step = tokens_per_step
         self.layers = nn.ModuleList(DecoderLayer(system) for _ in range(depth))
         xavier(self.layers)
-        self.tag_query = nn.Parameter(torch.randn(1, 1, width))
-        self.time = TimeConditioning(width, depth) if noisy else None
-        self.guide = SpanGuide(system, depth) if span_guided else None
+        self.tag_query = nn.Parameter(torch.randn(1, 1, system.width))
+        self.add_conditioning(system, noisy)
+        self.add_heads(system.width, classes)
+
+    def add_conditioning(self, system: System, noisy: bool) -> None:
+        self.time = TimeConditioning(system.width, len(self.layers)) if noisy else None
+
+    def add_heads(self, width: int, classes: int) -> None:
         self.norm = nn.LayerNorm(width)
         self.classify = nn.Linear(width, classes + 1)
         self.tag = nn.Linear(width, classes)
@@ -105,53 +130,36 @@ class QueryTransformer(nn.Module):
         self.locate = nn.Sequential(
             nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), last
         )
-        if span_guided:  # Each layer starts by leaving the span as it is.
-            nn.init.zeros_(last.weight)
-            nn.init.zeros_(last.bias)
 
     def forward(self, queries: Queries, memory: Tensor) -> DecoderOutput:
         """`memory` is the encoded audio, (batch, tokens, width)."""
-        tag_query = self.tag_query.expand(len(memory), -1, -1)
-        positions = torch.cat([tag_query, queries.vectors], dim=1)
-        x = torch.zeros_like(positions)
-        modulation = None if self.time is None else self.time(queries.steps)
-        if self.guide is None:
-            keys = memory + time_encoding(memory, self.tokens_per_step)
-            if modulation is not None:
-                x = torch.cat([x[:, :1], queries.vectors], dim=1)
-        else:
-            keys, span = memory, self.guide.first_spans(queries.anchors)
-            frames = memory.unflatten(1, (-1, self.tokens_per_step)).mean(2)
-        query_bias, audio_bias = _hiding_events(x) if queries.hidden else None, None
-        logits, spans = [], []
-        for n, layer in enumerate(self.layers):
-            if self.guide is not None:
-                x = x + _after_tag_query(self.guide.read(n, span, frames))
-                positions = torch.cat([tag_query, self.guide.position(span, queries.vectors)], 1)
-                audio_bias = _after_tag_query(self.guide.bias(span, frames.shape[1]))
-                audio_bias = audio_bias.repeat_interleave(self.tokens_per_step, dim=-1)
-            x = layer(x, positions, keys, memory, query_bias, audio_bias)
-            if modulation is not None:
-                gain, shift = modulation[n]
-                x = torch.cat([x[:, :1], x[:, 1:] * (1 + gain) + shift], dim=1)
+        positions = self.with_tag_query(queries.vectors)
+        x = torch.zeros_like(positions) if self.time is None else after_tag_query(queries.vectors)
+        keys = memory + time_encoding(memory, self.tokens_per_step)
+        (modulations, query_bias), logits, spans = self.conditions(queries), [], []
+        for layer, modulation in zip(self.layers, modulations, strict=True):
+            x = layer(x, positions, keys, memory, modulation, query_bias)
             normed = self.norm(x)
             events = normed[:, 1:]
-            located = self.locate(events).float()
+            spans.append(self.locate(events).float().sigmoid())
             logits.append(self.classify(events).float())
-            spans.append(
-                located.sigmoid() if self.guide is None else self.guide.move(span, located)
-            )
-            span = spans[-1].detach()
         tag_logits = self.tag(normed[:, 0]).float()
         return DecoderOutput(torch.stack(logits), torch.stack(spans), tag_logits, events)
 
+    def with_tag_query(self, positions: Tensor) -> Tensor:
+        return torch.cat([self.tag_query.expand(positions.shape[0], -1, -1), positions], dim=1)
 
-def _hiding_events(x: Tensor) -> Tensor:
-    bias = x.new_zeros(x.shape[1], x.shape[1])
-    bias[0, 1:] = -math.inf
-    return bias
+    def conditions(self, queries: Queries) -> tuple[Sequence[Tensor | None], Tensor | None]:
+        """Each layer's gain and shift, and the bias of the attention among the queries."""
+        modulations = [None] * len(self.layers) if self.time is None else self.time(queries.steps)
+        if not queries.hidden:
+            return modulations, None
+        count = queries.vectors.shape[1] + 1
+        bias = queries.vectors.new_zeros(count, count)
+        bias[0, 1:] = -math.inf
+        return modulations, bias
 
 
-def _after_tag_query(rows: Tensor) -> Tensor:
+def after_tag_query(rows: Tensor) -> Tensor:
     """Put a row of zeros before (..., event queries, columns)."""
     return nn.functional.pad(rows, (0, 0, 1, 0))

@@ -1,37 +1,21 @@
-"""Spans, (centre, length) as fractions of the window, and the aid that ties queries to them."""
-
-from typing import NamedTuple
+"""Our aid to SEDT and DiffSED, which is in neither paper: queries that are tied to spans."""
 
 import torch
 from torch import Tensor, nn
 
 from sed.config import System
 from sed.models.attention import sinusoids
-
-
-class EventTargets(NamedTuple):
-    """A batch's events, padded to the most in a clip."""
-
-    edges: Tensor
-    """(batch, events, 2)"""
-    labels: Tensor
-    """(batch, events)"""
-    counts: list[int]
-
-
-def to_edges(spans: Tensor) -> Tensor:
-    """(..., 2): centre and length to onset and offset."""
-    centre, length = spans.unbind(-1)
-    return torch.stack([centre - length / 2, centre + length / 2], dim=-1)
-
-
-def to_spans(edges: Tensor) -> Tensor:
-    onset, offset = edges.unbind(-1)
-    return torch.stack([(onset + offset) / 2, offset - onset], dim=-1)
+from sed.models.heads.transformer import (
+    DecoderOutput,
+    Queries,
+    QueryTransformer,
+    after_tag_query,
+    to_edges,
+)
 
 
 class SpanGuide(nn.Module):
-    """Not in the paper. A query of pure noise does not say where to look, so it learns slowly.
+    """A query of pure noise does not say where to look, so it learns slowly.
 
     Here two of its values name a span. Each layer reads the audio at points in and around that
     span, attends near it and its edges, and moves the edges.
@@ -88,3 +72,35 @@ class SpanGuide(nn.Module):
         times = (torch.arange(count, device=spans.device) + 0.5) / count
         distance = (times - focus[..., None]) / (spread[..., None] + 1 / count)
         return -0.5 * distance.square().clamp_max(60)
+
+
+class SpanGuidedTransformer(QueryTransformer):
+    """A query's span decides its content, its position and where it attends."""
+
+    def add_conditioning(self, system: System, noisy: bool) -> None:
+        super().add_conditioning(system, noisy)
+        self.guide = SpanGuide(system, len(self.layers))
+
+    def add_heads(self, width: int, classes: int) -> None:
+        super().add_heads(width, classes)
+        for weight in self.locate[-1].parameters():  # Each layer starts by leaving its span.
+            nn.init.zeros_(weight)
+
+    def forward(self, queries: Queries, memory: Tensor) -> DecoderOutput:
+        guide, (modulations, query_bias) = self.guide, self.conditions(queries)
+        frames = memory.unflatten(1, (-1, self.tokens_per_step)).mean(2)
+        x = torch.zeros_like(self.with_tag_query(queries.vectors))
+        span, logits, spans = guide.first_spans(queries.anchors), [], []
+        for n, (layer, modulation) in enumerate(zip(self.layers, modulations, strict=True)):
+            x = x + after_tag_query(guide.read(n, span, frames))
+            positions = self.with_tag_query(guide.position(span, queries.vectors))
+            audio_bias = after_tag_query(guide.bias(span, frames.shape[1]))
+            audio_bias = audio_bias.repeat_interleave(self.tokens_per_step, dim=-1)
+            x = layer(x, positions, memory, memory, modulation, query_bias, audio_bias)
+            normed = self.norm(x)
+            events = normed[:, 1:]
+            spans.append(guide.move(span, self.locate(events).float()))
+            logits.append(self.classify(events).float())
+            span = spans[-1].detach()
+        tag_logits = self.tag(normed[:, 0]).float()
+        return DecoderOutput(torch.stack(logits), torch.stack(spans), tag_logits, events)

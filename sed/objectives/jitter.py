@@ -1,4 +1,4 @@
-"""JiTTER's pretext: blocks trade places, and so do frames within blocks."""
+"""The pretext of JiTTER: blocks trade places, and so do their frames."""
 
 import torch
 from torch import Tensor
@@ -6,10 +6,10 @@ from torch import Tensor
 from sed.config import FRACTION, POSITIVE, Phase, Settings, setting
 from sed.errors import UserError
 from sed.models.network import Network
-from sed.objectives.reconstruction import Reconstruction, View, share_of
+from sed.objectives.reconstruction import Reconstruction, View, share_of, stacked
 
 
-class Shuffle(Reconstruction):
+class TemporalShuffle(Reconstruction):
     name = "shuffle"
 
     class Options(Settings):
@@ -60,14 +60,22 @@ class Shuffle(Reconstruction):
 
 def block_shuffle(
     frames: Tensor,
-    size: int,
-    rate: float,
-    noise: float,
-    flip_rate: float,
-    generator: torch.Generator,
+    size: int = 5,
+    rate: float = 0.75,
+    noise: float = 0.1,
+    flip_rate: float = 0.0,
+    generator: torch.Generator | None = None,
 ) -> View:
-    """JiTTER's Eqs. 1 to 3. The first and last blocks are anchors, as is any remainder."""
+    """Eqs. 1 to 3: in each clip of (..., frames, width), blocks of `size` frames trade places.
+
+    The share `rate` of them move, and get Gaussian noise of deviation `noise`. The first and last
+    blocks stay and are not scored, nor is any remainder. `generator` is one of the CPU.
+    """
+    if frames.dim() > 2:
+        return stacked(block_shuffle(x, size, rate, noise, flip_rate, generator) for x in frames)
     order, blocks = torch.arange(len(frames)), len(frames) // size
+    if blocks < 4:
+        raise ValueError(f"{len(frames)} frames hold fewer than four blocks of {size}")
     grid = order[: blocks * size].view(blocks, size)
     chosen = 1 + torch.randperm(blocks - 2, generator=generator)[: share_of(rate, blocks, 2)]
     places = grid[chosen].flatten()
@@ -82,10 +90,21 @@ def block_shuffle(
 
 
 def frame_shuffle(
-    frames: Tensor, size: int, block_rate: float, frame_rate: float, generator: torch.Generator
+    frames: Tensor,
+    size: int = 20,
+    block_rate: float = 0.5,
+    frame_rate: float = 0.25,
+    generator: torch.Generator | None = None,
 ) -> View:
-    """JiTTER's Eqs. 4 and 5: some frames trade places inside some blocks."""
+    """Eqs. 4 and 5: in each clip of (..., frames, width), frames trade places inside blocks.
+
+    The share `block_rate` of the blocks are chosen, and in each the share `frame_rate` move.
+    """
+    if frames.dim() > 2:
+        return stacked(frame_shuffle(x, size, block_rate, frame_rate, generator) for x in frames)
     order, blocks = torch.arange(len(frames)), len(frames) // size
+    if not blocks:
+        raise ValueError(f"{len(frames)} frames hold no block of {size}")
     chosen = torch.randperm(blocks, generator=generator)[: share_of(block_rate, blocks)]
     inside = torch.rand(len(chosen), size, generator=generator).argsort(1)
     places = size * chosen[:, None] + inside[:, : share_of(frame_rate, size)]
@@ -93,7 +112,7 @@ def frame_shuffle(
     return View(frames[order], torch.ones(len(frames), dtype=torch.bool))
 
 
-def _noise_like(values: Tensor, generator: torch.Generator) -> Tensor:
+def _noise_like(values: Tensor, generator: torch.Generator | None) -> Tensor:
     """Drawn on the values' device, from a seed that the clip's generator gives."""
     seed = int(torch.randint(2**62, (), generator=generator))
     on_device = torch.Generator(values.device).manual_seed(seed)

@@ -1,5 +1,6 @@
 """DETR's set loss in one dimension, as SEDT weighs it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,19 +12,17 @@ from torch.nn import functional as F
 from sed.config import POSITIVE, Settings, setting
 from sed.data.batches import Batch
 from sed.errors import UserError
-from sed.models.heads.spans import EventTargets, to_edges
-from sed.models.heads.transformer import DecoderOutput
+from sed.models.heads.transformer import DecoderOutput, EventTargets, to_edges
 from sed.models.network import Network
-from sed.objectives.base import Objective, mean_over
-from sed.objectives.outputs import StepOutputs
+from sed.objectives.base import Objective, StepOutputs, mean_over
 
 L1_WEIGHT = 5.0
 GIOU_WEIGHT = 2.0
 UNSURE_COST = 100.0  # More than any match costs, so that scarce queries go to the surest events.
 
 
-class Doubts(NamedTuple):
-    """What labels that say only part leave open. `Targets` describes the fields."""
+class LabelMasks(NamedTuple):
+    """What soft or partial labels leave open. `Targets` describes the fields."""
 
     confidences: Tensor
     reach: Tensor
@@ -43,12 +42,23 @@ class SetLoss(Objective):
         if network.decoder is None:
             raise UserError("the objective sets needs a decoder")
         targets = batch.targets
-        doubts = Doubts(targets.confidences, targets.reach, targets.complete)
-        per_clip = set_loss(
-            outputs.decoded, outputs.events, self.options, doubts if batch.partial else None
+        masks = LabelMasks(targets.confidences, targets.reach, targets.complete)
+        per_clip = self.per_clip(outputs.decoded, outputs.events, masks if batch.partial else None)
+        return {"set": mean_over(per_clip, targets.strong, batch.totals["events"])}
+
+    def per_clip(
+        self, output: DecoderOutput, events: EventTargets, masks: LabelMasks | None
+    ) -> Tensor:
+        options = self.options
+        return options.set_weight * set_loss(
+            output.logits,
+            output.spans,
+            *events,
+            no_event_weight=options.no_event_weight,
+            match_repeats=options.match_repeats,
+            quality_targets=options.quality_targets,
+            masks=masks,
         )
-        mean = mean_over(per_clip, targets.strong, batch.totals["events"])
-        return {"set": self.options.set_weight * mean}
 
 
 def overlaps(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -86,17 +96,17 @@ def unknown_shares(predicted: Tensor, complete: Tensor) -> Tensor:
 
 @torch.no_grad()
 def match(
-    output: DecoderOutput, targets: EventTargets, repeats: int, doubts: Doubts | None = None
+    logits: Tensor, spans: Tensor, targets: EventTargets, repeats: int, masks: LabelMasks | None
 ) -> Tensor:
     """Each query's event, or -1: (layers, batch, queries). All costs reach the host at once."""
     edges, labels, counts = targets
-    probs = output.logits.softmax(-1).take_along_dim(labels[None, :, None], dim=-1)
-    predicted = to_edges(output.spans)[..., None, :]
-    if doubts is None:
+    probs = logits.softmax(-1).take_along_dim(labels[None, :, None], dim=-1)
+    predicted = to_edges(spans)[..., None, :]
+    if masks is None:
         costs = span_cost(predicted, edges[:, None]) - probs
     else:
-        cut = within_known(predicted, edges[:, None], doubts.reach[:, None])
-        sure = doubts.confidences[:, None]
+        cut = within_known(predicted, edges[:, None], masks.reach[:, None])
+        sure = masks.confidences[:, None]
         costs = sure * (span_cost(cut, edges[:, None]) - probs) + (1 - sure) * UNSURE_COST
     table = costs.nan_to_num(0, 0, 0).cpu().numpy()  # The loop reports a loss that is not finite.
     matched = np.full(table.shape[:3], -1)
@@ -109,34 +119,49 @@ def match(
 
 
 def set_loss(
-    output: DecoderOutput,
-    targets: EventTargets,
-    options: SetLoss.Options,
-    doubts: Doubts | None = None,
+    logits: Tensor,
+    spans: Tensor,
+    edges: Tensor,
+    labels: Tensor,
+    counts: Sequence[int] | None = None,
+    *,
+    no_event_weight: float = 0.1,
+    match_repeats: int = 1,
+    quality_targets: bool = False,
+    masks: LabelMasks | None = None,
 ) -> Tensor:
-    """Each clip's loss, (batch,), summed over queries and layers.
+    """Each clip's loss, (batch,), summed over queries and layers. SEDT divides by the events.
 
-    With `doubts`, an unmatched query may claim a class as far as that is unknown over its span,
+    `logits` is (batch, queries, classes + 1), with "no event" last, and `spans` has each query's
+    centre and length. Both may have a first axis of decoder layers. The true events are `edges`,
+    (batch, events, 2) onsets and offsets, and `labels`, (batch, events). If they are padded,
+    `counts` says how many each clip has. All times are fractions of the window.
+
+    With `masks`, an unmatched query may claim a class as far as that is unknown over its span,
     and a soft event's loss is the mean of those with and without it, by its confidence.
     """
-    edges, labels, _ = targets
-    matched = match(output, targets, options.match_repeats, doubts)
+    if logits.dim() == 3:
+        logits, spans = logits[None], spans[None]
+    counts = [labels.shape[1]] * len(labels) if counts is None else counts
+    if not labels.shape[1]:  # Every query looks up an event, even if it then ignores it.
+        edges, labels = F.pad(edges, (0, 0, 0, 1)), F.pad(labels, (0, 1))
+    matched = match(logits, spans, EventTargets(edges, labels, list(counts)), match_repeats, masks)
     found, event = matched >= 0, matched.clamp_min(0)
-    predicted, true = to_edges(output.spans), edges[None].take_along_dim(event[..., None], dim=2)
-    log_probs = output.logits.log_softmax(-1)
+    predicted, true = to_edges(spans), edges[None].take_along_dim(event[..., None], dim=2)
+    log_probs = logits.log_softmax(-1)
     label = labels[None].take_along_dim(event, dim=2)
     as_event = -log_probs.take_along_dim(label[..., None], dim=-1)[..., 0]
     as_nothing = -log_probs[..., -1]
-    if doubts is not None:
-        allowed = F.pad(unknown_shares(predicted, doubts.complete), (0, 1), value=1)
+    if masks is not None:
+        allowed = F.pad(unknown_shares(predicted, masks.complete), (0, 1), value=1)
         as_nothing = -(log_probs + allowed.log()).logsumexp(-1)
-        reach = doubts.reach[None].take_along_dim(event[..., None], dim=2)
+        reach = masks.reach[None].take_along_dim(event[..., None], dim=2)
         predicted = within_known(predicted, true, reach)
-    if options.quality_targets:
+    if quality_targets:
         quality = overlaps(predicted.detach(), true)[0]
         as_event = quality * as_event + (1 - quality) * as_nothing
-    present, absent = as_event + span_cost(predicted, true), options.no_event_weight * as_nothing
-    if doubts is not None:
-        sure = doubts.confidences[None].take_along_dim(event, dim=2)
+    present, absent = as_event + span_cost(predicted, true), no_event_weight * as_nothing
+    if masks is not None:
+        sure = masks.confidences[None].take_along_dim(event, dim=2)
         present = sure * present + (1 - sure) * absent
-    return torch.where(found, present, absent).sum((0, 2)) / options.match_repeats
+    return torch.where(found, present, absent).sum((0, 2)) / match_repeats

@@ -1,4 +1,4 @@
-"""MAT-SED's pretext: blocks of frames are masked."""
+"""The pretext of MAT-SED (Cai et al. 2024): blocks of frames are masked."""
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +8,7 @@ from sed.models.network import Network
 from sed.objectives.reconstruction import Reconstruction, View, share_of
 
 
-class Mask(Reconstruction):
+class BlockMasking(Reconstruction):
     name = "mask"
     token_share = 0.8
 

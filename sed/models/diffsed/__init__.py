@@ -1,0 +1,1 @@
+"""DiffSED (Bhosale et al. 2024). docs/diffsed.md maps each of its equations to a file."""
