@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sed.cli.options import Parser
 from sed.errors import UserError
-from sed.formats.files import write_text
+from sed.files import write_text
 from sed.reporting.comparison import comparison_markdown, dev_curves, read_systems
 from sed.reporting.figures import save_convergence_figure
 from sed.reporting.tables import HEADLINES, TITLES

@@ -19,14 +19,15 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, cast
 
 import sed
+from sed.cache import digest
 from sed.cli.clock_options import add_clock_options, clock_of
 from sed.cli.hardware import add_backend_options, keep_freed_memory
 from sed.cli.options import Parser, boolean, positive_int
 from sed.config.decoding import SAMPLING_KEYS
 from sed.errors import UserError
+from sed.files import exclusive, naming_full_disk
 from sed.formats.audio import AudioSource, printable
 from sed.formats.detections import FORMATS, Detected, LiveText
-from sed.formats.files import digest, exclusive, naming_full_disk
 from sed.formats.pcm import read_pipe
 from sed.formats.resume_cache import FOLDER_LEDGER, Origin, ResumeCache, ledger_of
 from sed.formats.score_cache import ScoreCache

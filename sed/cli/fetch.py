@@ -10,9 +10,9 @@ from pathlib import Path
 
 from sed.cli.options import Parser
 from sed.config.parts import built_in, part_class
+from sed.download.weights import PublishedFile, fetch
 from sed.errors import UserError
-from sed.formats.files import atomic_path
-from sed.formats.weights import PublishedFile, fetch
+from sed.files import atomic_path
 from sed.models.ready_made import READY_MADE
 
 

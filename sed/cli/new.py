@@ -23,10 +23,10 @@ from sed.cli.label_options import add_label_options
 from sed.cli.options import Parser, positive_int
 from sed.config import System
 from sed.config.files import flow
+from sed.download.weights import fetch
 from sed.errors import UserError
 from sed.formats.datadir import DataFolder
 from sed.formats.text import a_few
-from sed.formats.weights import fetch
 from sed.models.ready_made import READY_MADE
 from sed.preparation.build import build_sets, summary
 from sed.preparation.checking import class_doubts, range_doubts

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sed.cli.options import Parser, boolean, positive_int
 from sed.errors import UserError
-from sed.formats.files import write_text
+from sed.files import write_text
 from sed.preparation.corpus import Corpus
 from sed.preparation.saving import prepare
 

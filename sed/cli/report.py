@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from sed import __version__
+from sed.cache import Artifact, file_identity
 from sed.cli.options import Parser, positive_int
 from sed.experiment.decoded import refuse_stale
 from sed.experiment.event_free import read_event_free
+from sed.files import exclusive, read_json
 from sed.formats.datadir import read_data_folder
-from sed.formats.files import exclusive, read_json
-from sed.formats.freshness import Stamp, file_identity
 from sed.preparation.mixtures import shared_sound_notes
 from sed.reporting.experiment import REPORTS, history_path, read_model
 from sed.reporting.tables import official_rows, plain_summary, plain_table
@@ -54,19 +54,15 @@ def run(options: argparse.Namespace) -> None:
         if event_free := read_event_free(exp):
             model["provenance"]["event_free"] = event_free
         settings = [__version__, model, options.sets, options.bootstrap, bool(python), REPORTS]
-        stamp = Stamp(exp / ".reported", settings=settings, files=input_files(options, model))
+        stamp = Artifact(exp, ".reported", settings=settings, files=input_files(options, model))
         outputs = [exp / name for name in REPORTS]
         if stamp.is_current():
             log.info("The report of %s is up to date: skipped", exp)
         else:
             from sed.reporting.stage import report  # Slow to import, and not needed to skip.
 
-            stamp.keep_edits(outputs)
-            try:
+            with stamp.rewriting(outputs):
                 report(exp, model, folders, options.bootstrap, python, options.nj)
-            finally:  # What a failed run wrote is ours too, though it is not up to date.
-                Stamp(stamp.path).save(filter(Path.exists, outputs))
-            stamp.save(outputs)
         results = read_json(exp / "results.json")
     for name in options.sets:
         if name not in results:

@@ -13,12 +13,13 @@ from pathlib import Path
 
 import pandas as pd
 
+from sed.cache import digest
 from sed.cli.label_options import add_label_options
 from sed.cli.options import Parser, positive_int
 from sed.errors import UserError
+from sed.files import write_text
 from sed.formats.audio import AudioSource, printable, probe_audio
 from sed.formats.detected import read_detections
-from sed.formats.files import digest, write_text
 from sed.formats.labels import ReadOptions
 from sed.monitoring import picking
 from sed.monitoring.review_table import raven_table, review_rows, review_table

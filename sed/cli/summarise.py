@@ -10,13 +10,12 @@ from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 
+from sed.cache import Artifact
 from sed.cli.clock_options import add_clock_options, clock_of
 from sed.cli.label_options import add_label_options
 from sed.cli.options import Parser, boolean
 from sed.errors import UserError
 from sed.formats.detected import guarded_text
-from sed.formats.files import atomic_path
-from sed.formats.freshness import Stamp
 from sed.formats.labels import ReadOptions
 from sed.monitoring.activity import PERIODS, Placed, activity
 from sed.monitoring.clock import Clock, describe_starts, recordings
@@ -132,8 +131,6 @@ def _classes(survey: Survey, asked: Sequence[str] | None) -> list[str]:
 
 
 def _save(path: Path, content: bytes) -> None:
-    stamp = Stamp.beside(path)
-    stamp.keep_edits([path])
-    with atomic_path(path) as partial:
+    with Artifact(path).building(force=True) as partial:
+        assert partial
         partial.write_bytes(content)
-    stamp.save([path])

@@ -14,7 +14,7 @@ from sed.cli.options import Parser, boolean
 from sed.config import Decoding
 from sed.config.files import Layer
 from sed.errors import UserError
-from sed.formats.files import exclusive
+from sed.files import exclusive
 from sed.runtime.backend import runs_graphs
 
 

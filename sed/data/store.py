@@ -16,13 +16,13 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from sed.cache import Artifact, digest
+from sed.data.hdf5 import new_hdf5
 from sed.errors import UserError
+from sed.files import lock_for
 from sed.formats.audio import AudioSource, stream_audio
 from sed.formats.datadir import DataFolder
-from sed.formats.files import digest, lock_for, remove_partials
-from sed.formats.fingerprints import Fingerprint, fingerprint_of, source_identity
-from sed.formats.freshness import Stamp
-from sed.formats.hdf5 import atomic_hdf5
+from sed.preparation.fingerprints import Fingerprint, fingerprint_of, source_identity
 from sed.progress import progress
 
 log = logging.getLogger(__name__)
@@ -39,24 +39,21 @@ class Shard:
     """The dataset of the n-th recording is named `n`."""
 
     @property
-    def stamp(self) -> Stamp:
-        return Stamp.beside(self.path)
+    def stamp(self) -> Artifact:
+        return Artifact(self.path)
 
     def write(self) -> bool:
         """Write the shard unless it is there and whole, waiting for any other run that is at it."""
-        with lock_for(self.path):
-            if self.stamp.is_current():
+        stamp, sources = self.stamp, self.sources.values()
+        with stamp.building(keep_edits=False) as partial:
+            if not partial:
                 return False
-            if self.stamp.changed_files() and self.path.exists():
-                log.warning("%s is damaged, and is written again", self.path)
-            remove_partials(self.path.parent, self.path.name)
-            sources = self.sources.values()
-            with atomic_hdf5(self.path) as file:
+            with new_hdf5(partial) as file:
                 hashes = [self._add(file, str(n), source) for n, source in enumerate(sources)]
                 file["fingerprints"] = [
                     one.as_text() if one else "" for one in map(fingerprint_of, sources)
                 ]
-            self.stamp.save([self.path], samples=hashes)
+            stamp.notes["samples"] = hashes
         return True
 
     def fingerprints(self) -> dict[str, Fingerprint | None]:
@@ -108,9 +105,9 @@ def claim(folder: DataFolder, shards: Sequence[Shard]) -> None:
     home = shards[0].path.parent
     place = os.path.relpath(folder.path.resolve(), home.resolve())
     with lock_for(home / "claims"):
-        Stamp(home / ".claims" / f"{digest(place)}.json").save(
-            [], folder=place, shards=[shard.path.stem for shard in shards]
-        )
+        note = Artifact(home / ".claims", f"{digest(place)}.json")
+        note.notes = {"folder": place, "shards": [shard.path.stem for shard in shards]}
+        note.save([])
         old = _version1_home(folder, home)
         _remove_shards(old, keep=set())
         with suppress(OSError):  # It is absent, or holds someone's files.
@@ -122,7 +119,7 @@ def remove_unclaimed(home: Path) -> None:
     with lock_for(home / "claims"):
         used: set[str] = set()
         for path in home.glob(".claims/[!.]*.json"):
-            saved = Stamp(path).read()
+            saved = Artifact(path.parent, path.name).read()
             if saved and (home / saved["folder"]).exists():
                 used.update(saved["shards"])
             else:
@@ -187,13 +184,10 @@ class AudioStore:
         for shard in progress(self.shards, f"{what} of {self.folder.path.name}"):
             path = shard.path.with_suffix(f".{fingerprint}.h5")
             keys = {name: self.places[name][1] for name in shard.sources if name in recordings}
-            stamp = Stamp.beside(path, keys=list(keys.values()))
-            with lock_for(path):
-                if not stamp.is_current():
-                    remove_partials(path.parent, path.name)
-                    with atomic_hdf5(path) as file:
+            with Artifact(path, keys=list(keys.values())).building(keep_edits=False) as partial:
+                if partial:
+                    with new_hdf5(partial) as file:
                         fill(file, keys)
-                    stamp.save([path])
             with h5py.File(path, locking=False) as file:
                 places |= {name: (path, key) for name, key in keys.items() if key in file}
         return places

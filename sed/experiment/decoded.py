@@ -3,19 +3,19 @@
 from pathlib import Path
 from typing import Any
 
+from sed.cache import Artifact, digest
 from sed.errors import UserError
+from sed.files import read_json
 from sed.formats.datadir import DataFolder
-from sed.formats.files import digest, read_json
-from sed.formats.fingerprints import source_identity
-from sed.formats.freshness import Stamp
 from sed.formats.text import a_few
+from sed.preparation.fingerprints import source_identity
 from sed.runtime.card import model_fingerprint
 
 DONE = "done.json"
 AGAIN = "run stage 6, with `./run.sh --stage 6`"
 
 
-def decode_stamp(decoded: Path, model: Path, data: DataFolder) -> Stamp:
+def decode_stamp(decoded: Path, model: Path, data: DataFolder) -> Artifact:
     """Labels do not count. Nor does audio that is gone: a set can be scored without it."""
     segments = None if data.segments is None else data.segments.drop(columns="event_label").to_csv()
     inputs: dict[str, Any] = {
@@ -24,7 +24,7 @@ def decode_stamp(decoded: Path, model: Path, data: DataFolder) -> Stamp:
     }
     if _has_audio(data):
         inputs["audio"] = {name: source_identity(source) for name, source in data.audio.items()}
-    return Stamp(decoded / DONE, **inputs)
+    return Artifact(decoded, DONE, **inputs)
 
 
 def refuse_stale(decoded: Path, model: Path, data: DataFolder) -> None:
@@ -43,7 +43,7 @@ def refuse_stale(decoded: Path, model: Path, data: DataFolder) -> None:
         return
     stamp = decode_stamp(decoded, model, data)
     if not stamp.read():
-        raise UserError(f"{stamp.path} is damaged: {AGAIN}")
+        raise UserError(f"{stamp.stamp} is damaged: {AGAIN}")
     if changed := stamp.changed_inputs():
         other = "another model" if "model" in changed else "other audio"
         raise UserError(f"{decoded} is the output of {other}: {AGAIN}")

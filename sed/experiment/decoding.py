@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from sed.cache import Artifact, digest
 from sed.data.feature_cache import FeatureCache
 from sed.data.store import AudioStore, Shard
 from sed.errors import UserError
 from sed.experiment.decoded import decode_stamp
 from sed.experiment.sets import cache_for, predict_set, recognise_segments
-from sed.formats.files import atomic_folder, atomic_path, digest, lock_for
-from sed.formats.freshness import Stamp
+from sed.files import atomic_folder, atomic_path, lock_for
 from sed.formats.scores import score_table_name, write_score_table
 from sed.runtime.detector import Detector
 
@@ -34,10 +34,10 @@ class SetDecoder:
         self.stamp = decode_stamp(folder, model, store.folder)
         self.outputs = [folder / name for name in TABLES]
         self.outputs += [folder / "scores" / score_table_name(name) for name in store.folder.audio]
-        started = Stamp(folder / ".parts" / "started.json", **self.stamp.inputs)
+        started = Artifact(folder / ".parts", "started.json", **self.stamp.inputs)
         with lock_for(folder):
             if not self.stamp.is_current() and (self.done or not started.is_current()):
-                self._clear(unfinished=started.path.exists() and not self.done)
+                self._clear(unfinished=started.stamp.exists() and not self.done)
                 started.save([])
 
     def _clear(self, unfinished: bool) -> None:
@@ -45,13 +45,13 @@ class SetDecoder:
         version1 = self.folder / "started.json"  # It kept no checksums.
         if not (unfinished or version1.exists()):
             self.stamp.keep_edits(self.outputs)
-        for path in *self.stamp.files(), *self.outputs, version1, self.stamp.path:
+        for path in *self.stamp.files(), *self.outputs, version1, self.stamp.stamp:
             path.unlink(missing_ok=True)
         shutil.rmtree(self.folder / ".parts", ignore_errors=True)
 
     @property
     def done(self) -> bool:
-        return self.stamp.path.exists()
+        return self.stamp.stamp.exists()
 
     @cached_property
     def cache(self) -> FeatureCache:

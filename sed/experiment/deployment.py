@@ -5,11 +5,11 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from sed.cache import file_identity
 from sed.config import Decoding
 from sed.errors import UserError
 from sed.experiment.export import STAMP
-from sed.formats.files import atomic_path, exclusive, move_aside
-from sed.formats.freshness import file_identity
+from sed.files import atomic_path, exclusive, move_aside
 from sed.models.onnx_export import checked_graph, write_graph
 from sed.runtime.card import MEMBERS, MODEL_CARD, MODEL_GRAPH, ModelCard, member_folders
 from sed.runtime.code import allow_code

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import sed
+from sed.cache import digest
 from sed.config import Decoding
 from sed.config.decoding import AFTER_THE_NETWORK
 from sed.errors import UserError
@@ -13,7 +14,7 @@ from sed.experiment.leakage import DataHistory
 from sed.experiment.model_copy import copy_model
 from sed.experiment.record import RECORD
 from sed.experiment.sets import for_sets
-from sed.formats.files import digest, lock_for
+from sed.files import lock_for
 from sed.loading import ensemble_of
 from sed.runtime.card import (
     MODEL_CARD,

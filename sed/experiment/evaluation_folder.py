@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sed.cache import Artifact
 from sed.errors import UserError
 from sed.experiment.class_matching import ClassMatch
 from sed.experiment.leakage import DataHistory
 from sed.experiment.model_copy import copy_model
+from sed.files import atomic_folder, exclusive, move_aside, write_text
 from sed.formats.detected import guarded_text
-from sed.formats.files import atomic_folder, exclusive, move_aside, write_text
-from sed.formats.freshness import Stamp
 from sed.reporting.experiment import REPORTS, read_histories
 from sed.reporting.scored_set import ScoredSet
 from sed.reporting.stage import write_reports
@@ -36,18 +36,13 @@ def check_folder(out: Path, models: Sequence[Path], audio: Path) -> None:
 def write_evaluation(
     out: Path, title: str, models: Sequence[Path], model: dict[str, Any], scored: ScoredSet
 ) -> None:
-    stamp, outputs = Stamp(out / STAMP), [out / name for name in (*REPORTS, EVENTS)]
+    stamp, outputs = Artifact(out, STAMP), [out / name for name in (*REPORTS, EVENTS)]
     # A model that still lies in its experiment has its training curves beside it.
     histories = read_histories(models[0].parent, model["provenance"].get("phases", {}))
     assert scored.events is not None
-    with exclusive(out / "results.json"):
-        stamp.keep_edits(outputs)
-        try:
-            write_reports(out, title, model, histories, [scored], ())
-            write_text(out / EVENTS, guarded_text(scored.events))
-        finally:
-            stamp.save(filter(Path.exists, outputs))
-    log.info("Report: %s", out / "report.html")
+    with exclusive(out / "results.json"), stamp.rewriting(outputs):
+        write_reports(out, title, model, histories, [scored], ())
+        write_text(out / EVENTS, guarded_text(scored.events))
 
 
 def write_tuned_model(
@@ -61,14 +56,14 @@ def write_tuned_model(
     provenance = card.provenance | {"thresholds": expected, "tuned_on": scored.data.path.name}
     history = DataHistory.read(models)
     history.add_audio("dev", scored.data.audio)
-    stamp = Stamp(target / STAMP)
+    stamp = Artifact(target, STAMP)
     with exclusive(target), atomic_folder(target) as partial:
         homes = member_folders(partial, len(models)) if len(models) > 1 else [partial]
         for source, home in zip(models, homes, strict=True):
             copy_model(source, home)
         replace(card, postprocessing=rules, provenance=provenance).write(partial)
         history.write(partial)
-        Stamp(partial / STAMP).save(_files_in(partial))
+        Artifact(partial, STAMP).save(_files_in(partial))
         untouched = stamp.is_current() and _files_in(target) == sorted(stamp.files())
         if target.exists() and not untouched:
             log.warning("%s may hold your changes: moved to %s", target, move_aside(target).name)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from sed.cache import Artifact
 from sed.data.noise import event_free
 from sed.events import merge_touching
-from sed.formats.freshness import Stamp
 from sed.runtime.card import MODEL_WEIGHTS, model_fingerprint, networks_in
 from sed.runtime.detector import Detector
 
@@ -17,8 +17,8 @@ LARGE_BYTES, SECONDS_IF_SLOW = 50_000_000, 20
 SEED = 3  # The streams of training's batches have lower numbers.
 
 
-def _stamp(exp: Path) -> Stamp:
-    return Stamp(exp / "decode" / "event_free.json", model=model_fingerprint(exp / "model"))
+def _stamp(exp: Path) -> Artifact:
+    return Artifact(exp / "decode", "event_free.json", model=model_fingerprint(exp / "model"))
 
 
 def measure_event_free(exp: Path, detector: Detector, on_gpu: bool) -> None:
@@ -37,7 +37,8 @@ def measure_event_free(exp: Path, detector: Detector, on_gpu: bool) -> None:
         alarms, marked = alarms + len(events), marked + (spans["offset"] - spans["onset"]).sum()
     seconds = clips * system.window_seconds
     figures = {"false_alarms_per_hour": 3600 * alarms / seconds, "marked": marked / seconds}
-    stamp.save([], event_free={"seconds": round(seconds, 2), **figures})
+    stamp.notes["event_free"] = {"seconds": round(seconds, 2), **figures}
+    stamp.save([])
 
 
 def read_event_free(exp: Path) -> dict[str, Any] | None:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import sed
+from sed.cache import Artifact, digest, file_identity
 from sed.config import Decoding, System
 from sed.data.store import AudioStore, dumped
 from sed.errors import UserError
@@ -18,16 +19,8 @@ from sed.experiment.leakage import DataHistory
 from sed.experiment.record import WEIGHTS, PhaseRecord
 from sed.experiment.sets import cache_for, load_predictor, predict_set
 from sed.experiment.tuning import tune, tune_for_purpose
+from sed.files import atomic_folder, atomic_path, carry_over, move_aside
 from sed.formats.datadir import read_data_folder
-from sed.formats.files import (
-    atomic_folder,
-    atomic_path,
-    carry_over,
-    digest,
-    file_digest,
-    move_aside,
-)
-from sed.formats.freshness import Stamp, file_identity
 from sed.progress import progress
 from sed.runtime.card import MEMBERS, MODEL_CARD, MODEL_WEIGHTS, ModelCard
 from sed.runtime.code import copy_code
@@ -91,7 +84,7 @@ def export(model: Candidate, exp: Path, datadir: Path, dumpdir: Path) -> None:
         card.postprocessing,
     )
     inputs = {"weights": model.weights, "rest": [decoding.as_json(), data, provenance]}
-    if _is_exported(Stamp(target / STAMP, **inputs)):
+    if _is_exported(Artifact(target, STAMP, **inputs)):
         log.info("%s is exported and its inputs are unchanged: skipped", target)
         return
     if store is not None:
@@ -109,7 +102,7 @@ def export(model: Candidate, exp: Path, datadir: Path, dumpdir: Path) -> None:
         model.copy(partial)
         replace(card, postprocessing=rules, provenance=provenance).write(partial)
         history.write(partial)
-        Stamp(partial / STAMP, **inputs).save(filter(Path.is_file, sorted(partial.rglob("*"))))
+        Artifact(partial, STAMP, **inputs).save(filter(Path.is_file, sorted(partial.rglob("*"))))
         _take_over(target, partial)
     log.info("Exported %s", target)
 
@@ -118,12 +111,12 @@ def _code_identity(system: System) -> list[str]:
     """Of the user's own parts: an edit of their code makes another model."""
     with TemporaryDirectory() as scratch:
         copy_code(system, Path(scratch))
-        return [file_digest(path) for path in sorted(Path(scratch).rglob("*.py"))]
+        return [file_identity(path) for path in sorted(Path(scratch).rglob("*.py"))]
 
 
-def _is_exported(stamp: Stamp) -> bool:
+def _is_exported(stamp: Artifact) -> bool:
     """A model.json that the user edited, and that still opens, stands until an input changes."""
-    home = stamp.path.parent
+    home = stamp.path
     if stamp.changed_inputs() or set(stamp.changed_files()) - {home / MODEL_CARD}:
         return False
     try:
@@ -135,7 +128,7 @@ def _is_exported(stamp: Stamp) -> bool:
 
 def _take_over(old: Path, new: Path) -> None:
     """The new model gets the user's files. Other weights, and edited files, are kept aside."""
-    stamp = Stamp(old / STAMP)
+    stamp = Artifact(old, STAMP)
     if _weights_in(old) - _weights_in(new):
         carry_over(old, new, stamp.files())
         log.info("Moved the model of other weights aside, to %s", move_aside(old))
@@ -151,7 +144,7 @@ def _weights_in(model: Path) -> set[str]:
 
 def _outputs(kept: Path, predictor: Predictor, store: AudioStore) -> dict[str, Outputs]:
     """The network's outputs on the set, computed once and then read from `kept`."""
-    stamp = Stamp.beside(kept)
+    stamp = Artifact(kept)
     if stamp.is_current():
         log.info("Tuning on the stored outputs in %s", kept)
     else:

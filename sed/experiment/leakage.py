@@ -11,16 +11,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
+from sed.cache import digest, file_identity
 from sed.data.store import AudioStore
 from sed.errors import UserError
+from sed.files import check_version, read_json, write_json
 from sed.formats.audio import AudioSource
-from sed.formats.copies import group_copies
 from sed.formats.datadir import read_data_folder
-from sed.formats.files import check_version, digest, read_json, write_json
-from sed.formats.fingerprints import Fingerprint, try_fingerprint
-from sed.formats.freshness import file_identity
 from sed.formats.text import a_few
 from sed.preparation.corpus import is_training
+from sed.preparation.duplicates import group_copies
+from sed.preparation.fingerprints import Fingerprint, try_fingerprint
 from sed.runtime.card import MODEL_WEIGHTS, ModelCard
 
 log = logging.getLogger(__name__)

@@ -8,21 +8,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from sed.cache import digest, file_identity
 from sed.data.store import AudioStore
 from sed.errors import UserError
 from sed.experiment.building import Job, build, build_validator, open_stores
 from sed.experiment.leakage import history_for_training
 from sed.experiment.record import WEIGHTS, PhaseRecord, open_phase
 from sed.experiment.teachers import Teacher
-from sed.formats.files import (
-    atomic_path,
-    digest,
-    exclusive,
-    file_digest,
-    lock_for,
-    move_aside,
-    remove_partials,
-)
+from sed.files import atomic_path, exclusive, lock_for, move_aside, remove_partials
 from sed.models.weights import (
     write_weights,
 )
@@ -72,7 +65,7 @@ def _claim(
         settings=job.phase.as_json(),
         classes=classes,
         data=data,
-        initial_weights=file_digest(start) if start else None,
+        initial_weights=file_identity(start) if start else None,
         planned_steps=settings.max_steps,
         commit=_commit(),
     )
@@ -99,7 +92,7 @@ def _finish(loop: Loop, record: PhaseRecord) -> None:
         path = loop.folder / (WEIGHTS if name == winner else f"best_{name}.safetensors")
         with atomic_path(path) as partial:
             write_weights(partial, best["weights"])
-            if path.exists() and file_digest(path) != file_digest(partial):
+            if path.exists() and file_identity(path) != file_identity(partial):
                 move_aside(path)
     best = loop.best[winner]
     result = {

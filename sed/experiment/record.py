@@ -8,7 +8,7 @@ from typing import Any, Self
 from sed.config import Phase
 from sed.config.resolution import REMOVED
 from sed.errors import UserError
-from sed.formats.files import check_version, move_aside, read_json, write_json
+from sed.files import check_version, move_aside, read_json, write_json
 
 log = logging.getLogger(__name__)
 

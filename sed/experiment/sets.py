@@ -12,11 +12,11 @@ import pandas as pd
 import torch
 from scipy.special import softmax
 
+from sed.cache import digest, file_identity
 from sed.config import Decoding, System
 from sed.config.parts import Part
 from sed.data.feature_cache import Extractor, FeatureCache
 from sed.data.store import AudioStore
-from sed.formats.files import digest, file_digest
 from sed.models.backend import TorchBackend, load_network
 from sed.models.network import Network
 from sed.models.weights import checksum
@@ -97,7 +97,7 @@ def extractor_of(network: Network) -> Extractor | None:
     system, (settings, module) = network.system, network.feature_recipe()
     # An edit of a part's code changes its features too.
     files = {inspect.getfile(type(part)) for part in module.modules() if isinstance(part, Part)}
-    code = sorted(file_digest(Path(file)) for file in files)
+    code = sorted(file_identity(Path(file)) for file in files)
     times = [system.sample_rate, system.window_seconds, system.hop_seconds, system.level]
     recipe = [settings, checksum(module.state_dict()), code, times, network.encoder_is_cached]
     return Extractor(system, digest(recipe), compute)

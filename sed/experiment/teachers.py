@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 import sed
+from sed.cache import digest, file_identity
 from sed.config import Decoding, Phase, System
 from sed.data.feature_cache import FeatureCache
 from sed.data.store import AudioStore, dumped
@@ -17,8 +18,6 @@ from sed.data.stored_frames import FrameLabeller
 from sed.errors import UserError
 from sed.experiment.record import RECORD, WEIGHTS, PhaseRecord
 from sed.experiment.sets import cache_for, for_sets, load_predictor, predict_set
-from sed.formats.files import digest
-from sed.formats.freshness import file_identity
 from sed.formats.text import a_few
 from sed.loading import ensemble_of
 from sed.models.ready_made import READY_MADE, model_folder

@@ -14,8 +14,8 @@ import pandas as pd
 
 from sed.errors import UserError
 from sed.events import COLUMNS, CONFIDENCE
+from sed.files import atomic_folder, check_version, read_json, write_text
 from sed.formats.audio import AudioSource, probe_audio
-from sed.formats.files import atomic_folder, check_version, read_json, write_text
 from sed.formats.labels import (
     Labels,
     ReadOptions,

@@ -13,9 +13,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sed.cache import file_identity
 from sed.errors import UserError
-from sed.formats.files import NoSpaceError, atomic_path
-from sed.formats.freshness import file_identity
+from sed.files import NoSpaceError, atomic_path
 
 FOLDER_LEDGER = ".folder.detect.sqlite"
 

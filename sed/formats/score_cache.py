@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from sed.formats.weights import cache_folder
+from sed.cache import cache_folder
 
 log = logging.getLogger(__name__)
 FILE_NAME = "scores.sqlite"

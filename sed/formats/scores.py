@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from sed.errors import UserError
-from sed.formats.files import atomic_path
+from sed.files import atomic_path
 from sed.formats.labels import OFFSET, ONSET, require_column
 from sed.formats.numbers import decimal_mark, parse_number, parse_seconds
 from sed.formats.tables import read_table

@@ -7,9 +7,9 @@ import csv
 from pathlib import Path
 from typing import NamedTuple
 
+from sed.download.weights import PublishedFile
 from sed.errors import UserError
 from sed.formats.text import read_text
-from sed.formats.weights import PublishedFile
 
 RAW = "https://raw.githubusercontent.com"
 RELEASE = "https://github.com/fschmid56/PretrainedSED/releases/download/v0.0.1"

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from sed.config import System
 from sed.errors import UserError
-from sed.formats.files import atomic_path
+from sed.files import atomic_path
 from sed.models.backend import TorchBackend, decoded, embeddings, load_network, run_network
 from sed.models.tracing import trace
 from sed.runtime.card import MODEL_GRAPH, MODEL_WEIGHTS, ModelCard

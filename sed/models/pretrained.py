@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from sed.config import System
 from sed.config.parts import chosen, part_class
+from sed.download.weights import resolve
 from sed.errors import UserError
-from sed.formats.weights import resolve
 from sed.models.encoders.base import Encoder, located
 from sed.models.network import Network
 

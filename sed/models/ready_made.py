@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sed import __version__
+from sed.cache import Artifact, cache_folder, digest, file_identity
 from sed.config import Decoding, System
+from sed.download.weights import PublishedFile, fetch
 from sed.errors import UserError
-from sed.formats.files import atomic_folder, digest, lock_for
-from sed.formats.freshness import Stamp, file_identity
-from sed.formats.weights import PublishedFile, cache_folder, fetch
 from sed.models import audioset
 from sed.runtime.backend import runs_graphs
 from sed.runtime.card import MODEL_CARD, MODEL_WEIGHTS, ModelCard
@@ -84,14 +83,12 @@ def _converted(name: str) -> Path:
     class_file, weights = fetch(model.classes.file), fetch(model.weights)
     sources = [file_identity(weights), file_identity(class_file), model.settings, __version__]
     folder = cache_folder() / "models" / f"{name}-{digest(sources)}"
-    stamp = Stamp(folder / ".converted.json")
-    if not stamp.is_current():
-        with lock_for(folder):
-            if not stamp.is_current():
+    converted = Artifact(folder, ".converted.json")
+    if not converted.is_current():  # Asked first, since a cache that is filled may be read-only.
+        with converted.building(keep_edits=False) as partial:
+            if partial:
                 log.info("Converting %s, once, into %s", name, folder)
-                with atomic_folder(folder) as partial:
-                    _write(name, weights, model.classes.read(class_file), partial)
-                stamp.save([folder / MODEL_CARD, folder / MODEL_WEIGHTS])
+                _write(name, weights, model.classes.read(class_file), partial)
     return folder
 
 

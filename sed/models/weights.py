@@ -13,7 +13,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from sed.errors import UserError
-from sed.formats.files import check_version
+from sed.files import check_version
 from sed.models.lora import merged
 from sed.models.network import Network
 from sed.runtime.class_names import find_class

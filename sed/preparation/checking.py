@@ -9,14 +9,14 @@ from pathlib import Path
 
 from sed.errors import UserError
 from sed.formats.audio import AudioSource, probe_audio, stream_audio
-from sed.formats.copies import find_originals
 from sed.formats.datadir import DataFolder, read_data_folder
-from sed.formats.fingerprints import fingerprint_of
 from sed.formats.labels.model import OFFSET_SLACK, overruns
 from sed.formats.labels.ranges import ANNOTATED
 from sed.formats.tables import column_key
 from sed.formats.text import a_few
 from sed.preparation.corpus import is_training
+from sed.preparation.duplicates import find_originals
+from sed.preparation.fingerprints import fingerprint_of
 from sed.preparation.known import events_outside, merge_certain, never_absent
 from sed.preparation.splitting import classes_by_recording, classes_in, file_of, labels_in
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from sed.errors import UserError
 from sed.formats.audio import AudioSource
-from sed.formats.copies import find_originals
 from sed.formats.datadir import DataFolder
 from sed.formats.text import a_few
 from sed.preparation.corpus import Corpus, is_training
+from sed.preparation.duplicates import find_originals
 from sed.preparation.mixtures import mixed_for
 from sed.preparation.placements import Placements
 from sed.preparation.splitting import (

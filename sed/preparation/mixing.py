@@ -12,13 +12,13 @@ import numpy as np
 import soundfile
 import soxr
 
+from sed.cache import Artifact, digest, file_identity
 from sed.errors import UserError
 from sed.events import COLUMNS
+from sed.files import atomic_folder, carry_over, exclusive, move_aside, write_text
 from sed.formats.audio import AudioSource, find_audio, probe_audio, read_audio
-from sed.formats.copies import find_originals
-from sed.formats.files import atomic_folder, carry_over, digest, exclusive, move_aside, write_text
-from sed.formats.freshness import Stamp, file_identity
 from sed.formats.tables import table_text
+from sed.preparation.duplicates import find_originals
 from sed.preparation.mixtures import MIX_RECORD
 from sed.progress import progress
 
@@ -80,8 +80,9 @@ def mix_folder(
     ):
         raise UserError(f"{out} overlaps the folders that are mixed: choose another --out")
     files = {label: list(map(file_identity, paths)) for label, paths in by_class.items()}
-    stamp = Stamp(
-        out / MIX_RECORD,
+    stamp = Artifact(
+        out,
+        MIX_RECORD,
         settings=asdict(settings),
         sounds=files,
         beds=list(map(file_identity, beds)),
@@ -100,8 +101,9 @@ def mix_folder(
             log.warning("%s: moved to %s", out, move_aside(out))
         with atomic_folder(out) as partial:
             mixtures = _write_clips(Mixer(by_class, beds, settings), partial, out.name)
-            stamp.path = partial / MIX_RECORD
-            stamp.save(sorted(partial.iterdir()), settings=asdict(settings), mixtures=mixtures)
+            stamp.stamp = partial / MIX_RECORD
+            stamp.notes = {"settings": asdict(settings), "mixtures": mixtures}
+            stamp.save(sorted(partial.iterdir()))
             if (out / LABELS).exists():  # It may hold the user's corrections.
                 (partial / LABELS).unlink()
             carry_over(out, partial)

@@ -4,8 +4,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from sed.files import read_json
 from sed.formats.datadir import DataFolder, read_data_folder
-from sed.formats.files import read_json
 from sed.preparation.corpus import is_training
 
 MIX_RECORD = "mix.json"

@@ -7,10 +7,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from sed.cache import digest
 from sed.errors import UserError
+from sed.files import check_version, read_json, write_json
 from sed.formats.datadir import DataFolder, read_data_folder
-from sed.formats.files import check_version, digest, read_json, write_json
-from sed.formats.fingerprints import try_fingerprint
+from sed.preparation.fingerprints import try_fingerprint
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 1

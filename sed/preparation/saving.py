@@ -10,10 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from sed import __version__
+from sed.cache import Artifact, file_identity
 from sed.errors import UserError
-from sed.formats.audio import as_source
-from sed.formats.datadir import DataFolder, data_files
-from sed.formats.files import (
+from sed.files import (
     atomic_folder,
     carry_over,
     exclusive,
@@ -23,7 +22,8 @@ from sed.formats.files import (
     write_json,
     write_text,
 )
-from sed.formats.freshness import Stamp, file_identity
+from sed.formats.audio import as_source
+from sed.formats.datadir import DataFolder, data_files
 from sed.formats.text import a_few
 from sed.preparation.build import build_sets, summary
 from sed.preparation.corpus import Corpus
@@ -38,18 +38,19 @@ def prepare(corpus: Corpus, datadir: Path, jobs: int = 1, force: bool = False) -
     """Bring the sets in `datadir` up to date, and return their table."""
     with exclusive(datadir / "sets"):
         remove_partials(datadir)
-        stamp = Stamp(datadir / RECORD, corpus=_describe(corpus, jobs))
+        stamp = Artifact(datadir, RECORD, corpus=_describe(corpus, jobs))
         if stamp.is_current() and not any(map(_edited, _written_sets(datadir))):
             log.info("%s is up to date: skipped", datadir)
             return str(stamp.read()["summary"])
         placements = Placements.read(datadir)
         sets = build_sets(corpus, datadir, jobs, placements)
-        stamp.path.unlink(missing_ok=True)
+        stamp.stamp.unlink(missing_ok=True)
         placements.write(datadir)
         _save(sets, datadir, force)
         files = [datadir / name / file for name in sets for file in _recorded(datadir / name)]
         if all(map(Path.exists, files)):
-            stamp.save([*files, datadir / PLACEMENTS], summary=summary(sets))
+            stamp.notes["summary"] = summary(sets)
+            stamp.save([*files, datadir / PLACEMENTS])
         return summary(sets)
 
 

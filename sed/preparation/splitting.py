@@ -9,11 +9,11 @@ from dataclasses import replace
 import pandas as pd
 
 from sed.annotated import EVERY_CLASS, whole_recordings
+from sed.cache import digest
 from sed.errors import UserError
 from sed.events import CONFIDENCE
 from sed.formats.audio import AudioSource
 from sed.formats.datadir import DataFolder
-from sed.formats.files import digest
 from sed.formats.text import a_few
 from sed.preparation.corpus import is_training, tags_of
 from sed.preparation.known import known_events

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sed.errors import UserError
-from sed.formats.files import check_version, read_json
+from sed.files import check_version, read_json
 from sed.reporting.experiment import (
     CORRECTED,
     RESULTS_VERSION,

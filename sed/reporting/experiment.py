@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from sed.errors import UserError
-from sed.formats.files import atomic_path
+from sed.files import atomic_path
 from sed.runtime.card import ModelCard
 
 if TYPE_CHECKING:  # The scorer is slow to import, and a report that is up to date needs none.

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from sed.formats.files import atomic_path
+from sed.files import atomic_path
 from sed.reporting.experiment import History, Series
 from sed.reporting.tables import THRESHOLD_FIGURES, TITLES, title
 from sed.scoring.roc import Curve, PsdRoc

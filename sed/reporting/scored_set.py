@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from sed import __version__
+from sed.cache import digest
 from sed.config import Decoding
 from sed.errors import UserError
 from sed.events import CONFIDENCE
 from sed.formats.datadir import DataFolder
 from sed.formats.detected import read_detections
-from sed.formats.files import digest
 from sed.formats.scores import FrameScores, read_probabilities, read_score_folder
 from sed.formats.text import a_few
 from sed.reporting.experiment import RESULTS_VERSION, selection_notes

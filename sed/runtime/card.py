@@ -7,11 +7,11 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
+from sed.cache import digest, file_identity
 from sed.config import Decoding, System
 from sed.config.resolution import package_keys
 from sed.errors import UserError
-from sed.formats.files import check_version, digest, read_json, write_json
-from sed.formats.freshness import file_identity
+from sed.files import check_version, read_json, write_json
 from sed.runtime.postprocessing import PostProcessing, Rule
 
 FORMAT_VERSION = 2

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import time
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
@@ -12,11 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sed.cache import digest, file_identity
 from sed.errors import UserError
 from sed.formats.audio import AUDIO_SUFFIXES, AudioSource, Recording, find_files, printable
 from sed.formats.detections import Detected
-from sed.formats.files import digest
-from sed.formats.freshness import CLOCK_TICK_NS, file_identity, file_state
 from sed.formats.resume_cache import ResumeCache
 from sed.formats.text import a_few
 from sed.progress import progress
@@ -87,7 +85,7 @@ class FileJob(Job):
                 self.events, self.recalled = np.reshape(events, (-1, 4)), True
                 return iter(())
         if replay and self.path.is_file():
-            key = replay.key(_settled_state(self.path), self.channel)
+            key = replay.key(file_identity(self.path), self.channel)
             if found := replay.events(key):
                 (self.sample_rate, self.duration, self.events), self.replayed = found, True
                 return iter(())
@@ -118,14 +116,6 @@ class FileJob(Job):
 
     def _inputs(self) -> str:
         return digest([self.reuse.setup, self.identity, self.channel])
-
-
-def _settled_state(path: Path) -> str:
-    """It costs no pass over the audio. Once its tick of the clock is over, any write changes it."""
-    state = file_state(path)
-    if 0 <= (age := time.time_ns() - path.stat().st_ctime_ns) < CLOCK_TICK_NS:
-        time.sleep((CLOCK_TICK_NS - age) / 1e9)
-    return state
 
 
 def detect_files(plan: Plan, jobs: Sequence[FileJob]) -> Generator[FileJob, None, None]:

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from sed.cache import file_identity
 from sed.config import Decoding, System
 from sed.config.decoding import AFTER_THE_NETWORK, SAMPLING_KEYS
 from sed.errors import UserError
-from sed.formats.freshness import file_identity
 from sed.runtime.backend import WindowOutputs
 from sed.runtime.card import MODEL_GRAPH, MODEL_WEIGHTS, ModelCard
 from sed.runtime.code import CODE

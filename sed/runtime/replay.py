@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sed.formats.files import digest
+from sed.cache import digest
 from sed.formats.score_cache import ScoreCache
 from sed.runtime.outputs import LEAST_SCORE, Outputs
 from sed.runtime.pipeline import Plan, ending_by

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from sed.errors import UserError
-from sed.formats.files import atomic_path, check_version
+from sed.files import atomic_path, check_version
 from sed.models.weights import migrated
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from typing import Any
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-from sed.formats.files import write_text
+from sed.files import write_text
 from sed.progress import progress
 
 log = logging.getLogger(__name__)

@@ -20,7 +20,9 @@ LAYERS = [
     {"objectives"},
     {"models", "data"},
     {"runtime", "preparation"},
-    {"scoring", "formats"},
+    {"scoring", "formats", "download"},
+    {"cache"},
+    {"files"},
     {"config", "events", "annotated", "errors", "progress", "program"},
 ]
 BESIDE = {

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from sed.formats import download
+from sed.download import http
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -43,7 +43,7 @@ def server(monkeypatch):
         server.ranges, server.breaks_after, server.delay = True, None, 0
         server.replies, server.starts, server.pauses, server.agents = [], [], [], set()
         server.url = f"http://127.0.0.1:{server.server_port}"
-        monkeypatch.setattr(download, "time", SimpleNamespace(sleep=server.pauses.append))
+        monkeypatch.setattr(http, "time", SimpleNamespace(sleep=server.pauses.append))
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()

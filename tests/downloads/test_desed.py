@@ -9,6 +9,7 @@ import sys
 import time
 from types import SimpleNamespace
 
+import clips as fetching
 import numpy as np
 import pytest
 import soundfile
@@ -18,7 +19,6 @@ from support import ROOT
 from sed.cli.main import run_command
 from sed.errors import UserError
 from sed.formats.datadir import read_data_folder
-from sed.preparation.audioset import fetching
 
 LOCAL = ROOT / "egs/desed/local"
 SCRIPT = runpy.run_path(str(LOCAL / "download.py"))

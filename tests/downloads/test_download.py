@@ -11,9 +11,9 @@ from types import SimpleNamespace
 import pytest
 
 from sed import __version__, progress
+from sed.download.corpora import fetch_archive, unpack
+from sed.download.http import PAUSES, download
 from sed.errors import UserError
-from sed.formats.archives import fetch_archive, unpack
-from sed.formats.download import PAUSES, download
 
 PAGE = b"\n<!DOCTYPE html>\n<html><body>Please try again later</body></html>"
 

@@ -4,8 +4,8 @@ import pytest
 
 from sed.cli import fetch as command
 from sed.cli.main import run_command
+from sed.download.http import download
 from sed.errors import UserError
-from sed.formats.download import download
 
 FILES = {
     "yamnet": ["yamnet.h5", "yamnet_class_map.csv"],

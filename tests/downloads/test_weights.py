@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 from huggingface_hub.errors import XetDownloadError
 
+from sed.download.weights import PublishedFile, fetch, hub_file, resolve
 from sed.errors import UserError
-from sed.formats.weights import PublishedFile, fetch, hub_file, resolve
 
 ON_HUB = hub_file("maker/tiny", "model.safetensors", "MIT")
 

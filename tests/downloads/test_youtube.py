@@ -4,12 +4,11 @@ import subprocess
 import numpy as np
 import pytest
 import soundfile
+from clips import Clip, read_clips
 from support import ROOT
+from youtube import Failure, Gone, Throttled, cut, failure_of
 
 from sed.errors import UserError
-from sed.formats.youtube import Failure, Gone, Throttled, cut, failure_of
-from sed.preparation.audioset import clips
-from sed.preparation.audioset.clips import Clip, read_clips
 
 OFFICIAL_PYTHON = ROOT / "tools/official/bin/python"
 # The desed package's own downloader, with a local file in the place of every video.
@@ -46,6 +45,7 @@ download.download_audioset_files_from_csv("table.tsv", "theirs", n_jobs=1)
         (Throttled, "Sign in to confirm you\u2019re not a bot. Use --cookies-from-browser"),
         (Throttled, "Unable to download webpage: HTTP Error 429: Too Many Requests"),
         (Gone, "Video unavailable"),
+        (Gone, "Video unavailable. This video is not available"),
         (Gone, "Private video. Sign in if you've been granted access to this video"),
         (Gone, "Video unavailable. This video has been removed by the uploader"),
         (Gone, "Sign in to confirm your age. This video may be inappropriate for some users."),
@@ -69,7 +69,7 @@ def test_a_clip_must_cover_its_name_and_its_labels(tmp_path, seconds, last_onset
 def test_no_official_clip_counts_as_short(real_labels, monkeypatch):
     rows = (real_labels / "desed/validation_durations.tsv").read_text().splitlines()[1:]
     durations = dict(row.split("\t") for row in rows)
-    monkeypatch.setattr(clips, "wav_seconds", lambda name: float(durations[name]))
+    monkeypatch.setattr("clips.wav_seconds", lambda name: float(durations[name]))
     listed = read_clips(real_labels / "desed/validation.tsv")
     assert sum(clip.is_whole(clip.name) for clip in listed) == 1168
     for table in "weak", "audioset_strong":

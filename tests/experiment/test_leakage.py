@@ -6,13 +6,14 @@ import pytest
 import soundfile
 from support import RATE, dump, export, folders, random_clips, tones, train, words, write_set
 
+from sed.cache import digest
 from sed.cli.main import run_command
 from sed.data.store import AudioStore
 from sed.errors import UserError
 from sed.experiment.leakage import DataHistory
+from sed.files import read_json, write_json
 from sed.formats.audio import AudioSource
 from sed.formats.datadir import read_data_folder, write_data_folder
-from sed.formats.files import digest, read_json, write_json
 
 
 @pytest.fixture

@@ -6,14 +6,15 @@ import shutil
 
 import pytest
 import soundfile
-from formats.test_freshness import room_for
+from experiment.test_cache import room_for
 from support import RATE, dump, export, folders, random_clips, tones, train, words, write_set
 
+from sed.cache import digest, file_identity
 from sed.cli.main import run_command
 from sed.data.store import AudioStore
 from sed.errors import UserError
+from sed.files import read_json, write_json
 from sed.formats.datadir import read_data_folder
-from sed.formats.files import digest, file_digest, read_json, write_json
 
 
 @pytest.fixture(scope="module")
@@ -95,9 +96,9 @@ def test_a_damaged_shard_and_damaged_outputs_on_dev_are_rebuilt(root, how):
     assert store_of(root).fingerprint() == before
     (kept,) = (root / "exp/tune").glob("*.npz")
     size = len(damage(kept, how))
-    spoilt = file_digest(kept)
+    spoilt = file_identity(kept)
     export(root, root / "exp", tune="median")
-    assert kept.stat().st_size == size and file_digest(kept) != spoilt
+    assert kept.stat().st_size == size and file_identity(kept) != spoilt
 
 
 @pytest.mark.parametrize("name", ["events.tsv", "scores/*0*", "done.json"])
@@ -117,7 +118,7 @@ def test_damaged_decoded_files_are_named_and_rebuilt(root, name):
 def test_only_the_present_model_on_the_present_audio_is_scored(root, changed, version):
     if version == 1:
         model = digest(
-            [file_digest(root / "exp/model" / n) for n in ("model.json", "model.safetensors")]
+            [file_identity(root / "exp/model" / n) for n in ("model.json", "model.safetensors")]
         )
         stamp = {"inputs": digest([model, store_of(root).fingerprint()])}
         for name in "started.json", "done.json":

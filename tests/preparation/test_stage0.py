@@ -7,8 +7,8 @@ import soundfile
 
 from sed.errors import UserError
 from sed.events import event_table
+from sed.files import exclusive
 from sed.formats.datadir import read_data_folder
-from sed.formats.files import exclusive
 from sed.preparation import saving
 from sed.preparation.build import build_sets
 from sed.preparation.corpus import Corpus, Subset

@@ -9,9 +9,9 @@ import soundfile
 from scoring.cases import random_case, write_case
 
 from sed.cli.main import run_command
+from sed.files import write_json, write_text
 from sed.formats.audio import AudioSource
 from sed.formats.datadir import DataFolder, write_data_folder
-from sed.formats.files import write_json, write_text
 from sed.scoring import events_from_scores
 
 CLASSES = ("<script>alert(1)</script>", "_dog | $\\bark$", "鳥, song")

@@ -23,7 +23,7 @@ from support import (
 from sed.errors import UserError
 from sed.experiment.task import Task
 from sed.experiment.validation import DetectorValidator
-from sed.formats.files import exclusive
+from sed.files import exclusive
 from sed.training.method import Validation
 
 NOISY = {

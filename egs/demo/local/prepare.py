@@ -10,7 +10,7 @@ import numpy as np
 import soundfile
 from numpy.random import Generator
 
-from sed.formats.files import atomic_folder, exclusive
+from sed.files import atomic_folder, exclusive
 from sed.preparation.corpus import Corpus, Subset, locate, tags_of
 from sed.preparation.mixing import MixSettings, mix_folder
 

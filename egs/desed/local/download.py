@@ -3,26 +3,26 @@
 import logging
 import math
 import os
-import runpy
 import shutil
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
+from clips import Clip, ClipSet, Fetcher, read_clips
+from prepare import SETS
+from youtube import RATE, YtDlp
+
+from sed.cache import digest
 from sed.cli.options import positive_int, with_underscores
+from sed.download.corpora import download_parser, fetch_corpus_archive, mirrored
+from sed.download.http import download, require_room
 from sed.errors import UserError
-from sed.formats.download import download, require_room
-from sed.formats.files import digest, exclusive, move_aside
-from sed.formats.youtube import RATE, YtDlp
-from sed.preparation.audioset.clips import Clip, ClipSet, read_clips
-from sed.preparation.audioset.fetching import Fetcher
-from sed.preparation.downloading import download_parser, fetch_corpus_archive, mirrored
+from sed.files import exclusive, move_aside
 from sed.program import run_program
 from sed.progress import logged_progress
 
 log = logging.getLogger("sed.download")
-SETS = runpy.run_path(str(Path(__file__).with_name("prepare.py")))["SETS"]
 TABLES = "https://zenodo.org/record/4639776/files/audioset_metadata.tar.gz"
 STRONG_TABLE = "https://zenodo.org/record/6444477/files/audioset_strong.tsv"
 ARCHIVES = {  # With the checksum, where we know it. A zip file has checksums of its own.

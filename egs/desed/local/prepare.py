@@ -5,7 +5,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from sed.preparation.audioset.clips import wav_seconds
+import soundfile
+
 from sed.preparation.corpus import Corpus, Subset, locate
 
 log = logging.getLogger("sed.prepare")
@@ -29,6 +30,14 @@ def youtube_video(name: str) -> str | None:
     """Real clips are named `Y<video>_<start>_<end>.wav`, in public_eval without the Y."""
     found = re.fullmatch(r"Y?(.{11,})_[\d.]+_[\d.]+\.wav", name)
     return found[1] if found else None
+
+
+def wav_seconds(path: Path) -> float:
+    """0 for a file that is absent or unreadable."""
+    try:
+        return soundfile.info(path).duration
+    except soundfile.LibsndfileError:
+        return 0.0
 
 
 def without_cut_clips(subset: Subset) -> Subset:

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from sed.download.corpora import download_parser, mirrored
+from sed.download.http import download
 from sed.errors import UserError
 from sed.formats.audio import find_audio
-from sed.formats.download import download
 from sed.formats.labels import require_column
 from sed.formats.tables import read_table
-from sed.preparation.downloading import download_parser, mirrored
 from sed.program import run_program
 
 LABELS = "https://raw.githubusercontent.com/epic-kitchens/epic-sounds-annotations/HEAD"

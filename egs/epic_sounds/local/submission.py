@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from sed.formats.files import read_json, write_json
+from sed.files import read_json, write_json
 
 CLASSES = Path(__file__).with_name("classes.txt").read_text(encoding="utf-8").splitlines()
 

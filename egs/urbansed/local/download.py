@@ -1,6 +1,6 @@
 """Download URBAN-SED v2.0.0 from Zenodo: 6.6 GB."""
 
-from sed.preparation.downloading import download_parser, fetch_corpus_archive
+from sed.download.corpora import download_parser, fetch_corpus_archive
 from sed.program import run_program
 
 URL = "https://zenodo.org/record/1324404/files/URBAN-SED_v2.0.0.tar.gz"

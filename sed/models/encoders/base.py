@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torchaudio.transforms import Resample
 
 from sed.config import System
-from sed.formats.weights import PublishedFile, fetch
+from sed.download.weights import PublishedFile, fetch
 from sed.models.part import NetworkPart
 
 Features = dict[str, Tensor]

@@ -6,7 +6,7 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from sed.config import FRACTION, System, setting
-from sed.formats.weights import PublishedFile
+from sed.download.weights import PublishedFile
 from sed.models.encoders.base import Features, read_tensors
 from sed.models.encoders.spectrogram import SpectrogramEncoder
 from sed.models.time import stretch

@@ -7,9 +7,9 @@ from typing import Any
 from torch import Tensor
 
 from sed.config import Settings, System, setting
+from sed.download.weights import PublishedFile, hub_file
 from sed.errors import UserError
-from sed.formats.files import read_json
-from sed.formats.weights import PublishedFile, hub_file
+from sed.files import read_json
 from sed.models.encoders.base import Encoded, Encoder, Features, located
 
 WEIGHTS = "model.safetensors"

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from sed.config import System
+from sed.download.weights import PublishedFile
 from sed.errors import UserError
-from sed.formats.weights import PublishedFile
 from sed.models.attention import EncoderBlock
 from sed.models.encoders.base import Encoded, Features, read_tensors
 from sed.models.encoders.spectrogram import SpectrogramEncoder

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from sed.config import System
-from sed.formats.weights import hub_file
+from sed.download.weights import hub_file
 from sed.models.encoders.base import Encoded, Features, read_tensors
 from sed.models.encoders.spectrogram import SpectrogramEncoder
 

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sed.config import Settings, System, setting
+from sed.download.weights import hub_file
 from sed.errors import UserError
-from sed.formats.weights import hub_file
 from sed.models.attention import EncoderBlock
 from sed.models.encoders.base import Encoder, Features, read_tensors
 from sed.models.front_ends.base import peak_normalised

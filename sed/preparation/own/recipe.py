@@ -12,7 +12,7 @@ import sed
 from sed.config.files import as_yaml, preset_layers
 from sed.config.resolution import package_keys, resolve
 from sed.errors import UserError
-from sed.formats.files import write_text
+from sed.files import write_text
 from sed.preparation.own.fitting import Choice
 
 EVENT_METHODS = ("diffsed", "jitter_diffsed")  # They learn from onsets and offsets only.

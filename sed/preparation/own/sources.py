@@ -8,7 +8,7 @@ from typing import Any, Literal
 import yaml
 
 from sed.errors import UserError
-from sed.formats.files import check_version, write_text
+from sed.files import check_version, write_text
 from sed.formats.text import read_text
 
 FORMAT_VERSION = 2

@@ -3,10 +3,10 @@ import pytest
 import soundfile
 import soxr
 
-from sed.formats import fingerprints
 from sed.formats.audio import AudioSource
-from sed.formats.copies import find_originals, group_copies
-from sed.formats.fingerprints import Fingerprint, fingerprint
+from sed.preparation import fingerprints
+from sed.preparation.duplicates import find_originals, group_copies
+from sed.preparation.fingerprints import Fingerprint, fingerprint
 
 RATE = 16000
 

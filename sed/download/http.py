@@ -15,7 +15,7 @@ from urllib3.util import Retry
 
 from sed import __version__
 from sed.errors import UserError
-from sed.formats.files import exclusive
+from sed.files import exclusive
 from sed.progress import logged_progress
 
 log = logging.getLogger(__name__)

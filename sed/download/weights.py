@@ -6,8 +6,9 @@ from pathlib import Path
 from urllib.parse import urlparse
 
 from sed import __version__
+from sed.cache import cache_folder, digest
 from sed.errors import UserError
-from sed.formats.files import digest, lock_for
+from sed.files import lock_for
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,6 @@ def resolve(source: str) -> Path:
     return path
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "sed-recipes")
-
-
 def _require_online(file: PublishedFile, mend: str) -> None:
     if os.environ.get("SED_OFFLINE", "").lower() not in ("", "0", "false", "no", "off"):
         raise UserError(
@@ -83,7 +80,7 @@ def _from_address(file: PublishedFile, mend: str) -> Path:
     if target.is_file():
         return target
     _require_online(file, mend)
-    from sed.formats.download import DownloadError, download  # Its HTTP client is slow to import.
+    from sed.download.http import DownloadError, download  # Its HTTP client is slow to import.
 
     with lock_for(folder):  # Every process of a training asks at once.
         try:
@@ -95,7 +92,7 @@ def _from_address(file: PublishedFile, mend: str) -> Path:
 def _from_hub(file: _HubFile, mend: str) -> Path:
     from huggingface_hub import constants, get_session, hf_hub_download, try_to_load_from_cache
 
-    from sed.formats.download import HEADERS, TIMEOUT
+    from sed.download.http import HEADERS, TIMEOUT
 
     if isinstance(cached := try_to_load_from_cache(file.repo, file.filename), str):
         return Path(cached)

@@ -51,7 +51,9 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 def _short(name: str) -> str:
     """Leaves room for a prefix within the 255 bytes that a name may have."""
-    return name if len(os.fsencode(name)) <= 200 else digest(name) + Path(name).suffix[:16]
+    if len(encoded := os.fsencode(name)) <= 200:
+        return name
+    return hashlib.sha256(encoded).hexdigest()[:16] + Path(name).suffix[:16]
 
 
 def remove_partials(folder: Path, name: str = "*") -> None:
@@ -117,16 +119,6 @@ def check_version(path: Path, found: object, supported: int) -> None:
             f"{path} has format version {found}, and this release reads up to {supported}: "
             "upgrade sed-recipes"
         )
-
-
-def digest(content: Any) -> str:
-    """A short fingerprint of anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def move_aside(path: Path) -> Path:

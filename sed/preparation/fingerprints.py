@@ -18,11 +18,9 @@ from scipy import fft
 from scipy.ndimage import uniform_filter1d
 
 from sed import __version__
+from sed.cache import digest, file_identity, recall, remember
 from sed.errors import UserError
 from sed.formats.audio import AudioSource, probe_audio, stream_audio
-from sed.formats.files import digest
-from sed.formats.freshness import file_identity, file_state
-from sed.formats.memo import recall, remember
 from sed.formats.samples import has_signal
 
 # Models store fingerprints, so any change to these makes a new version of heard.json.
@@ -91,7 +89,7 @@ def decibels(levels: bytes) -> np.ndarray:
 
 def fingerprint_of(source: AudioSource, whole: bool = True) -> Fingerprint | None:
     """Of the recording, or of its start only. It is computed once, and remembered."""
-    key = digest([__version__, file_state(source.path), _options(source)])
+    key = digest([__version__, file_identity(source.path), _options(source)])
     text = recall(f"{key} {whole}")
     if text is None:
         info = probe_audio(source)

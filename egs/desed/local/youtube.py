@@ -14,7 +14,7 @@ THROTTLED = re.compile(
     r"try again later|rate.limit|not a bot|captcha|HTTP Error 429|content isn.+t available", re.I
 )
 GONE = re.compile(
-    r"^(video unavailable|this video is (unavailable|not available))\.?$|private video|is private"
+    r"^video unavailable\.?$|this video is (unavailable|not available)|private video|is private"
     r"|been removed|been terminated|no longer available|copyright|in your country"
     r"|confirm your age|age.restricted|members.only|channel's members",
     re.I,

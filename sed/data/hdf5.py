@@ -8,13 +8,11 @@ from typing import Any
 
 import h5py
 
-from sed.formats.files import atomic_path
-
 
 @contextmanager
-def atomic_hdf5(path: Path) -> Iterator[h5py.File]:
-    """Yield an empty file that becomes `path` on success. A full disk is one error, at the end."""
-    with atomic_path(path) as partial, _ForgivingFile(partial, "w+") as target:
+def new_hdf5(path: Path) -> Iterator[h5py.File]:
+    """Yield an empty file. A full disk is one error, at the end."""
+    with _ForgivingFile(path, "w+") as target:
         try:
             with h5py.File(target, "w") as file:
                 yield file

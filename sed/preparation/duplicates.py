@@ -10,7 +10,13 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.ndimage import maximum_filter1d, median_filter
 
 from sed.formats.audio import AudioSource
-from sed.formats.fingerprints import PAIRS, Fingerprint, column_seconds, decibels, try_fingerprint
+from sed.preparation.fingerprints import (
+    PAIRS,
+    Fingerprint,
+    column_seconds,
+    decibels,
+    try_fingerprint,
+)
 from sed.progress import progress
 
 MOST_PADDING = 0.5  # Seconds that encoders add.

@@ -1,0 +1,1 @@
+"""Fetching corpora and published weights."""

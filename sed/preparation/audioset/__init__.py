@@ -1,1 +1,0 @@
-"""Fetching the clips that a corpus takes from AudioSet, whose audio is only on YouTube."""
