@@ -11,18 +11,18 @@ from sed.config import Decoding
 from sed.config.decoding import SAMPLING_KEYS
 from sed.errors import UserError
 from sed.models.ready_made import model_folder
-from sed.runtime.backend import BACKENDS, Backend, runs_graphs
-from sed.runtime.card import (
+from sed.runtime.class_names import named_classes
+from sed.runtime.detector import Detector
+from sed.runtime.ensemble import Ensemble, joint_card
+from sed.runtime.hardware import BACKENDS, runs_graphs, torch_has_gpu
+from sed.runtime.model_card import (
     MODEL_GRAPH,
     MODEL_WEIGHTS,
     ModelCard,
+    allow_code,
     member_folders,
 )
-from sed.runtime.class_names import named_classes
-from sed.runtime.code import allow_code
-from sed.runtime.detector import Detector
-from sed.runtime.ensemble import Ensemble, joint_card
-from sed.runtime.gpus import torch_has_gpu
+from sed.runtime.outputs import Backend
 from sed.runtime.predictor import Predictor
 from sed.runtime.selection import with_classes
 
@@ -108,7 +108,7 @@ def _graph(
         if falls_back:
             return None
         raise UserError(f"{folder} has no graph: {mend}")
-    from sed.runtime.graph import open_graph
+    from sed.runtime.onnx import open_graph
 
     try:
         return open_graph(folder, card)

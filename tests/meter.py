@@ -10,8 +10,8 @@ from sed.cli import detect as command
 from sed.cli.main import run_command
 from sed.config import Decoding, System
 from sed.intervals import runs_above
-from sed.runtime.backend import WindowOutputs
 from sed.runtime.detector import Detector
+from sed.runtime.outputs import WindowOutputs
 from sed.runtime.postprocessing import PostProcessing, Rule
 from sed.runtime.predictor import Predictor
 from sed.runtime.selection import with_classes

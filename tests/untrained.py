@@ -7,7 +7,7 @@ from support import PITCHES
 from sed.config import Decoding, System
 from sed.models.network import Network
 from sed.models.weights import write_weights
-from sed.runtime.card import MODEL_WEIGHTS, ModelCard
+from sed.runtime.model_card import MODEL_WEIGHTS, ModelCard
 from sed.runtime.postprocessing import PostProcessing
 
 

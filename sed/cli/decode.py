@@ -12,7 +12,7 @@ from sed.cli.configs import add_folders, add_job_options
 from sed.cli.hardware import add_gpu_option, choose_device, keep_freed_memory
 from sed.cli.options import Parser, boolean
 from sed.models.ready_made import model_folder
-from sed.runtime.card import ModelCard
+from sed.runtime.model_card import ModelCard
 
 log = logging.getLogger(__name__)
 

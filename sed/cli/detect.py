@@ -26,16 +26,16 @@ from sed.cli.options import Parser, boolean, positive_int
 from sed.config.decoding import SAMPLING_KEYS
 from sed.errors import UserError
 from sed.files import exclusive, naming_full_disk
-from sed.formats.audio import AudioSource, printable
+from sed.formats.audio import AudioSource, name_recordings, printable
+from sed.formats.audio.pcm import read_pipe
 from sed.formats.detections import FORMATS, Detected, LiveText
-from sed.formats.pcm import read_pipe
 from sed.formats.resume_cache import FOLDER_LEDGER, Origin, ResumeCache, ledger_of
 from sed.formats.score_cache import ScoreCache
 from sed.formats.text import refuse_all
 from sed.loading import card_of, model_folders
 from sed.models.ready_made import READY_MADE
-from sed.runtime.card import outputs_fingerprint
-from sed.runtime.files import FileJob, Reuse, detect_files, name_recordings
+from sed.runtime.files import FileJob, Reuse, detect_files
+from sed.runtime.model_card import outputs_fingerprint
 from sed.runtime.pipeline import Plan
 from sed.runtime.postprocessing import per_class
 from sed.runtime.replay import Replay

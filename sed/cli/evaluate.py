@@ -21,8 +21,8 @@ from sed.formats.audio import printable
 from sed.models.ready_made import READY_MADE, is_ready_made
 from sed.preparation.own.sources import CHOICES, Sources
 from sed.reporting.tables import plain_summary
-from sed.runtime.card import ModelCard
 from sed.runtime.class_names import find_class
+from sed.runtime.model_card import ModelCard
 from sed.runtime.postprocessing import per_class
 
 

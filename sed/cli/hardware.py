@@ -7,7 +7,7 @@ import sys
 
 from sed.cli.options import Parser, boolean
 from sed.errors import UserError
-from sed.runtime.backend import BACKENDS
+from sed.runtime.hardware import BACKENDS
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # From malloc.h.
 

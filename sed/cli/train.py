@@ -16,8 +16,7 @@ from sed.config import Decoding, Phase, Run
 from sed.config.resolution import Resolved
 from sed.errors import UserError
 from sed.models.ready_made import fine_tuning_settings, is_ready_made, model_folder
-from sed.runtime.card import ModelCard
-from sed.runtime.code import allow_code
+from sed.runtime.model_card import ModelCard, allow_code
 
 if TYPE_CHECKING:
     from sed.experiment.building import Job

@@ -15,7 +15,7 @@ from sed.config import Decoding
 from sed.config.files import Layer
 from sed.errors import UserError
 from sed.files import exclusive
-from sed.runtime.backend import runs_graphs
+from sed.runtime.hardware import runs_graphs
 
 
 def add_options(parser: Parser) -> None:

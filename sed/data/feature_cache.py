@@ -10,7 +10,7 @@ import numpy as np
 
 from sed.config import System
 from sed.data.store import AudioStore, padded
-from sed.formats.samples import has_signal
+from sed.formats.audio.samples import has_signal
 
 
 class Extractor(NamedTuple):
@@ -46,6 +46,6 @@ class FeatureCache:
 def _fill(store: AudioStore, extractor: Extractor, file: h5py.File, keys: dict[str, str]) -> None:
     for name, key in keys.items():
         # Without a signal a clip has no events, which decoding must see from its samples.
-        if has_signal(samples := store.read(name), store.sample_rate):
+        if has_signal(samples := store.read(name)):
             features = extractor.compute(padded(samples, extractor.system.window_samples))
             file.create_group(key).update({k: v.astype(np.float16) for k, v in features.items()})

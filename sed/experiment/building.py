@@ -30,7 +30,7 @@ from sed.models.pretrained import encoders_in, find_pretrained, load_pretrained
 from sed.models.ready_made import is_ready_made
 from sed.models.weights import ENCODER_PARTS, load_weights, onto_new_classes, read_weights
 from sed.objectives.distillation import TEACHERS
-from sed.runtime.card import MODEL_WEIGHTS, ModelCard
+from sed.runtime.model_card import MODEL_WEIGHTS, ModelCard
 from sed.training.distributed import DistributedContext
 from sed.training.method import Validator
 

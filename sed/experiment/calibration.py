@@ -10,12 +10,12 @@ from sed.data.feature_cache import FeatureCache
 from sed.data.store import AudioStore, plan_shards
 from sed.errors import UserError
 from sed.experiment.sets import predict_set, recognise_segments
+from sed.formats.audio.samples import has_signal
 from sed.formats.datadir import read_data_folder
-from sed.formats.samples import has_signal
 from sed.models.int8 import Feed, quantised
 from sed.progress import progress
-from sed.runtime.card import ModelCard
-from sed.runtime.graph import GraphBackend
+from sed.runtime.model_card import ModelCard
+from sed.runtime.onnx import GraphBackend
 from sed.runtime.predictor import Predictor
 from sed.scoring import Collar, Settings, evaluate, recognition_metrics
 from sed.scoring.inputs import reference_of
@@ -58,7 +58,7 @@ class Calibration:
         ]
         order = np.random.default_rng(0).permutation(len(places))
         pieces = (store.read(places[n][0], places[n][1], places[n][1] + size) for n in order)
-        sounding = (piece for piece in pieces if has_signal(piece, system.sample_rate))
+        sounding = (piece for piece in pieces if has_signal(piece))
         for samples in islice(sounding, CALIBRATION_WINDOWS):
             valid_frames = np.array([-(-len(samples) * system.frames // size)], np.int64)
             samples = np.pad(samples, (0, size - len(samples)))[None]

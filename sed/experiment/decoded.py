@@ -9,7 +9,7 @@ from sed.files import read_json
 from sed.formats.datadir import DataFolder
 from sed.formats.text import a_few
 from sed.preparation.fingerprints import source_identity
-from sed.runtime.card import model_fingerprint
+from sed.runtime.model_card import model_fingerprint
 
 DONE = "done.json"
 AGAIN = "run stage 6, with `./run.sh --stage 6`"

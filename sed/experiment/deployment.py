@@ -11,8 +11,14 @@ from sed.errors import UserError
 from sed.experiment.export import STAMP
 from sed.files import atomic_path, exclusive, move_aside
 from sed.models.onnx_export import checked_graph, write_graph
-from sed.runtime.card import MEMBERS, MODEL_CARD, MODEL_GRAPH, ModelCard, member_folders
-from sed.runtime.code import allow_code
+from sed.runtime.model_card import (
+    MEMBERS,
+    MODEL_CARD,
+    MODEL_GRAPH,
+    ModelCard,
+    allow_code,
+    member_folders,
+)
 
 log = logging.getLogger(__name__)
 

@@ -16,15 +16,15 @@ from sed.experiment.record import RECORD
 from sed.experiment.sets import for_sets
 from sed.files import lock_for
 from sed.loading import ensemble_of
-from sed.runtime.card import (
+from sed.runtime.ensemble import joint_card
+from sed.runtime.model_card import (
     MODEL_CARD,
     ModelCard,
+    allow_code,
     member_folders,
     model_fingerprint,
     networks_in,
 )
-from sed.runtime.code import allow_code
-from sed.runtime.ensemble import joint_card
 from sed.runtime.postprocessing import PostProcessing
 from sed.runtime.predictor import Predictor
 

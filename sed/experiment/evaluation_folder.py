@@ -12,11 +12,11 @@ from sed.experiment.class_matching import ClassMatch
 from sed.experiment.leakage import DataHistory
 from sed.experiment.model_copy import copy_model
 from sed.files import atomic_folder, exclusive, move_aside, write_text
-from sed.formats.detected import guarded_text
+from sed.formats.tables import guarded_text
 from sed.reporting.experiment import REPORTS, read_histories
 from sed.reporting.scored_set import ScoredSet
 from sed.reporting.stage import write_reports
-from sed.runtime.card import ModelCard, member_folders
+from sed.runtime.model_card import ModelCard, member_folders
 
 log = logging.getLogger(__name__)
 EVENTS = "detections.tsv"

@@ -8,8 +8,8 @@ import numpy as np
 from sed.cache import Artifact
 from sed.data.noise import event_free
 from sed.events import merge_touching
-from sed.runtime.card import MODEL_WEIGHTS, model_fingerprint, networks_in
 from sed.runtime.detector import Detector
+from sed.runtime.model_card import MODEL_WEIGHTS, model_fingerprint, networks_in
 
 SECONDS = 600
 # A paper-size network on a CPU would take a quarter of an hour over those.

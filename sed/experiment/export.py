@@ -22,8 +22,7 @@ from sed.experiment.tuning import tune, tune_for_purpose
 from sed.files import atomic_folder, atomic_path, carry_over, move_aside
 from sed.formats.datadir import read_data_folder
 from sed.progress import progress
-from sed.runtime.card import MEMBERS, MODEL_CARD, MODEL_WEIGHTS, ModelCard
-from sed.runtime.code import copy_code
+from sed.runtime.model_card import MEMBERS, MODEL_CARD, MODEL_WEIGHTS, ModelCard, copy_code
 from sed.runtime.outputs import Outputs
 from sed.runtime.postprocessing import PostProcessing
 from sed.runtime.predictor import Predictor

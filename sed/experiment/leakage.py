@@ -21,7 +21,7 @@ from sed.formats.text import a_few
 from sed.preparation.corpus import is_training
 from sed.preparation.duplicates import group_copies
 from sed.preparation.fingerprints import Fingerprint, try_fingerprint
-from sed.runtime.card import MODEL_WEIGHTS, ModelCard
+from sed.runtime.model_card import MODEL_WEIGHTS, ModelCard
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 2

@@ -4,8 +4,7 @@ import shutil
 from pathlib import Path
 
 from sed.experiment.leakage import HISTORY
-from sed.runtime.card import MEMBERS, MODEL_CARD, MODEL_GRAPH, MODEL_WEIGHTS
-from sed.runtime.code import CODE
+from sed.runtime.model_card import CODE, MEMBERS, MODEL_CARD, MODEL_GRAPH, MODEL_WEIGHTS
 
 
 def copy_model(source: Path, target: Path) -> None:

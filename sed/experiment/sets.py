@@ -23,8 +23,7 @@ from sed.models.weights import checksum
 from sed.runtime.ensemble import Ensemble
 from sed.runtime.outputs import Outputs, concatenated
 from sed.runtime.predictor import Predictor
-from sed.runtime.stitching import stitch
-from sed.runtime.windows import Window
+from sed.runtime.windows import Window, stitch
 from sed.training.devices import precision_on
 
 BLOCK_SAMPLES = 2**20

@@ -28,8 +28,7 @@ from sed.formats.labels import (
 )
 from sed.formats.labels.ranges import ANNOTATED, limited_to
 from sed.formats.numbers import parse_seconds
-from sed.formats.tables import table_text
-from sed.formats.text import Report, a_few, numbered_lines, read_text, refuse
+from sed.formats.text import Report, a_few, numbered_lines, read_text, refuse, table_text
 
 # Adds a channel, URIs in wav.scp, soft labels and annotated.tsv. A folder with none stays 1.
 FORMAT_VERSION = 2

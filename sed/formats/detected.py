@@ -8,7 +8,6 @@ import pandas as pd
 
 from sed.errors import UserError
 from sed.events import COLUMNS, CONFIDENCE
-from sed.formats.detections import guarded
 from sed.formats.labels import ReadOptions, class_name
 from sed.formats.labels.folders import read_label_files
 from sed.formats.labels.reading import unguarded
@@ -33,13 +32,6 @@ def read_detections(path: Path, options: ReadOptions | None = None) -> pd.DataFr
             raise UserError(f"{path} has verdicts: name the detections as `detect` wrote them")
         events = labels.events.astype(dict.fromkeys(NAMES, "category"))
     return events.reindex(columns=[*COLUMNS, CONFIDENCE])
-
-
-def guarded_text(table: pd.DataFrame, separator: str = "\t") -> str:
-    """The table's text, with no name in it that a spreadsheet would run as a formula."""
-    names = [column for column in ("site", *NAMES) if column in table]
-    texts = {name: table[name].astype("category").map(guarded) for name in names}
-    return table.assign(**texts).to_csv(sep=separator, index=False, lineterminator="\n")
 
 
 def _as_written(path: Path) -> pd.DataFrame | None:

@@ -1,10 +1,7 @@
 """Detections as other programs read them."""
 
-import csv
-import io
 import json
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -12,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from sed.formats.audio import printable
+from sed.formats.text import guarded, table_text
 
 CLOCK_TIME = "clock_time"
-FORMULA = re.compile(r"=|[-+@].*[(|]")
 RAVEN_COLUMNS = (
     "Selection",
     "View",
@@ -58,18 +55,6 @@ class Detected:
         return time.isoformat(timespec="milliseconds")
 
 
-def guarded(cell: str) -> str:
-    """A spreadsheet would run a cell that looks like a formula."""
-    return f"'{cell}" if FORMULA.match(cell) else cell
-
-
-def _lines(rows: Iterable[Sequence[object]], separator: str = "\t") -> str:
-    """As `tables.table_text`, whose module would bring pandas into `detect`."""
-    text = io.StringIO()
-    csv.writer(text, delimiter=separator, lineterminator="\n").writerows(rows)
-    return text.getvalue()
-
-
 def as_table(recordings: Sequence[Detected], clock: bool = False, separator: str = "\t") -> str:
     rows = [
         (guarded(one.name), onset, offset, guarded(label), confidence)
@@ -77,7 +62,7 @@ def as_table(recordings: Sequence[Detected], clock: bool = False, separator: str
         for one in recordings
         for onset, offset, label, confidence in one.events
     ]
-    return _lines([("filename", *Detection._fields, *[CLOCK_TIME] * clock), *rows], separator)
+    return table_text([("filename", *Detection._fields, *[CLOCK_TIME] * clock), *rows], separator)
 
 
 def as_raven(recordings: Sequence[Detected], clock: bool = False) -> str:
@@ -95,7 +80,7 @@ def as_raven(recordings: Sequence[Detected], clock: bool = False) -> str:
             said = guarded(label), confidence, *([one.at(onset)] if clock else [])
             rows.append((len(rows), *view, *times, *place, *said))
         before += one.duration
-    return _lines(rows)
+    return table_text(rows)
 
 
 def as_audacity(recordings: Sequence[Detected], clock: bool = False) -> str:

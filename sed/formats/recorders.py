@@ -9,7 +9,7 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import NamedTuple
 
-from sed.formats.pcm import CHUNK_NAME, WAV, read_header
+from sed.formats.audio.pcm import CHUNK_NAME, WAV, read_header
 
 HEAD_BYTES, MOST_CHUNKS, LONGEST_CHUNK = 1 << 14, 64, 1 << 20
 WAMD_START, WAMD_EXPANSION = 0x05, 0x0F  # From Wildlife Acoustics' wa_meta.h.

@@ -14,7 +14,16 @@ from pathlib import Path
 import pandas as pd
 
 from sed.errors import UserError
-from sed.formats.text import MAX_BYTES, Report, check_readable, numbered_lines, read_text, refuse
+from sed.formats.text import (
+    MAX_BYTES,
+    Report,
+    check_readable,
+    guarded,
+    numbered_lines,
+    read_text,
+    refuse,
+    table_text,
+)
 
 SEPARATORS = "\t;,| "
 HEADER_WITHIN = 50  # rows
@@ -98,13 +107,6 @@ def unquoted(cell: str) -> str:
     return found[1].replace('""', '"').strip() if (found := QUOTED.fullmatch(cell)) else cell
 
 
-def table_text(rows: Iterable[Sequence[object]], separator: str = "\t") -> str:
-    """Rows as the text that `read_table` reads back unchanged."""
-    text = io.StringIO()
-    csv.writer(text, delimiter=separator, lineterminator="\n").writerows(rows)
-    return text.getvalue()
-
-
 def _find_header(rows: Sequence[Row], names: frozenset[str]) -> tuple[tuple[int, bool], int]:
     """How much the likeliest row looks like a header, and its place."""
     fits = [
@@ -179,3 +181,9 @@ def _cell_text(value: object) -> str:
     if isinstance(value, datetime.timedelta):
         return str(value.total_seconds())
     return "" if value is None else str(value).strip()
+
+
+def guarded_text(table: pd.DataFrame, separator: str = "\t") -> str:
+    """The table's text, with nothing in it that a spreadsheet would run as a formula."""
+    rows = [table.columns, *table.astype(object).where(table.notna(), "").to_numpy()]
+    return table_text(([guarded(str(cell)) for cell in row] for row in rows), separator)

@@ -1,14 +1,17 @@
 """People's text files, and what readers do with the faults that they find there."""
 
+import csv
+import io
 import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 
 from sed.errors import UserError
 
 MAX_BYTES = 1 << 30
+FORMULA = re.compile(r"=|[-+@].*[(|]")
 UNDECODED = re.compile("[\udc80-\udcff]")
 
 # A reader passes each fault to a `Report` and, if that returns, goes on without the faulty row.
@@ -84,3 +87,15 @@ def refuse_undecoded(place: str, names: Iterable[str]) -> None:
 def numbered_lines(text: str) -> list[tuple[int, str]]:
     """The lines that are not blank, each with its number."""
     return [(number, line) for number, line in enumerate(text.split("\n"), start=1) if line.strip()]
+
+
+def table_text(rows: Iterable[Sequence[object]], separator: str = "\t") -> str:
+    """Rows as the text that `read_table` reads back unchanged."""
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
+def guarded(cell: str) -> str:
+    """A spreadsheet would run a cell that looks like a formula."""
+    return f"'{cell}" if FORMULA.match(cell) else cell

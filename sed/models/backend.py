@@ -15,7 +15,7 @@ from sed.models.heads.transformer import to_edges
 from sed.models.network import ModelOutput, Network
 from sed.models.time import stretch
 from sed.models.weights import load_weights, read_weights
-from sed.runtime.backend import WindowOutputs
+from sed.runtime.outputs import WindowOutputs
 
 BATCH_WINDOWS = {"cpu": 8, "cuda": 32}
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-import sed.runtime.graph  # noqa: F401  It turns off the telemetry of ONNX Runtime.
+import sed.runtime.onnx  # noqa: F401  It turns off the telemetry of ONNX Runtime.
 
 WEIGHTED = ("Conv", "Gemm", "MatMul")
 # The operators that can stay in integers between those.

@@ -16,8 +16,8 @@ from sed.errors import UserError
 from sed.files import atomic_path
 from sed.models.backend import TorchBackend, decoded, embeddings, load_network, run_network
 from sed.models.tracing import trace
-from sed.runtime.card import MODEL_GRAPH, MODEL_WEIGHTS, ModelCard
-from sed.runtime.graph import (
+from sed.runtime.model_card import MODEL_GRAPH, MODEL_WEIGHTS, ModelCard
+from sed.runtime.onnx import (
     CHECKSUM_BYTES,
     CHECKSUM_KEY,
     EMBEDDINGS,

@@ -12,8 +12,8 @@ from sed.config import Decoding, System
 from sed.download.weights import PublishedFile, fetch
 from sed.errors import UserError
 from sed.models import audioset
-from sed.runtime.backend import runs_graphs
-from sed.runtime.card import MODEL_CARD, MODEL_WEIGHTS, ModelCard
+from sed.runtime.hardware import runs_graphs
+from sed.runtime.model_card import MODEL_CARD, MODEL_WEIGHTS, ModelCard
 from sed.runtime.postprocessing import PostProcessing
 
 log = logging.getLogger(__name__)

@@ -9,14 +9,13 @@ import pandas as pd
 
 from sed.errors import UserError
 from sed.events import COLUMNS, CONFIDENCE, merge_touching
-from sed.formats.audio import printable
+from sed.formats.audio import name_recordings, printable
 from sed.formats.class_map import read_class_map
 from sed.formats.labels import ReadOptions
 from sed.formats.labels.folders import read_label_files
 from sed.formats.labels.names import has_audio_suffix, match_names
 from sed.formats.text import a_few
 from sed.runtime.class_names import find_class, named_classes
-from sed.runtime.files import name_recordings
 from sed.scoring.judged import excerpts, is_known, judge, verdict_table
 from sed.scoring.stratified import EDGES, band_counts, stratified_precision, stratified_sample
 

@@ -9,9 +9,8 @@ from typing import Any
 import pandas as pd
 
 from sed.formats.audio import AudioSource, probe_audio
-from sed.formats.detections import FORMULA
 from sed.formats.labels.sheet import NOTHING
-from sed.formats.tables import table_text
+from sed.formats.text import FORMULA, table_text
 from sed.monitoring.review_table import HEADER, review_rows
 from sed.progress import progress
 from sed.reporting.clips import media

@@ -9,8 +9,8 @@ import pandas as pd
 
 from sed.events import COLUMNS, CONFIDENCE
 from sed.formats.audio import AudioSource, probe_audio
-from sed.formats.detections import Detected, Detection, as_raven, guarded
-from sed.formats.tables import table_text
+from sed.formats.detections import Detected, Detection, as_raven
+from sed.formats.text import guarded, table_text
 
 HEADER = [*COLUMNS, CONFIDENCE, "verdict", "new_label"]
 

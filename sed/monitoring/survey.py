@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from sed.errors import UserError
-from sed.formats.audio import printable, probe_audio
+from sed.formats.audio import name_recordings, printable, probe_audio
 from sed.formats.coverage import Covered, from_note
 from sed.formats.detected import read_detections
 from sed.formats.labels import ReadOptions
@@ -25,7 +25,6 @@ from sed.formats.resume_cache import notes_on
 from sed.formats.text import a_few, read_text
 from sed.monitoring.clock import Clock
 from sed.progress import progress
-from sed.runtime.files import name_recordings
 
 log = logging.getLogger(__name__)
 SITE_RULES = ("folder", "prefix", "none")

@@ -21,7 +21,7 @@ from sed import __version__
 from sed.cache import digest, file_identity, recall, remember
 from sed.errors import UserError
 from sed.formats.audio import AudioSource, probe_audio, stream_audio
-from sed.formats.samples import has_signal
+from sed.formats.audio.samples import has_signal
 
 # Models store fingerprints, so any change to these makes a new version of heard.json.
 HEAD_SECONDS = 20  # The spectrum is that of so much sound from the start.
@@ -132,7 +132,7 @@ def fingerprint(blocks: Iterable[np.ndarray], rate: int) -> Fingerprint | None:
     powers, length, sounding = [], 0, False
     for block in blocks:
         length += len(block)
-        sounding = sounding or has_signal(block, rate)
+        sounding = sounding or has_signal(block)
         if len(head) < head_length:
             start = 0 if len(head) else np.argmax(np.r_[np.abs(block) > 1e-6, True])
             head = np.concatenate([head, block[start:]])[:head_length]

@@ -17,7 +17,7 @@ from sed.errors import UserError
 from sed.events import COLUMNS
 from sed.files import atomic_folder, carry_over, exclusive, move_aside, write_text
 from sed.formats.audio import AudioSource, find_audio, probe_audio, read_audio
-from sed.formats.tables import table_text
+from sed.formats.text import table_text
 from sed.preparation.duplicates import find_originals
 from sed.preparation.mixtures import MIX_RECORD
 from sed.progress import progress

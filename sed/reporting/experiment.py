@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save
 
 from sed.errors import UserError
 from sed.files import atomic_path
-from sed.runtime.card import ModelCard
+from sed.runtime.model_card import ModelCard
 
 if TYPE_CHECKING:  # The scorer is slow to import, and a report that is up to date needs none.
     from sed.scoring.scorecard import Scorecard

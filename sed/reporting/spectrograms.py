@@ -17,11 +17,11 @@ from matplotlib.image import imread
 from sed.errors import UserError
 from sed.events import COLUMNS, event_table
 from sed.files import atomic_path
-from sed.formats.arrays import ArrayRecording
 from sed.formats.audio import AudioSource, Recording, printable, read_audio
+from sed.formats.audio.arrays import ArrayRecording
+from sed.formats.audio.samples import ToMono
 from sed.formats.detections import Detected, Detection
 from sed.formats.labels.names import match_names
-from sed.formats.samples import ToMono
 from sed.formats.text import a_few
 from sed.reporting.clips import spectrogram_jpeg
 

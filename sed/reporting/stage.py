@@ -10,7 +10,7 @@ import pandas as pd
 from sed.errors import UserError
 from sed.files import write_json, write_text
 from sed.formats.datadir import DataFolder
-from sed.formats.detected import guarded_text
+from sed.formats.tables import guarded_text
 from sed.reporting.experiment import History, read_histories, short_names, write_resamples
 from sed.reporting.official import DIFFERS, official_checks
 from sed.reporting.page import render_page

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from sed.errors import UserError
-from sed.formats.arrays import ArrayRecording
 from sed.formats.audio import AudioSource, Recording
+from sed.formats.audio.arrays import ArrayRecording
 from sed.runtime.outputs import Outputs
 from sed.runtime.pipeline import Pipeline, Plan
 from sed.runtime.threads import interleaved

@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sed.errors import UserError
-from sed.formats.arrays import ArrayRecording, checked_rate
 from sed.formats.audio import AudioSource, find_audio, printable
-from sed.formats.samples import ToMono
+from sed.formats.audio.arrays import ArrayRecording, checked_rate
+from sed.formats.audio.samples import ToMono
 from sed.formats.text import Report, a_few, refuse
 from sed.runtime.archive import Job, run_jobs
 from sed.runtime.embedding import Embedder

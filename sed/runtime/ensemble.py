@@ -14,17 +14,15 @@ import numpy as np
 from sed import __version__
 from sed.config import Decoding, System
 from sed.errors import UserError
-from sed.formats.samples import Resampler
+from sed.formats.audio.samples import Resampler
 from sed.formats.text import a_few
 from sed.intervals import means_between
-from sed.runtime.backend import WindowOutputs
-from sed.runtime.card import ModelCard
 from sed.runtime.class_names import find_class, named_class
-from sed.runtime.outputs import LEAST_SCORE, Outputs, as_frames, concatenated
+from sed.runtime.model_card import ModelCard
+from sed.runtime.outputs import LEAST_SCORE, Outputs, WindowOutputs, as_frames, concatenated
 from sed.runtime.postprocessing import PostProcessing, Rule
 from sed.runtime.predictor import Predictor
-from sed.runtime.stitching import stitch
-from sed.runtime.windows import Window
+from sed.runtime.windows import Window, stitch
 
 SUREST = 1e-7  # As near to 0 or 1 as float32 gets.
 NO_PROPOSAL = LEAST_SCORE / 2  # Where a decoder proposes nothing, it says only that much.

@@ -1,8 +1,6 @@
 """Detecting in many files: naming them, skipping what is done, and carrying on past bad ones."""
 
 import logging
-import os
-from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from datetime import datetime
@@ -13,10 +11,9 @@ import numpy as np
 
 from sed.cache import digest, file_identity
 from sed.errors import UserError
-from sed.formats.audio import AUDIO_SUFFIXES, AudioSource, Recording, find_files, printable
+from sed.formats.audio import AudioSource, Recording, printable
 from sed.formats.detections import Detected
 from sed.formats.resume_cache import ResumeCache
-from sed.formats.text import a_few
 from sed.progress import progress
 from sed.runtime.archive import Job, run_jobs
 from sed.runtime.outputs import Outputs
@@ -25,37 +22,6 @@ from sed.runtime.replay import Keeper, Replay
 from sed.runtime.windows import Window
 
 log = logging.getLogger(__name__)
-
-
-def name_recordings(inputs: Sequence[Path]) -> dict[str, Path]:
-    """Each file under its name within its input, or where those clash, its longer path."""
-    found: dict[Path, str] = {}
-    for given in inputs:
-        whole = Path(os.path.normpath(given.absolute()))
-        if not given.is_dir():
-            found.setdefault(whole, given.name)
-            continue
-        for path in _audio_in(whole):
-            found.setdefault(path, "/".join(path.parts[len(whole.parts) :]))
-    if max(Counter(found.values()).values()) > 1:
-        root = os.path.commonpath(list(found))
-        return {path.relative_to(root).as_posix(): path for path in found}
-    return {name: path for path, name in found.items()}
-
-
-def _audio_in(folder: Path) -> list[Path]:
-    audio, others = [], Counter[str]()
-    for path in find_files(folder):
-        if (suffix := path.suffix.lower()) in AUDIO_SUFFIXES:
-            audio.append(path)
-        else:
-            others[suffix or "no suffix"] += 1
-    if not audio:
-        raise UserError(f"{folder} holds no audio files")
-    if others:
-        kinds = a_few((f"{count} with {suffix}" for suffix, count in others.most_common()), 6)
-        log.info("Passed over files in %s that are not named as audio: %s", folder, kinds)
-    return audio
 
 
 class Reuse(NamedTuple):

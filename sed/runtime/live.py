@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sed.errors import UserError
-from sed.formats.arrays import MOST_CHANNELS, as_block
 from sed.formats.audio import channel_columns, check_finite
-from sed.formats.samples import BLOCK_FRAMES
+from sed.formats.audio.arrays import MOST_CHANNELS, as_block
+from sed.formats.audio.samples import BLOCK_FRAMES
 from sed.runtime.pipeline import Pipeline, Plan
 from sed.runtime.windows import Window
 

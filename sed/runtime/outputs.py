@@ -1,7 +1,7 @@
-"""What the network says of a window, of a recording, or of a piece of one."""
+"""What a back end says of a batch of windows, and what that means for a recording."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -49,3 +49,29 @@ def as_frames(outputs: Outputs, count: int, frame_seconds: float) -> np.ndarray:
         covered = frames[first : max(first + 1, round(offset / frame_seconds)), int(label)]
         np.maximum(covered, score, out=covered)
     return frames
+
+
+class WindowOutputs(NamedTuple):
+    """Probabilities for a batch of windows. What the model does not give is None."""
+
+    tags: np.ndarray
+    """(windows, classes): whether the class occurs."""
+    frames: np.ndarray | None = None
+    """(windows, frames, classes)"""
+    query_probs: np.ndarray | None = None
+    """(windows, queries, classes)"""
+    query_edges: np.ndarray | None = None
+    """(windows, queries, 2): onset and offset in seconds."""
+    recognition: np.ndarray | None = None
+    """(windows, classes), summing to 1: what the window is, if it is one thing."""
+
+
+class Backend(Protocol):
+    batch_size: int
+    """The number of windows that it is best given at once."""
+
+    def __call__(self, windows: np.ndarray, valid_frames: np.ndarray) -> WindowOutputs:
+        """`windows` is (windows, samples), padded with zeros after `valid_frames` frames each."""
+
+    def embed(self, windows: np.ndarray, valid_frames: np.ndarray) -> np.ndarray:
+        """(windows, frames, width): what the heads are given of each frame."""

@@ -7,14 +7,20 @@ from dataclasses import replace
 import numpy as np
 
 from sed.errors import UserError
+from sed.formats.audio.samples import ToMono
 from sed.formats.detections import Detection
-from sed.formats.samples import ToMono
 from sed.runtime.outputs import OFFSET, ONSET, Outputs, in_order
 from sed.runtime.postprocessing import PostProcessing
 from sed.runtime.predictor import Predictor
-from sed.runtime.stitching import EagerStitcher, Stitcher
 from sed.runtime.tracking import EventTracker, Tracking
-from sed.runtime.windows import EagerCutter, Window, WindowCutter, hop_frames
+from sed.runtime.windows import (
+    EagerCutter,
+    EagerStitcher,
+    Stitcher,
+    Window,
+    WindowCutter,
+    hop_frames,
+)
 
 
 class Plan:

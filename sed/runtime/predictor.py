@@ -9,11 +9,9 @@ import numpy as np
 
 from sed.config import Decoding, System
 from sed.errors import UserError
-from sed.formats.samples import has_signal
-from sed.runtime.backend import Backend, WindowOutputs
-from sed.runtime.fusion import fuse
-from sed.runtime.outputs import OFFSET, Outputs
-from sed.runtime.proposals import proposals_of
+from sed.formats.audio.samples import has_signal
+from sed.runtime.outputs import OFFSET, Backend, Outputs, WindowOutputs
+from sed.runtime.proposals import fuse, proposals_of
 from sed.runtime.windows import Window, cut_windows
 
 Item = TypeVar("Item")
@@ -38,7 +36,7 @@ class Predictor:
         """A window with no signal scores zero. A front end would scale its rounding up to noise."""
         interpreted = self.interpret(found, [window.seconds for window in batch])
         for window, outputs in zip(batch, interpreted, strict=True):
-            sounds = has_signal(window.samples, self.system.sample_rate)
+            sounds = has_signal(window.samples)
             yield window, outputs if sounds else _nothing_like(outputs)
 
     def recognise(self, windows: Iterable[Window]) -> np.ndarray:

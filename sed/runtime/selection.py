@@ -4,10 +4,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from sed.runtime.backend import WindowOutputs
 from sed.runtime.class_names import named_classes
 from sed.runtime.detector import Detector
-from sed.runtime.outputs import CLASS, Outputs
+from sed.runtime.outputs import CLASS, Outputs, WindowOutputs
 from sed.runtime.postprocessing import PostProcessing
 from sed.runtime.predictor import Predictor
 

@@ -1,17 +1,14 @@
 """Running several iterators at once, ahead of the thread that uses what they yield."""
 
-import os
 import queue
 import threading
 from collections.abc import Generator, Iterable, Sequence
 from typing import Any, TypeVar
 
+from sed.runtime.hardware import usable_cores
+
 Item = TypeVar("Item")
 MOST_THREADS = 16  # More decode no faster than a network hears, and each holds a batch.
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def interleaved(sources: Sequence[Iterable[Item]]) -> Generator[Item, None, None]:

@@ -12,7 +12,7 @@ from sed.cli.main import run_command
 from sed.errors import UserError
 from sed.events import event_table
 from sed.formats.datadir import read_data_folder, write_data_folder
-from sed.runtime.card import ModelCard, model_fingerprint
+from sed.runtime.model_card import ModelCard, model_fingerprint
 
 HEADER = "filename\tonset\toffset\tevent_label"
 

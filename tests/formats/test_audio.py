@@ -17,7 +17,7 @@ from sed.formats.audio import (
     read_audio,
     stream_audio,
 )
-from sed.formats.samples import has_signal
+from sed.formats.audio.samples import has_signal
 
 
 @pytest.mark.parametrize("rate", [8000, 16000, 44100, 192000])
@@ -91,7 +91,7 @@ DITHER = np.random.default_rng(0).triangular(-1, 0, 1, 40000).round() / 32768
 def test_sound_is_told_from_a_flat_line_at_any_rate(tmp_path, samples, expected):
     path = saved(tmp_path / "a.wav", samples, 8000)
     for rate in 4000, 8000, 32000:
-        assert has_signal(read_audio(path, rate), rate) is expected
+        assert has_signal(read_audio(path, rate)) is expected
 
 
 @pytest.mark.parametrize("suffix", ["wav", "flac", "mp3"])

@@ -10,7 +10,7 @@ from recordings import burst, ffmpeg, saved
 
 from sed.errors import UserError
 from sed.formats.audio import probe_audio, read_audio
-from sed.formats.pcm import read_pipe
+from sed.formats.audio.pcm import read_pipe
 
 RATE = 16000
 SOUND = burst(RATE) + 1e-3 * np.random.default_rng(0).standard_normal(5 * RATE)

@@ -22,9 +22,9 @@ from sed.models import tracing
 from sed.models.backend import TorchBackend
 from sed.models.matrix_dsp import matrix_energy, matrix_filter
 from sed.models.onnx_export import add_graph
-from sed.runtime import gpus
-from sed.runtime.code import copy_code
-from sed.runtime.graph import GraphBackend
+from sed.runtime import hardware
+from sed.runtime.model_card import copy_code
+from sed.runtime.onnx import GraphBackend
 
 pytestmark = pytest.mark.filterwarnings("ignore:At least one mel")
 SYSTEMS = {
@@ -196,9 +196,9 @@ def test_the_driver_is_asked_for_a_gpu(library, failure, count, expected, tmp_pa
     driver = SimpleNamespace(
         cuInit=lambda _: failure, cuDeviceGetCount=lambda to: setattr(to._obj, "value", count)
     )
-    monkeypatch.setattr(gpus, "find_spec", lambda _: spec)
+    monkeypatch.setattr(hardware, "find_spec", lambda _: spec)
     monkeypatch.setattr(ctypes, "CDLL", lambda _: driver)
-    assert gpus.torch_has_gpu() == expected
+    assert hardware.torch_has_gpu() == expected
 
 
 @pytest.fixture

@@ -18,10 +18,10 @@ from sed.config import Decoding, System
 from sed.errors import UserError
 from sed.models.encoders.yamnet_patches import YamnetPatches
 from sed.models.ready_made import model_folder
-from sed.runtime.backend import WindowOutputs
-from sed.runtime.card import ModelCard
 from sed.runtime.class_names import named_classes
 from sed.runtime.detector import Detector
+from sed.runtime.model_card import ModelCard
+from sed.runtime.outputs import WindowOutputs
 from sed.runtime.postprocessing import PostProcessing
 from sed.runtime.predictor import Predictor
 from sed.runtime.selection import with_classes

@@ -16,7 +16,7 @@ from sed.experiment.leakage import DataHistory
 from sed.experiment.teachers import Teaching
 from sed.formats.datadir import read_data_folder, write_data_folder
 from sed.objectives.base import StepOutputs
-from sed.runtime.card import ModelCard
+from sed.runtime.model_card import ModelCard
 from sed.runtime.postprocessing import PostProcessing
 from sed.training.distributed import DistributedContext
 

@@ -23,7 +23,7 @@ from untrained import untrained_model
 import sed
 from sed.cli.main import run_command
 from sed.errors import UserError
-from sed.runtime.card import model_fingerprint
+from sed.runtime.model_card import model_fingerprint
 
 EVENTS = [(0.5, 1.5, "low"), (1.2, 2.2, "high hum")]
 

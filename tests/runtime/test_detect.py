@@ -15,7 +15,7 @@ from sed.errors import UserError
 from sed.formats.detections import Detected, Detection, as_table
 from sed.preparation.own.recordings import read_recordings
 from sed.preparation.own.sources import Sources
-from sed.runtime.card import MODEL_WEIGHTS
+from sed.runtime.model_card import MODEL_WEIGHTS
 from sed.runtime.windows import Window
 
 EVENTS = [(0.5, 1.5, "low"), (1.0, 2.0, "high hum")]

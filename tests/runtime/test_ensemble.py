@@ -22,7 +22,7 @@ from sed.errors import UserError
 from sed.experiment.leakage import DataHistory
 from sed.experiment.sets import cache_for, predict_set
 from sed.formats.datadir import read_data_folder, write_data_folder
-from sed.runtime.card import ModelCard
+from sed.runtime.model_card import ModelCard
 from sed.runtime.postprocessing import PostProcessing, Rule
 
 CLASSES = ["low", "high hum"]

@@ -1,7 +1,7 @@
 import numpy as np
 
 from sed.config import Decoding
-from sed.runtime.fusion import fuse
+from sed.runtime.proposals import fuse
 
 
 def test_frames_move_edges_and_lower_the_confidence_of_events_they_do_not_show():

@@ -14,7 +14,7 @@ import sed
 from sed.cli.main import run_command
 from sed.errors import UserError
 from sed.runtime.outputs import concatenated
-from sed.runtime.stitching import stitch
+from sed.runtime.windows import stitch
 
 EVENTS = [(0.56, 1.52, "low"), (1.2, 4.8, "high hum"), (6.4, 7.2, "low"), (11.2, 12, "low")]
 

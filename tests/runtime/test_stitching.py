@@ -3,8 +3,7 @@ import pytest
 
 from sed.config import System
 from sed.runtime.outputs import Outputs, concatenated
-from sed.runtime.stitching import stitch
-from sed.runtime.windows import cut_windows
+from sed.runtime.windows import cut_windows, stitch
 
 SYSTEM = System(sample_rate=4000, window_seconds=4, hop_seconds=0.1, frame_seconds=0.1)
 

@@ -10,7 +10,7 @@ from sed.config import Decoding
 from sed.errors import UserError
 from sed.events import event_table
 from sed.experiment.tuning import tune_for_purpose
-from sed.runtime.card import ModelCard
+from sed.runtime.model_card import ModelCard
 from sed.runtime.outputs import Outputs
 from sed.runtime.postprocessing import PostProcessing, Rule
 from sed.scoring import (

@@ -23,7 +23,7 @@ from sed.config.ramps import ramp
 from sed.errors import UserError
 from sed.experiment.record import PhaseRecord
 from sed.objectives.base import StepOutputs
-from sed.runtime.card import ModelCard
+from sed.runtime.model_card import ModelCard
 from sed.training.distributed import DistributedContext
 from sed.training.ema import update_teacher
 from sed.training.schedules import rate_factor

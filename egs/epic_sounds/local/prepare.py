@@ -8,8 +8,8 @@ import pandas as pd
 from sed.errors import UserError
 from sed.events import COLUMNS
 from sed.formats.audio import AudioSource, find_audio
+from sed.formats.audio.readers import open_hdf5
 from sed.formats.datadir import SEGMENT_COLUMNS
-from sed.formats.decoders import open_hdf5
 from sed.formats.labels import require_column
 from sed.formats.numbers import parse_seconds
 from sed.formats.tables import read_table

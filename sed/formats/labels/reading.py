@@ -11,11 +11,10 @@ import pandas as pd
 
 from sed.errors import UserError
 from sed.events import event_table
-from sed.formats.detections import FORMULA
 from sed.formats.labels.model import SPANS, Labels, Span, check_label, check_span, class_name
 from sed.formats.labels.options import ReadOptions
 from sed.formats.labels.verdicts import Verdict
-from sed.formats.text import Report, check_decoded
+from sed.formats.text import FORMULA, Report, check_decoded
 
 UNNAMED = "event"  # The class of a region that was marked and given no text.
 SPREADSHEET_ERROR = re.compile(r"#(REF!|N/A|VALUE!|NAME\?|DIV/0!|NUM!|NULL!|SPILL!|##+)")

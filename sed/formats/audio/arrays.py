@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from sed.errors import UserError
 from sed.formats.audio import HIGHEST_RATE, LOWEST_RATE, channel_columns, check_finite
-from sed.formats.samples import BLOCK_FRAMES, as_float
+from sed.formats.audio.samples import BLOCK_FRAMES, as_float
 
 MOST_CHANNELS = 64
 

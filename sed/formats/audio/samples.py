@@ -14,7 +14,7 @@ KEPT_SO_FAR, KEPT_IN_STRETCH = 0.1, 0.01
 
 STEP = 2.0**-15  # One step of 16-bit audio.
 LEVEL_SAMPLES = 256
-RINGING_SECONDS = 0.04
+RINGING_SAMPLES = 640
 
 
 def as_float(samples: np.ndarray) -> np.ndarray:
@@ -106,10 +106,10 @@ class ToMono:
         return self.resampler.push(rest, last=True)
 
 
-def has_signal(samples: np.ndarray, sample_rate: int) -> bool:
+def has_signal(samples: np.ndarray) -> bool:
     """False for silence, a constant or a ramp, even with 16-bit rounding or dither."""
     middle = len(samples) // 2
-    edge = min(round(RINGING_SECONDS * sample_rate), len(samples) // 4)
+    edge = min(RINGING_SAMPLES, len(samples) // 4)
     inner = samples[edge : len(samples) - edge]
     if len(inner) < 3:
         return False

@@ -10,20 +10,20 @@ import numpy as np
 import soundfile
 
 from sed.errors import UserError
-from sed.formats.pcm import Span, encoding_of, find_samples
-from sed.formats.samples import BLOCK_FRAMES, MEND, as_float
+from sed.formats.audio.pcm import Span, encoding_of, find_samples
+from sed.formats.audio.samples import BLOCK_FRAMES, MEND, as_float
 
 if TYPE_CHECKING:
     import h5py
 
-    from sed.formats.libav import Libav
+    from sed.formats.audio.libav import Libav
 
 Blocks = Generator[np.ndarray, None, None]
 LONGEST_OGG_PAGE = 1 << 16
 CODEC_PADDING = 4096  # Samples by which an MP3's or an Ogg's packets may outlast its audio.
 
 
-class Decoder(Protocol):
+class Reader(Protocol):
     rate: int
     channels: int
 
@@ -34,7 +34,7 @@ class Decoder(Protocol):
         """Float32 blocks [frames, channels], from frame `first` to the end."""
 
 
-def open_file(path: Path) -> Decoder:
+def open_file(path: Path) -> Reader:
     """libsndfile, where the header tells the truth. Its samples are those that models know."""
     if not path.is_file():
         what = " is a folder: name one audio file" if path.is_dir() else ": no such audio file"
@@ -58,7 +58,7 @@ def open_file(path: Path) -> Decoder:
 
 
 @lru_cache(4096)
-def _open_compressed(path: Path, _state: object) -> Decoder:
+def _open_compressed(path: Path, _state: object) -> Reader:
     """Checking a header takes a pass over the packets, so the choice is kept while the file is."""
     plain = Libsndfile.open(path)
     if plain is None:
@@ -98,7 +98,7 @@ def _is_cut_off(file: BinaryIO, length: int) -> bool:
 
 
 def _libav(path: Path, promised: float | None = None) -> "Libav":
-    from sed.formats.libav import Libav  # WAV files are spared its import.
+    from sed.formats.audio.libav import Libav  # WAV files are spared its import.
 
     return Libav(path, promised)
 
@@ -110,7 +110,7 @@ class _ForwardOnly(soundfile.SoundFile):
 
 
 class Libsndfile:
-    fallback: Decoder | None = None  # It takes over where damage stops libsndfile.
+    fallback: Reader | None = None  # It takes over where damage stops libsndfile.
 
     def __init__(self, path: Path, file: soundfile.SoundFile) -> None:
         self.path, self.format = path, file.format

@@ -15,8 +15,8 @@ import av
 import numpy as np
 
 from sed.errors import UserError
-from sed.formats.pcm import TAGS
-from sed.formats.samples import BLOCK_FRAMES, MEND, Resampler, as_float
+from sed.formats.audio.pcm import TAGS
+from sed.formats.audio.samples import BLOCK_FRAMES, MEND, Resampler, as_float
 
 log = logging.getLogger(__name__)
 

@@ -16,10 +16,9 @@ from sed.cache import file_identity
 from sed.config import Decoding, System
 from sed.config.decoding import AFTER_THE_NETWORK, SAMPLING_KEYS
 from sed.errors import UserError
-from sed.runtime.backend import WindowOutputs
-from sed.runtime.card import MODEL_GRAPH, MODEL_WEIGHTS, ModelCard
-from sed.runtime.code import CODE
-from sed.runtime.threads import usable_cores
+from sed.runtime.hardware import usable_cores
+from sed.runtime.model_card import CODE, MODEL_GRAPH, MODEL_WEIGHTS, ModelCard
+from sed.runtime.outputs import WindowOutputs
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Else it reports its use to its makers.
 import onnxruntime

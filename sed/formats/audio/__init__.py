@@ -1,8 +1,10 @@
 """Audio of any format, rate and length, as float32 mono at the rate asked for."""
 
+import logging
 import os
 import sys
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from sed.errors import UserError
-from sed.formats.decoders import Decoder, Hdf5, open_file
-from sed.formats.samples import ToMono
+from sed.formats.audio.readers import Hdf5, Reader, open_file
+from sed.formats.audio.samples import ToMono
+from sed.formats.text import a_few
 
+log = logging.getLogger(__name__)
 AUDIO_SUFFIXES = frozenset(
     {".wav", ".wave", ".w64", ".rf64", ".bwf", ".flac", ".ogg", ".oga", ".opus", ".mp3"}
     | {".aif", ".aiff", ".aifc", ".au", ".caf", ".sph", ".m4a", ".aac", ".wma", ".wv", ".amr"}
@@ -56,22 +60,20 @@ class Recording:
     def __init__(self, source: AudioSource | Path) -> None:
         self.source = source = as_source(source)
         path, key = source.path, source.key
-        self.decoder: Decoder = (
-            open_file(path) if key is None else Hdf5(path, key, source.hdf5_rate)
-        )
-        self.sample_rate = self.decoder.rate
+        self.reader: Reader = open_file(path) if key is None else Hdf5(path, key, source.hdf5_rate)
+        self.sample_rate = self.reader.rate
         if not LOWEST_RATE <= self.sample_rate <= HIGHEST_RATE:
             raise UserError(
                 f"{source} says that it is sampled at {self.sample_rate} Hz, outside the limits "
                 f"of {LOWEST_RATE} and {HIGHEST_RATE}: mend its header, or remove it"
             )
-        self.columns = channel_columns(source.channel, self.decoder.channels, source)
+        self.columns = channel_columns(source.channel, self.reader.channels, source)
 
     @property
     def duration(self) -> float:
-        if not self.decoder.frames:
+        if not self.reader.frames:
             raise self._empty()
-        return self.decoder.frames / self.sample_rate
+        return self.reader.frames / self.sample_rate
 
     def blocks(self, start: float = 0.0, stop: float | None = None) -> Iterator[np.ndarray]:
         """Float32 [frames, channels], of a few seconds each. A fault may come after the first."""
@@ -79,7 +81,7 @@ class Recording:
         end = sys.maxsize if stop is None else round(stop * self.sample_rate)
         if position >= end:
             return
-        with closing(self.decoder.blocks(position)) as blocks:
+        with closing(self.reader.blocks(position)) as blocks:
             for block in blocks:
                 block = block[: end - position, self.columns]
                 check_finite(block, position / self.sample_rate, self.sample_rate, self.source)
@@ -159,3 +161,34 @@ def find_files(folder: Path, suffixes: Collection[str] | None = None) -> list[Pa
 
 def _reraise(error: OSError) -> None:
     raise error
+
+
+def name_recordings(inputs: Sequence[Path]) -> dict[str, Path]:
+    """Each file under its name within its input, or where those clash, its longer path."""
+    found: dict[Path, str] = {}
+    for given in inputs:
+        whole = Path(os.path.normpath(given.absolute()))
+        if not given.is_dir():
+            found.setdefault(whole, given.name)
+            continue
+        for path in _audio_in(whole):
+            found.setdefault(path, "/".join(path.parts[len(whole.parts) :]))
+    if max(Counter(found.values()).values()) > 1:
+        root = os.path.commonpath(list(found))
+        return {path.relative_to(root).as_posix(): path for path in found}
+    return {name: path for path, name in found.items()}
+
+
+def _audio_in(folder: Path) -> list[Path]:
+    audio, others = [], Counter[str]()
+    for path in find_files(folder):
+        if (suffix := path.suffix.lower()) in AUDIO_SUFFIXES:
+            audio.append(path)
+        else:
+            others[suffix or "no suffix"] += 1
+    if not audio:
+        raise UserError(f"{folder} holds no audio files")
+    if others:
+        kinds = a_few((f"{count} with {suffix}" for suffix, count in others.most_common()), 6)
+        log.info("Passed over files in %s that are not named as audio: %s", folder, kinds)
+    return audio

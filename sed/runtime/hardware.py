@@ -5,6 +5,8 @@ import os
 from importlib.util import find_spec
 from pathlib import Path
 
+BACKENDS = ("auto", "onnx", "torch")
+
 
 def torch_has_gpu() -> bool:
     if not (spec := find_spec("torch")) or not spec.origin:
@@ -24,3 +26,12 @@ def _cuda_devices() -> int:
     count = ctypes.c_int()
     failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
     return 0 if failed else count.value
+
+
+def runs_graphs() -> bool:
+    """ONNX Runtime comes out later for a new Python than torch does."""
+    return find_spec("onnxruntime") is not None
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

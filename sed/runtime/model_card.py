@@ -3,6 +3,8 @@
 An ensemble has, in place of the weights, a model folder for each member.
 """
 
+import shutil
+import sys
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Self
@@ -20,6 +22,7 @@ MODEL_WEIGHTS = "model.safetensors"
 MODEL_GRAPH = "model.onnx"
 MEMBERS = "members"
 ENSEMBLE_KEYS = ("method", "tasks", "sample_rate", "window_seconds", "hop_seconds", "frame_seconds")
+CODE = "code"
 
 
 @dataclass(frozen=True)
@@ -114,3 +117,33 @@ def outputs_fingerprint(folder: Path) -> str:
     contents = [file_identity(file) for file in files if file.is_file()]
     members = list(map(outputs_fingerprint, member_folders(folder, card.members)))
     return digest([card.classes, card.system.as_json(), decoding, contents, members])
+
+
+def copy_code(system: System, model: Path) -> None:
+    """Copy the modules that were imported from a recipe's `local/`. Installed ones stay so."""
+    if not system.user_parts:
+        return
+    for name, module in list(sys.modules.items()):
+        source = Path(vars(module).get("__file__") or "")
+        depth = name.count(".") + (source.name == "__init__.py")
+        if source.suffix == ".py" and depth < len(source.parents) and name != "__main__":
+            home = source.parents[depth]
+            if home.name in ("local", CODE):
+                (target := model / CODE / source.relative_to(home)).parent.mkdir(
+                    parents=True, exist_ok=True
+                )
+                shutil.copyfile(source, target)
+
+
+def allow_code(system: System, model: Path, trusted: bool) -> None:
+    """Let the model's own parts be imported, or refuse."""
+    if not system.user_parts:
+        return
+    if not trusted:
+        raise UserError(
+            f"{model} needs the code of {', '.join(system.user_parts)}: if you trust that code, "
+            "add --trust_code true (in Python, trust_code=True)"
+        )
+    sys.path.insert(0, str((model / CODE).resolve()))
+    if unknown := system.options.keys() - System.of(system.as_json()).options.keys():
+        raise UserError(f"{model} sets {min(unknown)}, which its parts' code no longer has")
