@@ -60,7 +60,7 @@ def unpack(archive: Path, folder: Path) -> None:
     """Unpack a zip or tar file. Nothing is written outside `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        if archive.suffix == ".zip":
+        if zipfile.is_zipfile(archive) and not tarfile.is_tarfile(archive):
             _unzip(archive, folder)
         else:
             _untar(archive, folder)
