@@ -10,8 +10,8 @@ from pathlib import Path
 from sed.config import Decoding
 from sed.config.decoding import SAMPLING_KEYS
 from sed.errors import UserError
+from sed.formats.class_map import named_classes
 from sed.models.ready_made import model_folder
-from sed.runtime.class_names import named_classes
 from sed.runtime.detector import Detector
 from sed.runtime.ensemble import Ensemble, joint_card
 from sed.runtime.hardware import BACKENDS, runs_graphs, torch_has_gpu

@@ -18,10 +18,10 @@ from sed.cli.options import Parser, positive_int
 from sed.cli.score import POSITIVE, SHARE
 from sed.errors import UserError
 from sed.formats.audio import printable
+from sed.formats.class_map import find_class
 from sed.models.ready_made import READY_MADE, is_ready_made
 from sed.preparation.own.sources import CHOICES, Sources
 from sed.reporting.tables import plain_summary
-from sed.runtime.class_names import find_class
 from sed.runtime.model_card import ModelCard
 from sed.runtime.postprocessing import per_class
 

@@ -15,12 +15,12 @@ from sed.cli.clock_options import add_clock_options, clock_of
 from sed.cli.label_options import add_label_options
 from sed.cli.options import Parser, boolean
 from sed.errors import UserError
+from sed.formats.class_map import find_class
 from sed.formats.labels import ReadOptions
 from sed.formats.tables import guarded_text
 from sed.monitoring.activity import PERIODS, Placed, activity
 from sed.monitoring.clock import Clock, describe_starts, recordings
 from sed.monitoring.survey import Survey, read_survey, sites_of
-from sed.runtime.class_names import find_class
 
 log = logging.getLogger(__name__)
 SEPARATORS = {".tsv": "\t", ".txt": "\t", ".csv": ","}

@@ -14,7 +14,6 @@ from sed.events import merge_touching
 from sed.formats.class_map import read_class_map
 from sed.formats.scores import FrameScores
 from sed.formats.text import a_few
-from sed.runtime.class_names import find_class, named_class
 
 
 @dataclass(frozen=True)
@@ -36,23 +35,15 @@ class ClassMatch:
 
         With `keep_others` and no table, the model's other classes are scored too, as in stage 7.
         """
-        names: dict[str, str] = {}
-        for theirs, ours in read_class_map(table, encoding, model).items() if table else ():
-            try:
-                names[named_class(theirs, model)] = find_class(ours, labelled) or ours
-            except UserError as error:
-                raise UserError(f"{table}: {error}") from error
-        for label in sorted(labelled, key=lambda label: label not in model):
-            if label not in names.values() and (alike := find_class(label, model)):
-                names.setdefault(alike, label)
+        names = read_class_map(table, model, labelled, encoding, complete=True).detected
+        if not (table or keep_others or not labelled):
+            names = {theirs: ours for theirs, ours in names.items() if ours in labelled}
         if labelled and set(labelled).isdisjoint(names.values()):
             mend = "put those in the second column of" if table else "map its classes to them with"
             raise UserError(
                 f"the model has none of the labels' classes ({a_few(labelled, 5)}): {mend} "
                 "--class_map FILE (`detect --list_classes` shows the model's)"
             )
-        if not table and (keep_others or not names):
-            names = {label: names.get(label, label) for label in model}
         return cls(names)
 
     @cached_property

@@ -18,10 +18,10 @@ from sed.data.stored_frames import FrameLabeller
 from sed.errors import UserError
 from sed.experiment.record import RECORD, WEIGHTS, PhaseRecord
 from sed.experiment.sets import cache_for, for_sets, load_predictor, predict_set
+from sed.formats.class_map import find_class
 from sed.formats.text import a_few
 from sed.loading import ensemble_of
 from sed.models.ready_made import READY_MADE, model_folder
-from sed.runtime.class_names import find_class
 from sed.runtime.detector import Detector
 from sed.runtime.ensemble import joint_card
 from sed.runtime.model_card import CODE, MODEL_WEIGHTS, ModelCard, networks_in

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 
 from sed.errors import UserError
 from sed.files import check_version
+from sed.formats.class_map import find_class
 from sed.models.lora import merged
 from sed.models.network import Network
-from sed.runtime.class_names import find_class
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 2

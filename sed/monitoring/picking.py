@@ -8,14 +8,13 @@ from pathlib import Path
 import pandas as pd
 
 from sed.errors import UserError
-from sed.events import COLUMNS, CONFIDENCE, merge_touching
+from sed.events import COLUMNS, CONFIDENCE
 from sed.formats.audio import name_recordings, printable
-from sed.formats.class_map import read_class_map
+from sed.formats.class_map import named_classes, read_class_map
 from sed.formats.labels import ReadOptions
 from sed.formats.labels.folders import read_label_files
 from sed.formats.labels.names import has_audio_suffix, match_names
 from sed.formats.text import a_few
-from sed.runtime.class_names import find_class, named_classes
 from sed.scoring.judged import excerpts, is_known, judge, verdict_table
 from sed.scoring.stratified import EDGES, band_counts, stratified_precision, stratified_sample
 
@@ -29,18 +28,13 @@ def named_by_user(
     """The detections that the user wants, under the user's names, and all of those names."""
     classes = sorted(detections["event_label"].unique())
     if class_map:
-        table = read_class_map(class_map, encoding, classes)
-        names = {find_class(theirs, classes): ours for theirs, ours in table.items()}
-        mapped = detections["event_label"].map({one: names.get(one) for one in classes})
-        if mapped.isna().all():
+        names = read_class_map(class_map, classes, encoding=encoding)
+        if not names.detected:
             raise UserError(
                 f"{class_map} maps none of the detected classes ({a_few(classes)}): put the "
                 "model's names in its first column"
             )
-        detections = merge_touching(
-            detections.assign(event_label=mapped.astype(str))[mapped.notna()]
-        )
-        classes = sorted(set(table.values()))
+        detections, classes = names.apply(detections), sorted(names.classes)
         if silent := sorted(set(classes).difference(detections["event_label"].unique())):
             log.warning("warning: nothing was detected for %s", a_few(silent, 10))
     if only:

@@ -13,8 +13,8 @@ import numpy as np
 
 from sed.config import Decoding
 from sed.errors import UserError
+from sed.formats.class_map import named_class
 from sed.intervals import runs_above
-from sed.runtime.class_names import named_class
 from sed.runtime.outputs import CLASS, OFFSET, ONSET, SCORE, Outputs, in_order, passing
 
 # `detect` needs only the rules, so what whole sets need is imported where it is used.

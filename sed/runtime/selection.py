@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from sed.runtime.class_names import named_classes
+from sed.formats.class_map import named_classes
 from sed.runtime.detector import Detector
 from sed.runtime.outputs import CLASS, Outputs, WindowOutputs
 from sed.runtime.postprocessing import PostProcessing

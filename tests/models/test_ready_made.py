@@ -16,9 +16,9 @@ import sed
 from sed.cli.main import run_command
 from sed.config import Decoding, System
 from sed.errors import UserError
+from sed.formats.class_map import named_classes
 from sed.models.encoders.yamnet_patches import YamnetPatches
 from sed.models.ready_made import model_folder
-from sed.runtime.class_names import named_classes
 from sed.runtime.detector import Detector
 from sed.runtime.model_card import ModelCard
 from sed.runtime.outputs import WindowOutputs
