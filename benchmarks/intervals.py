@@ -17,9 +17,9 @@ from scipy.special import expit, logit
 from sed.reporting.figures import heights_at
 from sed.reporting.tables import markdown_table, title
 from sed.scoring import Reference, Settings
+from sed.scoring.bootstrap import paired_interval
 from sed.scoring.evaluation import add_candidates, fill_scorecard
 from sed.scoring.scorecard import Scorecard
-from sed.scoring.uncertainty import paired_interval
 
 METRICS = ("psds1", "psds2", "event_f1", "segment_f1", "tagging_f1", "tagging_map", "detection_map")
 SUBJECTS = ONE, PAIR = "One system", "The difference of two systems"

@@ -6,10 +6,9 @@ the list of the recordings it covers.
 
 from collections.abc import Iterable, Sequence
 
-import numpy as np
 import pandas as pd
 
-from sed.intervals import touching
+from sed.intervals import Intervals
 
 COLUMNS = ["filename", "onset", "offset", "event_label"]
 CONFIDENCE = "confidence"
@@ -30,17 +29,7 @@ def event_table(rows: Iterable[Sequence[object]] = (), confidence: bool = False)
 
 def merge_touching(events: pd.DataFrame) -> pd.DataFrame:
     """Join same-class events that overlap or touch. The joined event has the best confidence."""
-    group = events.groupby(["filename", "event_label"], sort=False).ngroup().to_numpy()
-    order, first = touching(
-        group, events["onset"].to_numpy(float), events["offset"].to_numpy(float)
-    )
-    merged = events.iloc[order[first]][COLUMNS].assign(
-        **{
-            name: np.maximum.reduceat(events[name].to_numpy(float)[order], first)
-            for name in ("offset", CONFIDENCE)
-            if name in events
-        }
-    )
+    merged = Intervals.of(events).merge(keep_points=True).table()
     return merged.sort_values(["filename", "onset", "event_label"], ignore_index=True)
 
 

@@ -22,7 +22,7 @@ def add_options(parser: Parser) -> None:
 def run(options: argparse.Namespace) -> None:
     from sed.data.store import claim, plan_shards, remove_unclaimed
     from sed.formats.datadir import read_data_folder
-    from sed.preparation.checking import silence_doubts
+    from sed.preparation.checking import silence_warnings
     from sed.progress import progress
 
     rate = read_phase(options)[0].system.sample_rate
@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> None:
     for folder, shard in progress(ours, "Dumping", options.job == 1):
         written += shard.write()
         silent = [name for name, found in shard.fingerprints().items() if not found]
-        for doubt in silence_doubts(folder, silent):
+        for doubt in silence_warnings(folder, silent):
             log.warning("warning: %s", doubt)
     if written:
         log.info("Wrote %d of %d shards at %d Hz to %s", written, len(ours), rate, options.dumpdir)

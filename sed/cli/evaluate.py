@@ -68,7 +68,7 @@ def run(options: argparse.Namespace) -> None:
     from sed.experiment.evaluating import evaluate_model, read_labelled_audio
     from sed.experiment.leakage import DataHistory
     from sed.loading import card_of, model_folders
-    from sed.scoring.purpose import expected_figures
+    from sed.scoring.curves import expected_figures
 
     keep_freed_memory()
     models, sources = model_folders(options.model), _sources(options)

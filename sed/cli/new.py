@@ -29,9 +29,8 @@ from sed.formats.datadir import DataFolder
 from sed.formats.text import a_few
 from sed.models.ready_made import READY_MADE
 from sed.preparation.build import build_sets, summary
-from sed.preparation.checking import class_doubts, range_doubts
+from sed.preparation.checking import class_warnings, range_warnings
 from sed.preparation.corpus import Corpus, is_training
-from sed.preparation.known import never_absent
 from sed.preparation.own import recipe
 from sed.preparation.own.doubts import time_doubts
 from sed.preparation.own.fitting import Choice, fit_small_preset
@@ -39,7 +38,7 @@ from sed.preparation.own.isolated import MIXED, looks_isolated, mix_isolated
 from sed.preparation.own.recordings import read_recordings
 from sed.preparation.own.sources import ALL, CHOICES, Sources, write_sources
 from sed.preparation.own.starting import fit_to_verdicts, fit_training, front_end
-from sed.preparation.splitting import classes_in
+from sed.preparation.sets import classes_in, never_absent
 
 log = logging.getLogger(__name__)
 PATHS = {
@@ -151,7 +150,7 @@ def _write(options: Namespace, mixed: Path | None) -> None:
     corpus = read_recordings(sources)
     sets = build_sets(corpus, folder / "data", options.nj)
     doubts = time_doubts(corpus, sets)
-    doubts += (doubt for one in sets.values() for doubt in range_doubts(one))
+    doubts += (doubt for one in sets.values() for doubt in range_warnings(one))
     _require_every_class(corpus, sets)
     _require_negatives([one for name, one in sets.items() if is_training(name)])
     small = fit_small_preset(sets.get("train") or sets["train_weak"])
@@ -166,7 +165,7 @@ def _write(options: Namespace, mixed: Path | None) -> None:
             sources = replace(sources, train=(Path("..", MIXED),))
         write_sources(draft / "local" / "recordings.yaml", sources)
         recipe.configure(draft, small, both, sets)
-    for doubt in doubts + class_doubts(list(sets.values())):
+    for doubt in doubts + class_warnings(list(sets.values())):
         log.warning("warning: %s", doubt)
     steps = replace(small["max_steps"], value=f"×{small['max_steps'].value:g}")
     _describe(options.folder, sets, small | both | {"max_steps": steps})

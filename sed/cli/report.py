@@ -12,7 +12,7 @@ from sed.experiment.decoded import refuse_stale
 from sed.experiment.event_free import read_event_free
 from sed.files import exclusive, read_json
 from sed.formats.datadir import read_data_folder
-from sed.preparation.mixtures import shared_sound_notes
+from sed.preparation.mixing import shared_sound_notes
 from sed.reporting.experiment import REPORTS, history_path, read_model
 from sed.reporting.tables import official_rows, plain_summary, plain_table
 

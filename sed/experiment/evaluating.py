@@ -26,8 +26,7 @@ from sed.progress import progress
 from sed.reporting.scored_set import Predictions, ScoredSet, score_set
 from sed.runtime.detector import Detector
 from sed.scoring.inputs import reference_of
-from sed.scoring.judged import judge, verdict_table
-from sed.scoring.stratified import stratified_precision
+from sed.scoring.verdicts import judge, stratified_precision, verdict_table
 
 log = logging.getLogger(__name__)
 SET_NAME = "test"  # As a recipe's, so that `compare` sets the two side by side.

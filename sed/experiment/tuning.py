@@ -19,10 +19,9 @@ from sed.reporting.tables import PURPOSE_KEY, plain_table, purpose_rows
 from sed.runtime.outputs import Outputs
 from sed.runtime.postprocessing import Detections, PostProcessing, Rule
 from sed.scoring import Reference, class_psds, event_counts
-from sed.scoring.purpose import expected_figures
-from sed.scoring.scorecard import f_scores
+from sed.scoring.curves import collar_curve, expected_figures
+from sed.scoring.f_scores import f_scores
 from sed.scoring.settings import DEFAULT_COLLAR, Collar
-from sed.scoring.thresholds import threshold_counts
 
 log = logging.getLogger(__name__)
 
@@ -128,10 +127,9 @@ def _f1(
 ) -> np.ndarray:
     """Event F1 under each row of (rows, classes) thresholds."""
     if detections.frames:
-        counts = threshold_counts(reference, detections.frames, thresholds, collar)
-    else:
-        found = map(detections.above, thresholds)
-        counts = np.array([event_counts(reference, events, collar).sum(0) for events in found])
+        return collar_curve(reference, detections.frames, thresholds, collar).f1
+    found = map(detections.above, thresholds)
+    counts = np.array([event_counts(reference, events, collar).sum(0) for events in found])
     return f_scores(counts)["f1"]
 
 

@@ -15,8 +15,16 @@ from sed.formats.labels import ReadOptions
 from sed.formats.labels.folders import read_label_files
 from sed.formats.labels.names import has_audio_suffix, match_names
 from sed.formats.text import a_few
-from sed.scoring.judged import excerpts, is_known, judge, verdict_table
-from sed.scoring.stratified import EDGES, band_counts, stratified_precision, stratified_sample
+from sed.scoring.verdicts import (
+    EDGES,
+    band_counts,
+    excerpts,
+    is_known,
+    judge,
+    stratified_precision,
+    stratified_sample,
+    verdict_table,
+)
 
 log = logging.getLogger(__name__)
 LONGEST = 10.0  # Seconds of a detection, as played.

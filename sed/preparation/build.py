@@ -18,10 +18,8 @@ from sed.formats.labels import Labels, check_event, check_times
 from sed.formats.labels.known import annotated_table
 from sed.formats.text import Report, a_few, refuse_all
 from sed.preparation.corpus import Corpus, Subset, is_training
-from sed.preparation.holding_out import split
-from sed.preparation.known import known_events, listened_seconds, merge_certain
-from sed.preparation.placements import Placements
-from sed.preparation.splitting import labels_in, select
+from sed.preparation.sets import known_events, labels_in, listened_seconds, merge_certain, select
+from sed.preparation.splitting import Placements, split
 from sed.progress import progress
 
 log = logging.getLogger(__name__)

@@ -17,8 +17,15 @@ from sed.formats.text import a_few
 from sed.preparation.corpus import is_training
 from sed.preparation.duplicates import find_originals
 from sed.preparation.fingerprints import fingerprint_of
-from sed.preparation.known import events_outside, merge_certain, never_absent
-from sed.preparation.splitting import classes_by_recording, classes_in, file_of, labels_in
+from sed.preparation.sets import (
+    classes_by_recording,
+    classes_in,
+    events_outside,
+    labels_in,
+    merge_certain,
+    never_absent,
+)
+from sed.preparation.splitting import file_of
 
 DURATION_SLACK = 0.1  # seconds
 SET_FILES = ("wav.scp", "utt2dur", "events.tsv", "tags.tsv")
@@ -52,38 +59,38 @@ def check_sets(paths: Sequence[Path], jobs: int = 1, decode: bool = False) -> Fi
         if folder.annotated is not None and folder.annotated.empty:
             found.faults.append(f"nothing is known in {folder.path}: add rows to {ANNOTATED}")
         silent = [name for name, source in folder.audio.items() if _is_silent(source)]
-        found.warnings += _label_doubts(folder) + silence_doubts(folder, silent)
+        found.warnings += _label_warnings(folder) + silence_warnings(folder, silent)
     found.faults += _class_lists(found.folders) + leaks
     found.faults = list(dict.fromkeys(found.faults))
-    found.warnings += class_doubts(found.folders)
+    found.warnings += class_warnings(found.folders)
     return found
 
 
-def class_doubts(folders: Sequence[DataFolder]) -> list[str]:
+def class_warnings(folders: Sequence[DataFolder]) -> list[str]:
     """Classes that look like misspellings, or that cannot be learned or tuned."""
     labels, spellings = labels_in(folders), defaultdict(list)
     for label in sorted(labels):
         spellings[column_key(label) or label].append(repr(label))
-    doubts = [
+    warnings = [
         f"{' and '.join(alike)} count as different classes: respell them if they are one"
         for alike in spellings.values()
         if len(alike) > 1
     ]
     training = [folder for folder in folders if is_training(folder.path.name)]
     if training and (unseen := sorted(labels - classes_in(training))):
-        doubts.append(f"no training set has {a_few(unseen, 10)}: the model cannot learn them")
+        warnings.append(f"no training set has {a_few(unseen, 10)}: the model cannot learn them")
     if unopposed := never_absent(training):
-        doubts.append(
+        warnings.append(
             f"no training set says where {a_few(unopposed, 10)} is absent, so the model may hear "
             "it everywhere: reject some detections of it, or label some recordings in full"
         )
     dev = [folder for folder in folders if folder.path.name == "dev"]
     if dev and (untuned := sorted(labels - classes_in(dev))):
-        doubts.append(f"dev has no {a_few(untuned, 10)}: their thresholds cannot be tuned")
-    return doubts
+        warnings.append(f"dev has no {a_few(untuned, 10)}: their thresholds cannot be tuned")
+    return warnings
 
 
-def range_doubts(folder: DataFolder) -> list[str]:
+def range_warnings(folder: DataFolder) -> list[str]:
     if folder.annotated is None or not (outside := events_outside(folder)):
         return []
     return [
@@ -92,7 +99,7 @@ def range_doubts(folder: DataFolder) -> list[str]:
     ]
 
 
-def silence_doubts(folder: DataFolder, silent: Collection[str]) -> list[str]:
+def silence_warnings(folder: DataFolder, silent: Collection[str]) -> list[str]:
     """Names those of the `silent` recordings that have events or tags."""
     classes = classes_by_recording(folder) if silent else {}
     if not (labelled := [name for name in silent if classes[name]]):
@@ -141,24 +148,24 @@ def _audio_faults(folder: DataFolder, jobs: int, decode: bool) -> list[str]:
         return list(filter(None, pool.map(fault, folder.audio)))
 
 
-def _label_doubts(folder: DataFolder) -> list[str]:
-    doubts = []
+def _label_warnings(folder: DataFolder) -> list[str]:
+    warnings = []
     if folder.missing and not is_training(folder.path.name):
         listed = len(folder.audio) + len(folder.missing)
-        doubts.append(
+        warnings.append(
             f"{folder.path} covers {len(folder.audio)} of {listed} clips: see missing.txt"
         )
-    doubts += range_doubts(folder)
+    warnings += range_warnings(folder)
     if (events := folder.events) is None:
-        return doubts
+        return warnings
     if len(late := events["filename"][overruns(events, folder.durations).index]):
-        doubts.append(
+        warnings.append(
             f"{folder.path}: {len(late)} events end over {OFFSET_SLACK:g} s after their audio "
             f"({a_few(late.unique())}); is it cut short?"
         )
     if overlaps := len(events) - len(merge_certain(events)):
-        doubts.append(f"{folder.path}: {overlaps} events overlap or touch others of their class")
-    return doubts
+        warnings.append(f"{folder.path}: {overlaps} events overlap or touch others of their class")
+    return warnings
 
 
 def _leaks(folders: Sequence[DataFolder], jobs: int) -> list[str]:

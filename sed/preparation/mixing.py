@@ -1,12 +1,13 @@
-"""Strongly labelled soundscapes, mixed from isolated sounds and backgrounds."""
+"""Strongly labelled soundscapes, mixed from isolated sounds, and the record of what is in each."""
 
 import io
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -15,11 +16,12 @@ import soxr
 from sed.cache import Artifact, digest, file_identity
 from sed.errors import UserError
 from sed.events import COLUMNS
-from sed.files import atomic_folder, carry_over, exclusive, move_aside, write_text
+from sed.files import atomic_folder, carry_over, exclusive, move_aside, read_json, write_text
 from sed.formats.audio import AudioSource, find_audio, probe_audio, read_audio
+from sed.formats.datadir import DataFolder, read_data_folder
 from sed.formats.text import table_text
+from sed.preparation.corpus import is_training
 from sed.preparation.duplicates import find_originals
-from sed.preparation.mixtures import MIX_RECORD
 from sed.progress import progress
 
 log = logging.getLogger(__name__)
@@ -33,6 +35,7 @@ SET_CYCLE = tuple(
     "test" if n in (1, 8, 15) else "dev" if n in (2, 12) else "train" for n in range(20)
 )
 Event = tuple[float, float, str]
+MIX_RECORD = "mix.json"
 
 
 @dataclass(frozen=True)
@@ -219,3 +222,44 @@ def _without_silence(sound: np.ndarray) -> np.ndarray:
 
 def _at_level(samples: np.ndarray, decibels: float) -> np.ndarray:
     return samples * 10 ** (decibels / 20) / max(np.sqrt(np.mean(samples**2)), 1e-9)
+
+
+def mixed_for(folder: DataFolder) -> dict[str, str]:
+    """The set of each clip whose sounds `mix` kept apart from those of the other sets."""
+    return {name: clip["set"] for name, clip in _mixed(folder).items() if clip.get("set")}
+
+
+def shared_sound_notes(folder: DataFolder) -> list[str]:
+    """A warning for a reported set that was mixed from sounds of the training sets beside it."""
+    if not (clips := _mixed(folder).values()):
+        return []
+    trained = {
+        sound
+        for listing in folder.path.parent.glob("*/wav.scp")
+        if is_training(listing.parent.name) and listing.parent != folder.path
+        for clip in _mixed(read_data_folder(listing.parent, lambda fault: None)).values()
+        for sound in clip["sounds"]
+    }
+    if shared := sum(not trained.isdisjoint(clip["sounds"]) for clip in clips):
+        return [
+            f"{shared} of {len(folder.audio)} recordings were mixed from source sounds that the "
+            "training clips use too, so these figures are optimistic."
+        ]
+    return []
+
+
+def _mixed(folder: DataFolder) -> dict[str, dict[str, Any]]:
+    record_in, found = cache(_read_record), {}
+    for name, source in folder.audio.items():
+        record, clip = record_in(source.path.parent), source.path.stem
+        if clip in record.get("mixtures", ()):
+            found[name] = record["mixtures"][clip]
+        elif isinstance(record.get("inputs"), str):  # Version 1 names all its sounds by one hash.
+            found[name] = {"sounds": [record["inputs"]]}
+    return found
+
+
+def _read_record(folder: Path) -> dict[str, Any]:
+    path = folder / MIX_RECORD
+    record = read_json(path) if path.is_file() else {}
+    return record if isinstance(record, dict) else {}

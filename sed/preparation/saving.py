@@ -27,7 +27,7 @@ from sed.formats.datadir import DataFolder, data_files
 from sed.formats.text import a_few
 from sed.preparation.build import build_sets, summary
 from sed.preparation.corpus import Corpus
-from sed.preparation.placements import PLACEMENTS, Placements
+from sed.preparation.splitting import PLACEMENTS, Placements
 from sed.progress import progress
 
 log = logging.getLogger(__name__)

@@ -1,100 +1,186 @@
-"""Holding recordings out of training, and keeping them out."""
+"""Splitting a corpus: copies and origins stay on one side, and no recording changes sides."""
 
 import logging
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple, Self
 
-import pandas as pd
-
-from sed.annotated import EVERY_CLASS, whole_recordings
 from sed.cache import digest
 from sed.errors import UserError
-from sed.events import CONFIDENCE
+from sed.files import check_version, read_json, write_json
 from sed.formats.audio import AudioSource
-from sed.formats.datadir import DataFolder
+from sed.formats.datadir import DataFolder, read_data_folder
 from sed.formats.text import a_few
-from sed.preparation.corpus import is_training, tags_of
-from sed.preparation.known import known_events
+from sed.preparation.corpus import Corpus, is_training
+from sed.preparation.duplicates import find_originals
+from sed.preparation.fingerprints import try_fingerprint
+from sed.preparation.mixing import mixed_for
+from sed.preparation.sets import classes_by_recording, join, known_recordings, select
 
 log = logging.getLogger(__name__)
-
+FORMAT_VERSION = 1
+PLACEMENTS = "split.json"
+Shares = dict[str, dict[str, float]]
 # What a recording of a folder must not share with another set: its audio, and any origin.
 Identity = Callable[[DataFolder, str], set[Hashable]]
 
 
-def select(folder: DataFolder, names: Collection[str]) -> DataFolder:
-    """The folder with only these recordings."""
-    kept = set(names)
-
-    def rows(table: pd.DataFrame | None) -> pd.DataFrame | None:
-        return None if table is None else table[table["filename"].isin(kept)].reset_index(drop=True)
-
-    audio = {name: source for name, source in folder.audio.items() if name in kept}
-    return replace(
-        folder,
-        audio=audio,
-        durations={name: folder.durations[name] for name in audio if name in folder.durations},
-        events=rows(folder.events),
-        tags=None if folder.tags is None else {name: folder.tags.get(name, ()) for name in audio},
-        segments=rows(folder.segments),
-        annotated=rows(folder.annotated),
-    )
+class Placement(NamedTuple):
+    set_name: str
+    name: str
+    path: str
+    sound: str
+    """The last two are hashes, or empty where they are not known."""
 
 
-def join(first: DataFolder, second: DataFolder) -> DataFolder:
-    if first.kind != second.kind:
-        raise UserError(f"{first.path.name} is {first.kind}: {second.kind} clips cannot join it")
-    if twice := first.audio.keys() & second.audio.keys():
-        raise UserError(f"{first.path.name} would have two of {a_few(sorted(twice))}: rename one")
+@dataclass
+class Placements:
+    rows: list[Placement] = field(default_factory=list)
+    """Also those of recordings that are gone, as they may come back."""
+    shares: Shares | None = None
+    """What was held out of each set."""
+    divided_origins: int | None = None
+    """How many origins lie in several sets, as they may in a split that was taken over."""
 
-    def rows(*tables: pd.DataFrame | None) -> pd.DataFrame | None:
-        present = [table for table in tables if table is not None]
-        return pd.concat(present, ignore_index=True) if present else None
+    @classmethod
+    def read(cls, datadir: Path) -> Self:
+        """Without the file, the data folders show where the recordings are."""
+        path = datadir / PLACEMENTS
+        if not path.exists():
+            rows = []
+            for listing in sorted(datadir.glob("[!.]*/wav.scp")):
+                folder = read_data_folder(listing.parent, report=lambda fault: None)
+                rows += [row._replace(sound="") for row in _rows(folder)]
+                rows += [Placement(folder.path.name, name, "", "") for name in folder.missing]
+            return cls(rows)
+        try:
+            content = read_json(path)
+            rows = [Placement(*row) for row in content["rows"]]
+            found = cls(rows, content["shares"], content["divided_origins"])
+        except (UserError, KeyError, TypeError):
+            log.warning("%s is damaged: the split is read from the data folders", path)
+            path.unlink()
+            return cls.read(datadir)
+        check_version(path, content.get("format_version"), FORMAT_VERSION)
+        return found
 
-    ranges = [
-        whole_recordings(one.durations) if one.annotated is None else one.annotated
-        for one in (first, second)
+    def write(self, datadir: Path) -> None:
+        write_json(datadir / PLACEMENTS, {"format_version": FORMAT_VERSION, **asdict(self)})
+
+    def take(self, sets: Mapping[str, DataFolder], shares: Shares) -> dict[tuple[str, str], str]:
+        """The earlier set of each (set, id) that has one. Their rows are removed, for `add`.
+
+        A recording is known by its sound if it was moved or renamed, by its path if it was edited,
+        and by its id if it was missing.
+        """
+        before, self.shares = self.shares or {}, shares
+        if any(
+            before.get(name, {}).get(target, share) != share
+            for name, held_out in shares.items()
+            for target, share in held_out.items()
+        ):
+            log.warning("The shares to hold out have changed, so the sets are split anew")
+            self.rows, self.divided_origins = [], None
+        earlier, new = {}, [row for folder in sets.values() for row in _rows(folder)]
+        for fields in ("path", "sound"), ("name", "sound"), ("sound",), ("path",), ("name",):
+            old = defaultdict(list)
+            for row in self.rows:
+                old[tuple(getattr(row, name) for name in fields)].append(row)
+            for row in new:
+                key = tuple(getattr(row, name) for name in fields)
+                if row[:2] not in earlier and all(key) and old[key]:
+                    earlier[row[:2]] = old[key].pop().set_name
+            self.rows = [row for rows in old.values() for row in rows]
+        return earlier
+
+    def add(self, sets: Mapping[str, DataFolder]) -> None:
+        self.rows = sorted(self.rows + [row for folder in sets.values() for row in _rows(folder)])
+
+
+def _rows(folder: DataFolder) -> list[Placement]:
+    return [
+        Placement(
+            folder.path.name,
+            name,
+            digest([str(source.path.absolute()), source.key]),
+            digest(sound.as_text()) if (sound := try_fingerprint(source, whole=False)) else "",
+        )
+        for name, source in folder.audio.items()
     ]
-    is_partial = first.annotated is not None or second.annotated is not None
-    events = rows(first.events, second.events)
-    return replace(
-        first,
-        audio=first.audio | second.audio,
-        durations=first.durations | second.durations,
-        events=None if events is None else events.fillna({CONFIDENCE: 1.0}),
-        tags=None if first.tags is None else first.tags | (second.tags or {}),
-        segments=rows(first.segments, second.segments),
-        annotated=rows(*ranges) if is_partial else None,
+
+
+def split(corpus: Corpus, sets: dict[str, DataFolder], placements: Placements, jobs: int) -> None:
+    """Add the held-out sets to `sets`, and drop what leaks from one into another."""
+    originals = find_originals(
+        (one for folder in sets.values() for one in folder.audio.values()), jobs
     )
+    divided: set[str] = set()
+
+    def identity(folder: DataFolder, name: str) -> set[Hashable]:
+        origin, audio = corpus.origin(name), file_of(originals[folder.audio[name]])
+        return {origin, audio} if origin and origin not in divided else {audio}
+
+    drop_leaks(sets, identity)
+    shares = {
+        name: dict(subset.hold_out) for name, subset in corpus.sets.items() if subset.hold_out
+    }
+    earlier = placements.take(sets, shares) if shares else {}
+    for name, targets in shares.items():
+        listed = len(known_recordings(sets[name]))
+        groups = _groups(sets[name], corpus.origin, originals)
+        homes = mixed_for(sets[name]) | {
+            clip: home
+            for (listing, clip), home in earlier.items()
+            if listing == name and (home in targets or is_training(home))
+        }
+        homes = {clip: home if home in targets else name for clip, home in homes.items()}
+        # A late copy is dropped if its original is held out, so that the held-out set stays as is.
+        settled = {groups[clip] for clip in homes if not corpus.origin(clip)}
+        homes = {clip: name for clip, group in groups.items() if group in settled} | homes
+        divided |= _divided_origins(homes, corpus.origin)
+        for target, share in targets.items():
+            folder, placed = sets[name], {clip: home == target for clip, home in homes.items()}
+            held = choose_held_out(folder, max(1, round(share * listed)), groups, placed)
+            log.info("%s: held out %d of %d clips for %s", name, len(held), listed, target)
+            sets[name] = select(folder, folder.audio.keys() - held)
+            moved = replace(select(folder, held), path=folder.path.with_name(target), missing=())
+            sets[target] = join(sets[target], moved) if target in sets else moved
+    if divided:
+        fault = (
+            f"the split that was made earlier divides {a_few(sorted(divided))} between sets: "
+            "to split anew, move the recipe's data folder away and train with `--tag NEW`"
+        )
+        if placements.divided_origins is not None and len(divided) > placements.divided_origins:
+            raise UserError(fault)
+        log.warning("warning: %s", fault)
+    placements.divided_origins = len(divided)
+    drop_leaks(sets, identity)
+    if shares:
+        placements.add(sets)
 
 
-def classes_by_recording(folder: DataFolder) -> dict[str, tuple[str, ...]]:
-    if folder.tags is not None and folder.annotated is None:
-        return folder.tags
-    return tags_of(folder.audio, known_events(folder))
+def _groups(
+    folder: DataFolder,
+    origin: Callable[[str], str | None],
+    originals: Mapping[AudioSource, AudioSource],
+) -> dict[str, str]:
+    """What each recording is held out with: its origin, or without one its copies."""
+    firsts: dict[Hashable, str] = {}
+    return {
+        name: origin(name)
+        or firsts.setdefault(file_of(originals[one]), f"{folder.path.name}/{name}")
+        for name, one in folder.audio.items()
+    }
 
 
-def known_recordings(folder: DataFolder) -> set[str]:
-    """Those of which anything is known."""
-    if (ranges := folder.annotated) is None:
-        return set(folder.audio)
-    return set(ranges["filename"][ranges["event_label"].isin([*folder.classes, EVERY_CLASS])])
-
-
-def labels_in(folders: Iterable[DataFolder]) -> set[str]:
-    """The classes of all events and tags, even of those that are unlikely or in no known range."""
-    labels: set[str] = set()
-    for one in folders:
-        heard = () if one.events is None else one.events["event_label"].unique()
-        labels.update(heard, *(one.tags or {}).values())
-    return labels
-
-
-def classes_in(folders: Iterable[DataFolder]) -> set[str]:
-    """Those that are known to be present."""
-    return set().union(*(own for one in folders for own in classes_by_recording(one).values()))
+def _divided_origins(homes: Mapping[str, str], origin: Callable[[str], str | None]) -> set[str]:
+    found = defaultdict(set)
+    for name, home in homes.items():
+        found[origin(name)].add(home)
+    return {one for one, sets in found.items() if one and len(sets) > 1}
 
 
 def file_of(source: AudioSource) -> tuple[str, str | None]:

@@ -31,7 +31,7 @@ from sed.reporting.tables import (
     marked,
     title,
 )
-from sed.scoring.uncertainty import CONFIDENCE_LEVEL, corrected_total, paired_interval
+from sed.scoring.bootstrap import CONFIDENCE_LEVEL, corrected_total, paired_interval
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from matplotlib.ticker import MaxNLocator
 from sed.files import atomic_path
 from sed.reporting.experiment import History, Series
 from sed.reporting.tables import THRESHOLD_FIGURES, TITLES, title
-from sed.scoring.roc import Curve, PsdRoc
+from sed.scoring.psds import Curve, PsdRoc
 
 MOST_CLASS_CURVES = 10
 MOST_POINTS = 400

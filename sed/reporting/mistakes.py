@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from sed.intervals import Intervals
 from sed.reporting.scored_set import ScoredSet
-from sed.scoring.counts import match_events
-from sed.scoring.spans import Spans, overlaps
+from sed.scoring.f_scores import match_events
 
 EXAMPLES = 4  # Of each kind: worst and typical.
 EXCERPT = 15.0  # seconds
@@ -26,14 +26,14 @@ class Example:
     found: pd.DataFrame
 
 
-def detection_confusion(truth: Spans, found: Spans) -> np.ndarray:
+def detection_confusion(truth: Intervals, found: Intervals) -> np.ndarray:
     """Detections by what was sounding (rows; the last is nothing) and what they say: (C + 1, C).
 
     What was sounding is the detection's own class if that covers half of it; else the class that
     covers most of it, if one covers half.
     """
     classes = truth.shape[1]
-    detected, true, shared = overlaps(found.classless(), truth.classless())
+    detected, true, shared = found.classless().overlaps(truth.classless())
     pairs, pair = np.unique(detected * classes + truth.label[true], return_inverse=True)
     detected, label = np.divmod(pairs, classes)
     share = np.bincount(pair, shared) / found.length[detected]

@@ -14,7 +14,7 @@ from sed.formats.scores import find_score_tables
 from sed.reporting.scored_set import ScoredSet
 from sed.reporting.tables import title
 from sed.scoring import Collar, evaluate, events_from_scores
-from sed.scoring.counts import collar_pairs
+from sed.scoring.f_scores import collar_pairs
 
 THRESHOLDS = np.linspace(0.01, 0.99, 50)  # DCASE's operating points.
 TOLERANCE = 1e-6

@@ -20,10 +20,15 @@ from sed.formats.scores import FrameScores, read_probabilities, read_score_folde
 from sed.formats.text import a_few
 from sed.reporting.experiment import RESULTS_VERSION, selection_notes
 from sed.scoring import Collar, Reference, Settings, threshold_curves
-from sed.scoring.clips import add_recognition, add_tagging_head
-from sed.scoring.evaluation import add_candidates, fill_scorecard, fill_tagging
+from sed.scoring.curves import beside_expected
+from sed.scoring.evaluation import (
+    add_candidates,
+    add_recognition,
+    add_tagging_head,
+    fill_scorecard,
+    fill_tagging,
+)
 from sed.scoring.inputs import reference_of, tags_as_events
-from sed.scoring.purpose import beside_expected
 from sed.scoring.scorecard import Scorecard
 
 DECODE_AGAIN = "`./run.sh --stage 6`"

@@ -137,7 +137,7 @@ def report(
         return
     differing = []
     for scored in checkable:
-        if scored.reference.pieces is not None:
+        if scored.reference.regions is not None:
             log.info("The official scorers take no annotated ranges: %s is skipped", scored.name)
             continue
         log.info("Checking %s with the official scorers; this can take minutes", scored.name)

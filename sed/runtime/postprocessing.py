@@ -85,7 +85,7 @@ class Detections:
 
     @cached_property
     def scores(self) -> dict[str, FrameScores]:
-        from sed.scoring.conversion import scores_from_events
+        from sed.scoring.tracks import scores_from_events
 
         durations = {name: self.durations[name] for name in self.proposals}
         return self.frames or scores_from_events(

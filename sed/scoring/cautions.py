@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sed.scoring.bootstrap import Support
 from sed.scoring.reference import Reference
-from sed.scoring.uncertainty import Support
 
 LEAST_RECORDINGS = 20
 LEAST_ITEMS = 20

@@ -1,4 +1,4 @@
-"""Every detection metric that a system's output allows."""
+"""Every metric that a system's output allows: of detection, tagging and recognition."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
@@ -10,17 +10,89 @@ import pandas as pd
 from sed.events import CONFIDENCE
 from sed.formats.scores import FrameScores
 from sed.formats.text import a_few
-from sed.scoring import counts
-from sed.scoring.clips import add_tagging, add_tagging_map
-from sed.scoring.conversion import events_from_scores
+from sed.scoring.bootstrap import Support
+from sed.scoring.curves import per_hour
+from sed.scoring.f_scores import event_tally, intersection_tally, segment_tally, tagging_tally
 from sed.scoring.psds import exact_rocs, operating_point_roc, unit_weights
-from sed.scoring.purpose import per_hour
-from sed.scoring.ranking import IOU_THRESHOLDS, class_mean, detection_precisions
+from sed.scoring.ranking import IOU_THRESHOLDS, class_mean, detection_precisions, ranking_areas
 from sed.scoring.reference import Reference
 from sed.scoring.scorecard import Scorecard
 from sed.scoring.settings import DEFAULT_THRESHOLD, Settings
-from sed.scoring.tracks import Tracks, checked_scores, event_tracks, frame_tracks, ordered_scores
-from sed.scoring.trivial import trivial_detection, trivial_detection_map
+from sed.scoring.tracks import (
+    Tracks,
+    checked_scores,
+    event_tracks,
+    events_from_scores,
+    frame_tracks,
+    ordered_scores,
+)
+from sed.scoring.trivial import (
+    macro_f1,
+    mean_share,
+    trivial_detection,
+    trivial_detection_map,
+    trivial_recognition,
+)
+
+
+def _tags(reference: Reference) -> tuple[np.ndarray, Support]:
+    present = reference.spans.total() > 0
+    return present, Support.of(reference.by_recording(present), "tags")
+
+
+def add_tagging(card: Scorecard, family: str, reference: Reference, tagged: np.ndarray) -> None:
+    """`tagged` is boolean, (regions, C)."""
+    present, support = _tags(reference)
+    card.add_tally(family, tagging_tally(present, tagged & reference.known), support)
+    card.trivial[f"{family}_f1"] = macro_f1(present, reference.known.sum(axis=0), present)
+
+
+def add_tagging_map(card: Scorecard, reference: Reference, scores: np.ndarray) -> None:
+    """`scores` is (regions, C)."""
+    (present, support), known = _tags(reference), reference.known
+    precision, _ = ranking_areas(present, scores, np.arange(len(present)), card.weights, known)
+    card.add_class_mean("tagging_map", precision, support)
+    card.trivial["tagging_map"] = mean_share(present, known)
+
+
+def add_tagging_head(card: Scorecard, reference: Reference, probabilities: np.ndarray) -> None:
+    """From (recordings, C). The head speaks of whole recordings, so of none that is cut."""
+    if reference.regions is None or reference.regions.are_whole():
+        add_tagging(card, "tagging_head", reference, probabilities > DEFAULT_THRESHOLD)
+        add_tagging_map(card, reference, probabilities)
+
+
+def add_recognition(
+    card: Scorecard, labels: np.ndarray, probabilities: np.ndarray, recording: np.ndarray
+) -> None:
+    """Segment n has class `labels[n]` and lies in recording `recording[n]`."""
+    present = labels[:, None] == np.arange(len(card.classes))
+    # Of tied classes the first wins, as with argmax.
+    ranks = (np.argsort(-probabilities, axis=1, kind="stable") == labels[:, None]).argmax(axis=1)
+
+    def counted(chosen: np.ndarray) -> np.ndarray:
+        counts = np.zeros((card.weights.shape[1], len(card.classes)), np.int64)
+        np.add.at(counts, (recording[chosen], labels[chosen]), 1)
+        return counts
+
+    support, weights = Support.of(counted(ranks >= 0), "segments"), card.weights.astype(float)
+    segments, first, top5 = (weights @ counted(ranks < top) for top in (np.inf, 1, 5))
+    for name, correct in ("top1", first), ("top5", top5):
+        card.add(name, correct.sum(axis=1) / np.maximum(segments.sum(axis=1), 1), support.pooled())
+    card.add_class_mean("mca", first / np.where(segments > 0, segments, np.nan), support)
+    precision, area = ranking_areas(present, probabilities, recording, card.weights)
+    card.add_class_mean("map", precision, support)
+    card.add_class_mean("mauc", area, support)
+    card.trivial |= trivial_recognition(present)
+    card.per_class["segments"] = present.sum(axis=0)
+    card.protocol["segments"] = len(labels)
+
+
+def recognition_metrics(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
+    """top1, top5, mca, map and mauc, from class numbers (N,) and probabilities (N, C)."""
+    card = Scorecard(1, [str(label) for label in range(probabilities.shape[1])])
+    add_recognition(card, labels, probabilities, np.zeros(len(labels), np.int64))
+    return {name: float(rows[0]) for name, rows in card.values.items()}
 
 
 def note_merging(card: Scorecard, whose: str, lost: int) -> None:
@@ -35,12 +107,12 @@ def add_events(
     card: Scorecard, reference: Reference, events: pd.DataFrame, settings: Settings
 ) -> None:
     truth, found = reference.spans, reference.encode(events)
-    merged = found.merged()
+    merged = found.merge()
     criteria = {"dtc": settings.intersection_dtc, "gtc": settings.intersection_gtc}
     tallies = {
-        "event": counts.event_tally(truth, found, settings.collar),
-        "segment": counts.segment_tally(truth, found, settings.segment_length),
-        "intersection": counts.intersection_tally(reference.merged, merged, **criteria),
+        "event": event_tally(truth, found, settings.collar),
+        "segment": segment_tally(truth, found, settings.segment_length),
+        "intersection": intersection_tally(reference.merged, merged, **criteria),
     }
     for family, tally in tallies.items():
         card.add_tally(family, tally, reference.support)
@@ -66,7 +138,7 @@ def add_operating_points(
     card: Scorecard, reference: Reference, points: Sequence[pd.DataFrame], settings: Settings
 ) -> None:
     found = [reference.encode(events) for events in points]
-    merged = [spans.merged() for spans in found]
+    merged = [spans.merge() for spans in found]
     for name, scenario in settings.psds.items():
         roc = operating_point_roc(reference, merged, scenario, card.weights)
         card.add_roc(name, roc, reference)
@@ -119,7 +191,7 @@ def decisions(
 def peak_scores(
     reference: Reference, events: pd.DataFrame | None, scores: Mapping[str, FrameScores] | None
 ) -> np.ndarray | None:
-    """Each class's highest score or confidence in each piece: (pieces, C)."""
+    """Each class's highest score or confidence in each region: (regions, C)."""
     if scores is not None:
         tables = ordered_scores(reference, scores)
         return np.array([table.values.max(axis=0, initial=-np.inf) for table in tables])

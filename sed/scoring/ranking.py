@@ -9,7 +9,6 @@ from sed.events import CONFIDENCE
 from sed.intervals import iou
 from sed.scoring.compiling import njit
 from sed.scoring.reference import Reference
-from sed.scoring.spans import overlaps
 
 IOU_THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5)
 
@@ -110,7 +109,7 @@ def detection_precisions(
     """Average precision, NaN for a class left out or without events: (IoU thresholds, rows, C)."""
     truth = reference.spans
     found = reference.encode(candidates.sort_values(CONFIDENCE, ascending=False, kind="stable"))
-    detected, true, _ = overlaps(found, truth)
+    detected, true, _ = found.overlaps(truth)
     ious = iou(found.edges[detected], truth.edges[true])
     order = np.lexsort((-ious, detected))
     detected, true, ious = detected[order], true[order], ious[order]

@@ -1,19 +1,93 @@
 """The truth that a system is scored against."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from sed.annotated import EVERY_CLASS, by_class
 from sed.errors import UserError
-from sed.events import event_table, likely_events
-from sed.scoring.pieces import END_SLACK, Pieces, shifted
-from sed.scoring.spans import Spans, overlaps
-from sed.scoring.uncertainty import Support
+from sed.events import likely_events
+from sed.formats.scores import FrameScores
+from sed.intervals import EVERY_CLASS, TIME_TOLERANCE, Intervals
+from sed.scoring.bootstrap import Support
 
+THE_END = 1e15  # Seconds. Infinity cannot be part of a sorting key.
+END_SLACK = 0.002  # Seconds. A range that ends so near its recording's end was rounded.
 MAX_CELLS = 50_000_000
+
+
+def shifted(times: np.ndarray, starts: np.ndarray | float) -> np.ndarray:
+    """Rounded, so that a whole second after a start is whole."""
+    return np.where(starts == 0, times, (times - starts).round(9))
+
+
+@dataclass(frozen=True)
+class Regions:
+    """The scored regions of recordings that are annotated only in part, by recording and time.
+
+    Each counts as a recording of its own. Classes that were listened for over the same stretch
+    share a region. One that lasts to its recording's end stops at `THE_END`.
+    """
+
+    recording: np.ndarray
+    start: np.ndarray
+    stop: np.ndarray
+    ranges: Intervals  # Each class's, merged.
+    region: np.ndarray  # Of each of `ranges`.
+
+    @classmethod
+    def of(cls, ranges: Intervals, seconds: np.ndarray) -> Self:
+        """From each class's disjoint ranges. `seconds` are the recordings', or 0 where unknown."""
+        ends = np.where(seconds > 0, seconds - END_SLACK, THE_END)[ranges.recording]
+        ranges = replace(ranges, offset=np.where(ranges.offset < ends, ranges.offset, THE_END))
+        ranges = ranges[ranges.onset < np.minimum(ends, ranges.offset)]
+        ranges = ranges[np.lexsort((ranges.offset, ranges.onset, ranges.recording))]
+        places = np.column_stack([ranges.recording, ranges.edges])
+        new = np.append(True, (places[1:] != places[:-1]).any(axis=1))[: len(places)]
+        firsts = ranges[new]
+        return cls(firsts.recording, firsts.onset, firsts.offset, ranges, new.cumsum() - 1)
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def are_whole(self) -> bool:
+        return not self.start.any() and bool((self.stop == THE_END).all())
+
+    def known(self) -> np.ndarray:
+        """The classes that each region is for: (regions, C)."""
+        known = np.zeros((len(self), self.ranges.shape[1]), bool)
+        known[self.region, self.ranges.label] = True
+        return known
+
+    def cut(self, events: Intervals) -> tuple[Intervals, np.ndarray]:
+        """What is known of the events, in their order, and the row that each part comes from."""
+        row, within = events.meet(self.ranges)
+        return self._placed(events[row], self.region[within]), row
+
+    def around(self, events: Intervals) -> Intervals:
+        """What is known of the events, in every region that they reach, whatever its classes."""
+        row, within = events.meet(self.ranges)
+        events = events[row].clip(self.ranges.onset[within], self.ranges.offset[within])
+        first = np.searchsorted(self.region, np.arange(len(self)))
+        row, region = events.classless().meet(self.ranges[first].classless())
+        return self._placed(events[row], region)
+
+    def cut_scores(self, region: int, table: FrameScores) -> FrameScores:
+        """The frames that reach into the region, of every class."""
+        start, stop = self.start[region], self.stop[region]
+        first = np.searchsorted(table.times[1:], start + TIME_TOLERANCE, side="right")
+        last = max(first, np.searchsorted(table.times[:-1], stop - TIME_TOLERANCE))
+        times = shifted(table.times[first : last + 1].clip(start, stop), start)
+        return FrameScores(times, table.values[first:last])
+
+    def _placed(self, events: Intervals, region: np.ndarray) -> Intervals:
+        start = self.start[region]
+        events = events.clip(start, self.stop[region])
+        times = shifted(events.onset, start), shifted(events.offset, start)
+        return Intervals(region, events.label, *times, range(len(self)), events.classes)
 
 
 def positions(names: pd.Series, known: pd.Index, kind: str) -> np.ndarray:
@@ -35,13 +109,13 @@ def check_size(rows: int, noun: str, classes: int) -> None:
 class Reference:
     """Labelled events. `durations` lists every recording, those without events too.
 
-    Events with a `confidence` are soft labels. `annotated` has the ranges that were listened to, as
-    in `sed.annotated`. With it, the audio is scored as if cut into those `pieces`; without it, each
-    recording is one piece.
+    Events with a `confidence` are soft labels. `annotated` has the ranges that were listened to.
+    With it, the audio is scored as if cut into those `regions`; without it, each
+    recording is one region.
 
-    Per-recording results follow `recordings`, which has those with a piece, sorted. Per-class
-    results follow `classes`. `Spans`, `seconds` and `known` number the pieces, and `source` gives
-    each piece's recording.
+    Per-recording results follow `recordings`, which has those with a region, sorted. Per-class
+    results follow `classes`. `spans`, `seconds` and `known` number the regions, and `source`
+    gives each region's recording.
     """
 
     def __init__(
@@ -62,7 +136,7 @@ class Reference:
         self.seconds = np.array([durations[name] for name in self.recordings], float)
         self.source = np.arange(len(durations))
         self.known = np.broadcast_to(True, (len(durations), len(classes)))
-        self.pieces: Pieces | None = None
+        self.regions: Regions | None = None
         self._recording_index = pd.Index(self.recordings)
         self._class_index = pd.Index(self.classes)
         if annotated is not None:
@@ -70,53 +144,55 @@ class Reference:
         self.spans = self.encode(self.events)
 
     def _cut_to(self, annotated: pd.DataFrame) -> None:
-        ranges = self._numbered(by_class(annotated, self.classes))
-        self.pieces = pieces = Pieces.of(ranges, self.seconds)
-        if not len(pieces):
+        positions(annotated["filename"], self._recording_index, "recording")
+        ranges = Intervals.of(annotated, self.recordings, self.classes).merge()
+        self.regions = regions = Regions.of(ranges, self.seconds)
+        if not len(regions):
             raise UserError("no range is annotated for any of the classes, so nothing is known")
-        check_size(len(pieces), "annotated ranges", len(self.classes))
-        self.known = pieces.known()
-        stops = np.minimum(pieces.stop, self.seconds[pieces.recording])
-        self.seconds = shifted(stops, pieces.start).clip(0)
-        kept, self.source = np.unique(pieces.recording, return_inverse=True)
+        check_size(len(regions), "annotated ranges", len(self.classes))
+        self.known = regions.known()
+        stops = np.minimum(regions.stop, self.seconds[regions.recording])
+        self.seconds = shifted(stops, regions.start).clip(0)
+        kept, self.source = np.unique(regions.recording, return_inverse=True)
         self.recordings = [self.recordings[number] for number in kept]
 
-    def _numbered(self, events: pd.DataFrame) -> Spans:
+    def _numbered(self, events: pd.DataFrame) -> Intervals:
         """In whole recordings."""
-        return Spans(
+        return Intervals(
             positions(events["filename"], self._recording_index, "recording"),
             positions(events["event_label"], self._class_index, "class"),
             events["onset"].to_numpy(float),
             events["offset"].to_numpy(float),
-            (len(self.durations), len(self.classes)),
+            self._recording_index,
+            self.classes,
         )
 
-    def encode(self, events: pd.DataFrame) -> Spans:
+    def encode(self, events: pd.DataFrame) -> Intervals:
         return self.encode_rows(events)[0]
 
-    def encode_rows(self, events: pd.DataFrame) -> tuple[Spans, np.ndarray]:
-        """What lies in the pieces, in the table's order, and the row that each part comes from."""
+    def encode_rows(self, events: pd.DataFrame) -> tuple[Intervals, np.ndarray]:
+        """What lies in the regions, in the table's order, and the row that each part comes from."""
         spans = self._numbered(events)
-        return (spans, np.arange(len(spans))) if self.pieces is None else self.pieces.cut(spans)
+        return (spans, np.arange(len(spans))) if self.regions is None else self.regions.cut(spans)
 
     def within(self, events: pd.DataFrame) -> pd.DataFrame:
         """A row for each of `encode(events)`, with its times in its recording."""
-        if self.pieces is None:
+        if self.regions is None:
             return events
         spans, rows = self.encode_rows(events)
-        start = self.pieces.start[spans.recording]
+        start = self.regions.start[spans.recording]
         return events.iloc[rows].assign(onset=start + spans.onset, offset=start + spans.offset)
 
     def by_recording(self, amounts: np.ndarray) -> np.ndarray:
-        """From (pieces, ...) to their sums, (recordings, ...)."""
+        """From (regions, ...) to their sums, (recordings, ...)."""
         if len(self.source) == len(self.recordings):
             return amounts
         firsts = np.searchsorted(self.source, np.arange(len(self.recordings)))
         return np.add.reduceat(amounts, firsts, dtype=np.result_type(amounts, np.int64))
 
     def class_totals(self, amounts: np.ndarray) -> np.ndarray:
-        """From (..., pieces) to the sum over the pieces in which each class is known: (..., C)."""
-        if self.pieces is None:
+        """From (..., regions) to the sum over those in which each class is known: (..., C)."""
+        if self.regions is None:
             return amounts.sum(axis=-1, keepdims=True).repeat(len(self.classes), axis=-1)
         return amounts @ self.known.astype(float)
 
@@ -126,16 +202,16 @@ class Reference:
         return self.class_totals(self.seconds)
 
     @cached_property
-    def merged(self) -> Spans:
+    def merged(self) -> Intervals:
         """Without same-class overlaps, as the intersection criteria need."""
-        return self.spans.merged()
+        return self.spans.merge()
 
     @cached_property
-    def sounding(self) -> Spans:
-        """`merged`, and in each piece what is known there of classes that it is not for."""
-        if self.pieces is None:
+    def sounding(self) -> Intervals:
+        """`merged`, and in each region what is known there of classes that it is not for."""
+        if self.regions is None:
             return self.merged
-        return self.pieces.around(self._numbered(self.events)).merged()
+        return self.regions.around(self._numbered(self.events)).merge()
 
     @cached_property
     def support(self) -> Support:
@@ -143,15 +219,15 @@ class Reference:
 
     @cached_property
     def spot_checks(self) -> np.ndarray:
-        """Which of `pieces.ranges` are just one event, as an accepted detection is.
+        """Which of `regions.ranges` are just one event, as an accepted detection is.
 
         Nothing is known on either side of it, so a detector that is always on finds it exactly.
         """
-        if self.pieces is None or self.annotated is None:
+        if self.regions is None or self.annotated is None:
             return np.zeros(0, bool)
-        ranges, events = self.pieces.ranges, self._numbered(self.events).merged()
+        ranges, events = self.regions.ranges, self._numbered(self.events).merge()
         ends = np.array([self.durations[name] or np.inf for name in self._recording_index])
-        event, within, _ = overlaps(events, ranges)
+        event, within, _ = events.overlaps(ranges)
         edges = (
             np.minimum(s.edges, ends[s.recording, None]) for s in (events[event], ranges[within])
         )
@@ -163,13 +239,11 @@ class Reference:
 
     def without_spot_checks(self) -> "Reference | None":
         """What can show the cost of a low threshold. None if nothing is left."""
-        if self.pieces is None or not self.spot_checks.any():
+        if self.regions is None or not self.spot_checks.any():
             return self
-        ranges = self.pieces.ranges[~self.spot_checks]
-        names = self._recording_index[ranges.recording], self._class_index[ranges.label]
-        annotated = event_table(zip(names[0], ranges.onset, ranges.offset, names[1], strict=True))
-        if annotated.empty:
+        ranges = self.regions.ranges[~self.spot_checks]
+        if not len(ranges):
             return None
-        rest = Reference(self.events, self.durations, self.classes, annotated)
+        rest = Reference(self.events, self.durations, self.classes, ranges.table())
         rest.spot_checks = np.zeros(len(ranges), bool)
         return rest

@@ -5,13 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sed.scoring.cautions import Caution, duration_cautions, partial_notes, support_cautions
-from sed.scoring.counts import Tally
-from sed.scoring.ranking import class_mean
-from sed.scoring.reference import Reference
-from sed.scoring.resampled_roc import resampled_scores
-from sed.scoring.roc import PsdRoc
-from sed.scoring.uncertainty import (
+from sed.scoring.bootstrap import (
     BIAS_MARGIN,
     CONFIDENCE_LEVEL,
     Support,
@@ -20,16 +14,11 @@ from sed.scoring.uncertainty import (
     less_bias,
     resampling_weights,
 )
-
-
-def f_scores(counts: np.ndarray) -> dict[str, np.ndarray]:
-    """From (..., 3) true positives, false positives and false negatives. 0 / 0 is 0."""
-    hits, false, missed = np.moveaxis(counts, -1, 0)
-    return {
-        "f1": 2 * hits / np.maximum(2 * hits + false + missed, 1),
-        "precision": hits / np.maximum(hits + false, 1),
-        "recall": hits / np.maximum(hits + missed, 1),
-    }
+from sed.scoring.cautions import Caution, duration_cautions, partial_notes, support_cautions
+from sed.scoring.f_scores import Tally, f_scores
+from sed.scoring.psds import PsdRoc, resampled_scores
+from sed.scoring.ranking import class_mean
+from sed.scoring.reference import Reference
 
 
 class Scorecard:
@@ -55,11 +44,11 @@ class Scorecard:
 
     @classmethod
     def of(cls, reference: Reference, resamples: int = 0) -> Self:
-        """`weights` has a column for each piece. Those of one recording are drawn together."""
+        """`weights` has a column for each region. Those of one recording are drawn together."""
         card = cls(len(reference.recordings), reference.classes, resamples)
-        if reference.pieces is not None:
+        if reference.regions is not None:
             card.weights = np.asfortranarray(card.weights[:, reference.source])
-            card.protocol["annotated_ranges"] = len(reference.pieces)
+            card.protocol["annotated_ranges"] = len(reference.regions)
             card.notes += partial_notes(reference)
         return card
 

@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass, field
 
-# In exact PSDS, a criterion missed by under half a microsecond is met, as in sed_scores_eval.
-TIME_TOLERANCE = 5e-7
-
 
 @dataclass(frozen=True)
 class Collar:

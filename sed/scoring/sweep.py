@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sed.intervals import TIME_TOLERANCE
 from sed.scoring.compiling import njit
-from sed.scoring.settings import TIME_TOLERANCE
 
 
 class Track(NamedTuple):

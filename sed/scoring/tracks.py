@@ -1,7 +1,7 @@
-"""A system's output as one track of scores for each class, and the sweep of those tracks."""
+"""A system's output as frame scores, as events or as a track for each class, and the sweep."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import TypeVar
@@ -10,17 +10,48 @@ import numpy as np
 import pandas as pd
 
 from sed.errors import UserError
-from sed.events import CONFIDENCE
+from sed.events import CONFIDENCE, event_table
 from sed.formats.scores import FrameScores
-from sed.intervals import keyed
-from sed.scoring.reference import Reference
+from sed.intervals import keyed, pairs_in_ranges, runs_above
+from sed.scoring.reference import Reference, positions
 from sed.scoring.settings import PsdsSettings
-from sed.scoring.spans import pairs_in_ranges
 from sed.scoring.sweep import Changes, Track, sweep_class
 
 GROUPS = 16
 Result = TypeVar("Result")
 Tracks = Callable[[range], Iterable[Track]]  # From the numbers of some classes.
+
+
+def scores_from_events(
+    events: pd.DataFrame, durations: Mapping[str, float], classes: Sequence[str]
+) -> dict[str, FrameScores]:
+    """Piecewise-constant scores: the best confidence of the events there, elsewhere 0."""
+    events = events.sort_values(CONFIDENCE, kind="stable")
+    # To the microsecond, as score tables are written; else two edges could become one on disk.
+    spans = events[["onset", "offset"]].to_numpy(float).round(6)
+    labels = positions(events["event_label"], pd.Index(classes), "class")
+    confidences = events[CONFIDENCE].to_numpy(float)
+    rows_of = events.groupby("filename").indices
+    scores = {}
+    for recording, duration in durations.items():
+        rows = rows_of.get(recording, np.zeros(0, int))
+        times = np.unique(np.append(spans[rows], [0.0, round(duration, 6)]))
+        values = np.zeros((len(times) - 1, len(classes)))
+        for row, (first, stop) in zip(rows, np.searchsorted(times, spans[rows]), strict=True):
+            values[first:stop, labels[row]] = confidences[row]
+        scores[recording] = FrameScores(times, values)
+    return scores
+
+
+def events_from_scores(
+    scores: Mapping[str, FrameScores], classes: Sequence[str], threshold: float | np.ndarray
+) -> pd.DataFrame:
+    """Every run of frames above the threshold, which is one number or one per class."""
+    return event_table(
+        (recording, onset, offset, classes[int(label)])
+        for recording, table in scores.items()
+        for onset, offset, label, _ in runs_above(table.values, threshold, table.times).tolist()
+    )
 
 
 def checked_scores(
@@ -39,11 +70,11 @@ def checked_scores(
 
 
 def ordered_scores(reference: Reference, scores: Mapping[str, FrameScores]) -> list[FrameScores]:
-    """Each piece's, also of the classes that it is not for."""
-    tables, pieces = list(checked_scores(reference, scores).values()), reference.pieces
-    if pieces is None:
+    """Each region's, also of the classes that it is not for."""
+    tables, regions = list(checked_scores(reference, scores).values()), reference.regions
+    if regions is None:
         return tables
-    return [pieces.cut_scores(n, tables[source]) for n, source in enumerate(reference.source)]
+    return [regions.cut_scores(n, tables[source]) for n, source in enumerate(reference.source)]
 
 
 def frame_tracks(reference: Reference, scores: Mapping[str, FrameScores]) -> Tracks:
@@ -55,7 +86,7 @@ def frame_tracks(reference: Reference, scores: Mapping[str, FrameScores]) -> Tra
         block = np.empty((len(labels), frame_starts[-1]))
         columns = [table.values[:, labels.start : labels.stop] for table in tables]
         np.concatenate(columns, out=block.T)
-        if reference.pieces is not None:
+        if reference.regions is not None:
             unknown = ~reference.known[:, labels.start : labels.stop].T
             block[unknown.repeat(np.diff(frame_starts), axis=1)] = -np.inf
         return (Track(np.arange(len(tables)), frame_starts, times, values) for values in block)
@@ -109,7 +140,7 @@ class Sweeper:
         truth = truth[np.lexsort((truth.onset, truth.recording))]
         self.table = np.column_stack([truth.onset, truth.offset, truth.label])
         self.rows_of = truth.rows_by_class()
-        self.listed = np.ascontiguousarray(truth.total().T)  # (C, pieces)
+        self.listed = np.ascontiguousarray(truth.total().T)  # (C, regions)
         self.counts = self.listed * reference.known.T  # Of the events that can be hit.
         self.starts = np.append(0, self.listed.sum(axis=0).cumsum())
 

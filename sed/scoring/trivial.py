@@ -9,14 +9,13 @@ from collections.abc import Collection
 import numpy as np
 from scipy.sparse import csr_array
 
-from sed.scoring import counts
-from sed.scoring.psds import trigger_costs
-from sed.scoring.purpose import per_hour
+from sed.intervals import TIME_TOLERANCE, Intervals
+from sed.scoring.curves import per_hour
+from sed.scoring.f_scores import in_segments, match_events
+from sed.scoring.psds import ClassRoc, PsdRoc, trigger_costs
 from sed.scoring.ranking import IOU_THRESHOLDS, class_mean
 from sed.scoring.reference import Reference
-from sed.scoring.roc import ClassRoc, PsdRoc
-from sed.scoring.settings import TIME_TOLERANCE, PsdsSettings, Settings
-from sed.scoring.spans import Spans, overlaps
+from sed.scoring.settings import PsdsSettings, Settings
 
 
 def macro_f1(hits: np.ndarray, detected: np.ndarray, true: np.ndarray) -> float:
@@ -25,11 +24,14 @@ def macro_f1(hits: np.ndarray, detected: np.ndarray, true: np.ndarray) -> float:
     return float(class_mean(2 * hits.sum(axis=0)[total > 0] / (detected + total)[total > 0]))
 
 
-def always_on(reference: Reference) -> Spans:
+def always_on(reference: Reference) -> Intervals:
     """Its events that could be right: those of a class that the recording has."""
-    recording, label = np.nonzero(reference.spans.total())
+    truth = reference.spans
+    recording, label = np.nonzero(truth.total())
     offset = reference.seconds[recording]
-    return Spans(recording, label, np.zeros_like(offset), offset, reference.spans.shape)
+    return Intervals(
+        recording, label, np.zeros_like(offset), offset, truth.recordings, truth.classes
+    )
 
 
 def mean_share(present: np.ndarray, known: np.ndarray | bool = True) -> float:
@@ -51,7 +53,7 @@ def trivial_psds(reference: Reference, settings: PsdsSettings) -> float:
     false = covered < settings.dtc * seconds - TIME_TOLERANCE
     triggers = covered >= settings.cttc * seconds - TIME_TOLERANCE
     prices = trigger_costs(reference, settings.alpha_ct)
-    crossed = csr_array(triggers) @ prices[: 1 if reference.pieces is None else None].T
+    crossed = csr_array(triggers) @ prices[: 1 if reference.regions is None else None].T
     costs = (false * reference.known * (1 + crossed - triggers * prices.diagonal())).sum(axis=0)
     events, rates = reference.merged.total(), per_hour(costs, reference.class_seconds)
     columns = rates, (events * ~false).sum(axis=0), events.sum(axis=0)
@@ -64,9 +66,9 @@ def trivial_psds(reference: Reference, settings: PsdsSettings) -> float:
 
 def trivial_detection(reference: Reference, settings: Settings) -> dict[str, float]:
     truth, found, length = reference.spans, always_on(reference), settings.segment_length
-    matched = truth.total(counts.match_events(truth, found, settings.collar) >= 0)
-    segments = counts.in_segments(truth, length)
-    true, _, shared = overlaps(segments, counts.in_segments(found, length))
+    matched = truth.total(match_events(truth, found, settings.collar) >= 0)
+    segments = in_segments(truth, length)
+    true, _, shared = segments.overlaps(in_segments(found, length))
     return {
         "event_f1": macro_f1(matched, reference.known.sum(axis=0), truth.total()),
         "segment_f1": macro_f1(

@@ -23,13 +23,13 @@ LAYERS = [
     {"scoring", "formats", "download"},
     {"cache"},
     {"files"},
-    {"config", "events", "annotated", "errors", "progress", "program"},
+    {"config", "annotated", "events", "progress", "program"},
+    {"intervals"},
+    {"errors"},
 ]
 BESIDE = {
     "__main__": {"cli"},
     "scoring": {"formats"},
-    "config": {"errors"},
-    "program": {"errors"},
     "annotated": {"events"},
 }
 FIRST_WITHOUT_TORCH = 5

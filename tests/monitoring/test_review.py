@@ -17,7 +17,7 @@ from sed.errors import UserError
 from sed.formats.detected import read_detections
 from sed.formats.detections import FORMATS, Detected, Detection
 from sed.formats.labels import read_labels
-from sed.scoring.stratified import stratified_precision, stratified_sample
+from sed.scoring.verdicts import stratified_precision, stratified_sample
 
 FORMULA, TYPED = '=HYPERLINK("x")', '=1+1 "é" </script>'
 EVENTS = {

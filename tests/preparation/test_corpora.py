@@ -183,7 +183,7 @@ def test_the_demo_makes_its_own_corpus(tmp_path):
     ]
     assert {len(one.audio) for one in sets.values()} == {12}
     assert len(sets["test"].classes) == 5
-    assert not checking.class_doubts(list(sets.values()))
+    assert not checking.class_warnings(list(sets.values()))
 
 
 def test_the_script_in_the_manual(tmp_path, clip, stage0):

@@ -11,7 +11,7 @@ from sed.errors import UserError
 from sed.events import event_table
 from sed.formats.datadir import read_data_folder
 from sed.preparation.corpus import Corpus, Subset
-from sed.preparation.mixtures import shared_sound_notes
+from sed.preparation.mixing import shared_sound_notes
 from sed.preparation.saving import prepare
 
 SHARES = {"test": 0.15, "dev": 0.1}

@@ -15,9 +15,9 @@ from sed.scoring import (
     events_from_scores,
     recognition_metrics,
 )
+from sed.scoring.curves import collar_curve
 from sed.scoring.evaluation import add_candidates, fill_scorecard
 from sed.scoring.scorecard import Scorecard
-from sed.scoring.thresholds import threshold_counts
 
 TRUTH = event_table([("a", 1, 3, "dog"), ("a", 5, 6, "cat")])
 REFERENCE = Reference(TRUTH, {"a": 10, "quiet": 10}, ["cat", "dog"])
@@ -185,4 +185,4 @@ def test_counts_at_many_thresholds_are_those_of_each(seed):
     detections = (events_from_scores(scores, reference.classes, row) for row in thresholds)
     expected = np.array([event_counts(reference, found).sum(axis=0) for found in detections])
     assert expected[..., 0].any()
-    assert threshold_counts(reference, scores, thresholds).tolist() == expected.tolist()
+    assert collar_curve(reference, scores, thresholds).counts.tolist() == expected.tolist()

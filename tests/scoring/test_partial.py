@@ -21,8 +21,8 @@ from sed.scoring import (
     events_from_scores,
     threshold_curves,
 )
+from sed.scoring.curves import collar_curve
 from sed.scoring.scorecard import Scorecard
-from sed.scoring.thresholds import threshold_counts
 
 # The clips are seconds long, so that one false positive is hundreds an hour.
 SETTINGS = Settings(
@@ -133,7 +133,7 @@ def test_each_class_scores_as_the_audio_cut_to_its_own_ranges(seed):
             assert ours["per_class"][label] == pytest.approx(theirs["per_class"][label], abs=1e-9)
         own = curves["event_label"] == label
         pd.testing.assert_frame_equal(curves[own], threshold_curves(*pieces[:2])[own])
-        counts = (threshold_counts(*one, tried) for one in ((reference, scores), pieces[:2]))
+        counts = (collar_curve(*one, tried).counts for one in ((reference, scores), pieces[:2]))
         np.testing.assert_array_equal(*(one[:, column] for one in counts))
 
 

@@ -12,8 +12,8 @@ from scoring.cases import ROOT, random_case
 
 from sed.events import event_table
 from sed.scoring import PsdsSettings, Reference, Settings, evaluate, recognition_metrics
+from sed.scoring.bootstrap import paired_interval
 from sed.scoring.trivial import trivial_recognition
-from sed.scoring.uncertainty import paired_interval
 
 simulation = runpy.run_path(str(ROOT / "benchmarks" / "intervals.py"))
 

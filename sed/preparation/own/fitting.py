@@ -11,7 +11,7 @@ from sed.annotated import within
 from sed.events import COLUMNS, event_table
 from sed.formats.audio import AudioSource, probe_audio, read_audio
 from sed.formats.datadir import DataFolder
-from sed.preparation.known import ANY, known_events, listened
+from sed.preparation.sets import ANY, known_events, listened
 
 WINDOW_STEP = 0.16  # The encoders' strides divide it.
 LONGEST_WINDOW = 10.0

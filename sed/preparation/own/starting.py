@@ -7,8 +7,8 @@ from sed.annotated import known_ranges, known_seconds
 from sed.errors import UserError
 from sed.formats.datadir import DataFolder
 from sed.formats.labels import Labels
-from sed.preparation.known import known_events, listened_seconds
 from sed.preparation.own.fitting import NARROW_RATE, WIDE_RATE, Choice
+from sed.preparation.sets import known_events, listened_seconds
 
 BEST_ENCODER = "yamnet"
 USUAL_MINUTES = 12.0

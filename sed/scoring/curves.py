@@ -1,11 +1,8 @@
-"""Thresholds by purpose: what each threshold gives, and the one for a precision or a rate.
-
-Detections are judged by the intersection criterion. Under a collar, a detection of the right sound
-with loose edges would be a false alarm, which is not what a listener calls one.
-"""
+"""What each threshold gives, and the operating point for a precision or a rate of false alarms."""
 
 import logging
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,11 +11,14 @@ import pandas as pd
 from sed.errors import UserError
 from sed.formats.scores import FrameScores
 from sed.formats.text import a_few
+from sed.intervals import Intervals, runs_above
+from sed.scoring.bootstrap import TAIL
+from sed.scoring.compiling import njit
+from sed.scoring.f_scores import f_scores, match_events, stack_counts
 from sed.scoring.reference import Reference
-from sed.scoring.settings import PsdsSettings, Settings
+from sed.scoring.settings import DEFAULT_COLLAR, Collar, PsdsSettings, Settings
 from sed.scoring.sweep import Changes, Track, sweep_class
-from sed.scoring.tracks import Sweeper, for_each_class, frame_tracks
-from sed.scoring.uncertainty import TAIL
+from sed.scoring.tracks import Sweeper, for_each_class, frame_tracks, ordered_scores
 
 log = logging.getLogger(__name__)
 THRESHOLDS = np.arange(1, 1001) / 1000
@@ -37,12 +37,42 @@ NEARLY = 0.9  # Of the hours that an interval is for.
 CRITERIA = PsdsSettings(Settings.intersection_dtc, Settings.intersection_gtc)
 
 
+@dataclass(frozen=True)
+class ThresholdCurve:
+    """What each of some thresholds gives, under any criterion.
+
+    `counts` is (*thresholds.shape, 3): hits, false alarms and misses. Under the intersection
+    criterion several `detections` may make one hit. The class is known for `seconds`.
+    """
+
+    thresholds: np.ndarray
+    counts: np.ndarray
+    detections: np.ndarray
+    seconds: np.ndarray | float
+
+    @property
+    def f1(self) -> np.ndarray:
+        return f_scores(self.counts)["f1"]
+
+    def columns(self) -> dict[str, np.ndarray]:
+        (hits, false, missed), detections = np.moveaxis(self.counts, -1, 0), self.detections
+        events = (hits + missed).astype(np.int64)
+        return {
+            "threshold": self.thresholds,
+            "precision": (detections - false) / np.where(detections > 0, detections, np.nan),
+            "recall": hits / np.where(events > 0, events, np.nan),
+            "false_alarms": per_hour(false, self.seconds),
+            "detections": detections.astype(np.int64),
+            "events": events,
+        }
+
+
 def per_hour(counts: np.ndarray, seconds: np.ndarray | float) -> np.ndarray:
     """NaN where no time is known."""
     return counts * 3600 / np.where(seconds, seconds, np.nan)
 
 
-def judged(sweep: Sweeper, label: int, track: Track) -> tuple[Changes, Changes]:
+def swept(sweep: Sweeper, label: int, track: Track) -> tuple[Changes, Changes]:
     """How the hits and false alarms change with the threshold, and how the detections do."""
     no_triggers = np.zeros(len(sweep.counts))
     # Against no events, every detection costs 1.
@@ -58,16 +88,13 @@ def totals(changes: Changes) -> list[np.ndarray]:
     return [own[::-1].cumsum()[::-1][1:] for own in steps]
 
 
-def curve(changes: Changes, every: Changes, events: int, seconds: float) -> dict[str, np.ndarray]:
+def intersection_curve(
+    changes: Changes, every: Changes, events: int, seconds: float
+) -> ThresholdCurve:
+    """One class's. Under a collar, the right sound with loose edges would be a false alarm."""
     (hits, false), (_, detections) = totals(changes), totals(every)
-    return {
-        "threshold": THRESHOLDS,
-        "precision": (detections - false) / np.where(detections > 0, detections, np.nan),
-        "recall": hits / (events or np.nan),
-        "false_alarms": per_hour(false, seconds),
-        "detections": detections.astype(np.int64),
-        "events": np.full(len(THRESHOLDS), events),
-    }
+    counts = np.column_stack([hits, false, events - hits])
+    return ThresholdCurve(THRESHOLDS, counts, detections, seconds)
 
 
 def threshold_curves(reference: Reference, scores: Mapping[str, FrameScores]) -> pd.DataFrame:
@@ -78,7 +105,8 @@ def threshold_curves(reference: Reference, scores: Mapping[str, FrameScores]) ->
     sweep, seconds = Sweeper(reference), reference.class_seconds
 
     def curve_of(label: int, track: Track) -> dict[str, np.ndarray]:
-        return curve(*judged(sweep, label, track), sweep.counts[label].sum(), seconds[label])
+        changes, events = swept(sweep, label, track), sweep.counts[label].sum()
+        return intersection_curve(*changes, events, seconds[label]).columns()
 
     curves = for_each_class(reference, frame_tracks(reference, scores), curve_of)
     columns = {name: np.concatenate([own[name] for own in curves]) for name in curves[0]}
@@ -145,11 +173,11 @@ def choose_thresholds(
     reference, sweep = rest, Sweeper(rest)
 
     def choose(label: int, track: Track) -> dict[str, float]:
-        both, seconds = judged(sweep, label, track), reference.class_seconds[label]
-        figures = curve(*both, sweep.counts[label].sum(), seconds)
+        both, seconds = swept(sweep, label, track), reference.class_seconds[label]
+        figures = intersection_curve(*both, sweep.counts[label].sum(), seconds).columns()
         if precision is not None:
             allowed = figures["precision"] >= precision
-        elif reference.pieces is not None and seconds * (false_alarms or 0) < 3600:
+        elif reference.regions is not None and seconds * (false_alarms or 0) < 3600:
             return {}
         else:  # At low thresholds detections run together, so that fewer are counted again.
             allowed = np.maximum.accumulate(figures["false_alarms"][::-1])[::-1] <= false_alarms
@@ -213,3 +241,51 @@ def beside_expected(
             within = own["low"] <= round(here, 4) <= own["high"] if comparable else None
             found[label] = {**own, "here": None if np.isnan(here) else here, "within": within}
     return found
+
+
+@njit(cache=True, nogil=True)
+def add_run_counts(values: np.ndarray, thresholds: np.ndarray, counts: np.ndarray) -> None:
+    """Count the runs of (frames, C) scores above each row of (rows, C) thresholds."""
+    before = np.full(values.shape[1], -np.inf)
+    for frame in values:
+        now = frame.astype(np.float64)
+        for row in range(len(thresholds)):
+            least, runs = thresholds[row], counts[row]
+            for label in range(len(now)):
+                runs[label] += (now[label] > least[label]) & (before[label] <= least[label])
+        before = now
+
+
+def collar_curve(
+    reference: Reference,
+    scores: Mapping[str, FrameScores],
+    thresholds: np.ndarray,
+    collar: Collar = DEFAULT_COLLAR,
+) -> ThresholdCurve:
+    """The event criterion under each row of (rows, C) thresholds.
+
+    Only a class that a recording has can be matched there. The other detections, which with many
+    classes are nearly all, are counted and never listed.
+    """
+    truth, tables = reference.spans, ordered_scores(reference, scores)
+    detected = np.zeros(thresholds.shape, np.int64)
+    for table, known in zip(tables, reference.known, strict=True):
+        least = thresholds if reference.regions is None else np.where(known, thresholds, np.inf)
+        add_run_counts(np.ascontiguousarray(table.values), least, detected)
+    # The cells with events are laid end to end, each closed by a frame that no threshold passes.
+    recording, label = np.divmod(np.unique(truth.cell), truth.shape[1])
+    cells = [(tables[r], c) for r, c in zip(recording, label, strict=True)]
+    times = np.concatenate([[], *(table.times for table, _ in cells)])
+    values = np.concatenate([[], *(v for t, c in cells for v in (t.values[:, c], [-np.inf]))])
+    cell = np.repeat(np.arange(len(cells)), [len(table.times) for table, _ in cells])
+    names = truth.recordings, truth.classes
+    hits, frames = np.zeros_like(detected), np.arange(len(values) + 1)
+    for row, least in enumerate(thresholds):
+        runs = runs_above(values[:, None], least[label[cell], None], frames)
+        first, stop = runs[:, :2].T.astype(np.int64)
+        own = cell[first]
+        found = Intervals(recording[own], label[own], times[first], times[stop], *names)
+        matched = match_events(truth, found, collar) >= 0
+        hits[row] = np.bincount(truth.label[matched], minlength=truth.shape[1])
+    counts = stack_counts(hits, detected, np.bincount(truth.label, minlength=truth.shape[1]))
+    return ThresholdCurve(thresholds, counts, detected, reference.class_seconds)

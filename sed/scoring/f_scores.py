@@ -1,4 +1,4 @@
-"""True positives, false positives and false negatives, per recording and class."""
+"""F-scores: true positives, false positives and false negatives, per recording and class."""
 
 from dataclasses import dataclass, replace
 
@@ -7,10 +7,9 @@ import pandas as pd
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
-from sed.intervals import keyed
+from sed.intervals import TIME_TOLERANCE, Intervals, keyed, pairs_in_ranges
 from sed.scoring.reference import Reference
-from sed.scoring.settings import DEFAULT_COLLAR, TIME_TOLERANCE, Collar
-from sed.scoring.spans import Spans, overlaps, pairs_in_ranges
+from sed.scoring.settings import DEFAULT_COLLAR, Collar
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,19 @@ def stack_counts(hits: np.ndarray, detected: np.ndarray, true: np.ndarray) -> np
     return np.stack([hits, detected - hits, true - hits], axis=-1).astype(np.int64)
 
 
-def collar_pairs(truth: Spans, found: Spans, collar: Collar) -> tuple[np.ndarray, np.ndarray]:
+def f_scores(counts: np.ndarray) -> dict[str, np.ndarray]:
+    """From (..., 3) true positives, false positives and false negatives. 0 / 0 is 0."""
+    hits, false, missed = np.moveaxis(counts, -1, 0)
+    return {
+        "f1": 2 * hits / np.maximum(2 * hits + false + missed, 1),
+        "precision": hits / np.maximum(hits + false, 1),
+        "recall": hits / np.maximum(hits + missed, 1),
+    }
+
+
+def collar_pairs(
+    truth: Intervals, found: Intervals, collar: Collar
+) -> tuple[np.ndarray, np.ndarray]:
     """The rows of the same-class pairs whose onsets and offsets agree."""
     order = np.lexsort((found.onset, found.cell))
     onsets = keyed(found.cell, found.onset)[order]
@@ -42,7 +53,7 @@ def collar_pairs(truth: Spans, found: Spans, collar: Collar) -> tuple[np.ndarray
     return true[agree], detected[agree]
 
 
-def match_events(truth: Spans, found: Spans, collar: Collar) -> np.ndarray:
+def match_events(truth: Intervals, found: Intervals, collar: Collar) -> np.ndarray:
     """For each true event, its detection's row or -1, in a largest one-to-one matching."""
     true, detected = collar_pairs(truth, found, collar)
     graph = csr_array((np.ones(len(true), bool), (true, detected)), (len(truth), len(found)))
@@ -58,7 +69,7 @@ def event_counts(
     return reference.by_recording(stack_counts(truth.total(matched), found.total(), truth.total()))
 
 
-def event_tally(truth: Spans, found: Spans, collar: Collar) -> Tally:
+def event_tally(truth: Intervals, found: Intervals, collar: Collar) -> Tally:
     partner = match_events(truth, found, collar)
     missed = truth[partner < 0].classless()
     spare = found[np.setdiff1d(np.arange(len(found)), partner)].classless()
@@ -75,13 +86,13 @@ def event_tally(truth: Spans, found: Spans, collar: Collar) -> Tally:
     )
 
 
-def in_segments(spans: Spans, seconds: float) -> Spans:
+def in_segments(spans: Intervals, seconds: float) -> Intervals:
     """The runs of segments in which each class is active; times become segment numbers."""
     first, stop = np.floor(spans.onset / seconds), np.ceil(spans.offset / seconds)
-    return replace(spans, onset=first, offset=stop).merged()
+    return replace(spans, onset=first, offset=stop).merge()
 
 
-def shared_activity(truth: Spans, found: Spans) -> np.ndarray:
+def shared_activity(truth: Intervals, found: Intervals) -> np.ndarray:
     """Per recording, the sum over time of the smaller of the two counts of active events."""
     edges = [keyed(s.recording, time) for s in (truth, found) for time in (s.onset, s.offset)]
     moments = np.unique(np.concatenate(edges))
@@ -91,9 +102,9 @@ def shared_activity(truth: Spans, found: Spans) -> np.ndarray:
     return np.bincount(recording[:-1], active[:-1] * np.diff(moments.imag), truth.shape[0])
 
 
-def segment_tally(truth: Spans, found: Spans, seconds: float) -> Tally:
+def segment_tally(truth: Intervals, found: Intervals, seconds: float) -> Tally:
     truth, found = in_segments(truth, seconds), in_segments(found, seconds)
-    true, _, shared = overlaps(truth, found)
+    true, _, shared = truth.overlaps(found)
     hits = truth[true].total(shared)
     return Tally(
         stack_counts(hits, found.total(found.length), truth.total(truth.length)),
@@ -107,16 +118,16 @@ def add_shares(owner: np.ndarray, shares: np.ndarray, owners: int) -> np.ndarray
 
 
 def intersection_verdicts(
-    truth: Spans, found: Spans, dtc: float, gtc: float
+    truth: Intervals, found: Intervals, dtc: float, gtc: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which true events are hit, and which detections are false. Both are merged already."""
-    detected, true, shared = overlaps(found, truth)
+    detected, true, shared = found.overlaps(truth)
     relevant = add_shares(detected, shared / found.length[detected], len(found)) >= dtc
     true, shared = true[relevant[detected]], shared[relevant[detected]]
     return add_shares(true, shared / truth.length[true], len(truth)) >= gtc, ~relevant
 
 
-def intersection_tally(truth: Spans, found: Spans, dtc: float, gtc: float) -> Tally:
+def intersection_tally(truth: Intervals, found: Intervals, dtc: float, gtc: float) -> Tally:
     hit, false = intersection_verdicts(truth, found, dtc, gtc)
     counts = np.stack([truth.total(hit), found.total(false), truth.total(~hit)], axis=-1)
     return Tally(counts.astype(np.int64), np.zeros(truth.shape[0]))
