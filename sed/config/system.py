@@ -32,6 +32,14 @@ class System(Settings):
     pooling: str = setting(
         "mean", "of its tokens, over frequency and for the clip's tags", ("mean", "attention")
     )
+    tag_pooling: str = setting(
+        "auto",
+        "for the tags alone: as pooling says, or by attention with no further norm",
+        ("auto", "attention"),
+    )
+    downsampling: str = setting(
+        "interpolate", "how its steps become fewer frames", ("interpolate", "average")
+    )
     branch: str = setting(
         "none", "a second encoder, whose frames are added", ("none",), parts=("encoder",)
     )
@@ -47,6 +55,9 @@ class System(Settings):
     feed_forward: int = setting(256, "inner width of their transformer layers", within=POSITIVE)
     dropout: float = setting(0.0, "their dropout", within=FRACTION)
     local_seconds: float = setting(0.0, "sliding windows fused with the whole clip; 0 for none")
+    halve_uncovered: bool = setting(
+        False, "halve the frames that none of those reaches, as MAT-SED's code does"
+    )
     options: Mapping[str, Any] = field(default_factory=dict, hash=False)
     """Those of the parts named above."""
 

@@ -85,12 +85,15 @@ class EncoderBlock(nn.Module):
 
 
 class QueryPooling(nn.Module):
-    """It starts as the mean of the normalised tokens, so a pretrained encoder's are not lost."""
+    """Pools tokens by attention from one learned query, as PMAM does.
 
-    def __init__(self, width: int, most_heads: int) -> None:
+    It starts as their mean, so that a pretrained encoder's are not lost.
+    """
+
+    def __init__(self, width: int, most_heads: int, normalise: bool = True) -> None:
         super().__init__()
         self.query = nn.Parameter(torch.zeros(1, 1, width))
-        self.norm = nn.LayerNorm(width)
+        self.norm = nn.LayerNorm(width) if normalise else nn.Identity()
         self.attention = attention = Attention(width, math.gcd(width, most_heads))
         for layer in attention.query, attention.value, attention.out:
             nn.init.eye_(layer.weight)

@@ -16,8 +16,8 @@ from sed.models.encoders.base import Encoded, Encoder, Features
 from sed.models.front_ends.base import levelled
 from sed.models.heads.decoder import Decoder
 from sed.models.heads.linear import FrameHead, FrameOutput
-from sed.models.sliding import fuse_sliding_windows
-from sed.models.time import stretch, to_length
+from sed.models.sliding import sliding_windows
+from sed.models.time import averaged, stretch, to_length
 
 BAND_HEADS, CLIP_HEADS = 6, 12
 
@@ -68,9 +68,10 @@ class Network(nn.Module):
             )
         elif not (context.tags_clips or (self.frame_head and self.frame_head.tags_clips)):
             self.tagger = nn.Linear(self.encoder.width, count)
-        self.clip_pooling = (
-            QueryPooling(self.encoder.width, CLIP_HEADS) if attends and self.tagger else None
-        )
+        self.clip_pooling: QueryPooling | None = None
+        if self.tagger and "attention" in (system.pooling, system.tag_pooling):
+            normalise = system.tag_pooling == "auto"
+            self.clip_pooling = QueryPooling(self.encoder.width, CLIP_HEADS, normalise)
 
     @property
     def device(self) -> torch.device:
@@ -160,6 +161,8 @@ class Network(nn.Module):
         if encoder.step_seconds:  # Unpadded patches end early: 99 where there is time for 100.
             room = int(system.hops * system.hop_seconds / encoder.step_seconds + 1e-6)
             steps = to_length(steps.mT, room).mT if room > steps.shape[1] else steps
+        if system.downsampling == "average" and steps.shape[1] > system.frames:
+            return averaged(steps, system.frames)
         return stretch(steps, system.frames)
 
     def forward(
@@ -175,9 +178,10 @@ class Network(nn.Module):
             tag_logits = self.tagger(self.summary(encoded)).float()
         x = self.context_input(encoded.tokens)
         if local_hop_seconds and self.system.local_seconds and not self.context.reads_grid:
-            x = fuse_sliding_windows(
+            local, covered = sliding_windows(
                 x, self._steps, features, valid_mask, self.system, local_hop_seconds
             )
+            x = (x + torch.where(covered, local, self._uncovered(x))) / 2
         x = self.with_branch(x, features, valid_mask)
         (memory, tag_token), frames = self.context.encode(x), None
         if self.frame_head is not None:
@@ -190,3 +194,11 @@ class Network(nn.Module):
     def _steps(self, features: Features, valid_mask: Tensor) -> tuple[Tensor, float | None]:
         tokens = self.encoder.encode(features, valid_mask).tokens
         return self.projection(self.band_pooling(tokens)).mean(2), self.encoder.step_seconds
+
+    def _uncovered(self, whole: Tensor) -> Tensor:
+        """What stands for the sliding windows' frames where none reaches."""
+        if not self.system.halve_uncovered:
+            return whole
+        # MAT-SED's code leaves zeros there, and PMAM's projects them afterwards.
+        zeros = whole.new_zeros(self.encoder.width)
+        return self.projection(zeros) if self.branch else torch.zeros_like(whole)

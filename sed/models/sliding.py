@@ -1,4 +1,4 @@
-"""MAT-SED's fusion: half the whole clip's frames, and half those of sliding windows."""
+"""MAT-SED's local frames: those of sliding windows, which are fused with the whole clip's."""
 
 from collections.abc import Callable
 from itertools import groupby
@@ -14,15 +14,18 @@ from sed.models.time import stretch
 AT_ONCE = {"cpu": 4, "cuda": 128}
 
 
-def fuse_sliding_windows(
+def sliding_windows(
     whole: Tensor,
     encode: Callable[[Features, Tensor], tuple[Tensor, float | None]],
     features: Features,
     valid_mask: Tensor,
     system: System,
     hop_seconds: float,
-) -> Tensor:
-    """`whole` is (batch, frames, width). `encode` gives steps like those, and a step's seconds."""
+) -> tuple[Tensor, Tensor]:
+    """The windows' mean frames, shaped as `whole`, and (frames, 1), true where a window reaches.
+
+    `encode` gives (batch, steps, width), and a step's seconds.
+    """
     length = round(system.local_seconds / system.hop_seconds)
     hop = max(1, round(hop_seconds / system.hop_seconds))
 
@@ -48,4 +51,4 @@ def fuse_sliding_windows(
             frames = frames[:, : system.frames - first]
             total[:, first : first + frames.shape[1]] += frames
             covered[first : first + frames.shape[1]] += 1
-    return torch.where(covered > 0, (whole + total / covered.clamp_min(1)) / 2, whole)
+    return total / covered.clamp_min(1), covered > 0

@@ -1,5 +1,6 @@
 """Moving tensors from one time step to another."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -9,6 +10,12 @@ def stretch(steps: Tensor, frames: int) -> Tensor:
     if steps.shape[1] == frames:
         return steps
     return F.interpolate(steps.mT, size=frames, mode="linear").mT
+
+
+def averaged(steps: Tensor, frames: int) -> Tensor:
+    """Adaptive average pooling of (batch, steps, width), as a product, which ONNX can hold."""
+    each = torch.eye(steps.shape[1], device=steps.device)
+    return F.adaptive_avg_pool1d(each, frames).mT.to(steps.dtype) @ steps
 
 
 def to_length(steps: Tensor, count: int) -> Tensor:

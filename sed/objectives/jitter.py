@@ -24,6 +24,9 @@ class TemporalShuffle(Reconstruction):
             0.5, "p_fb, blocks chosen; 0 drops this view", within=FRACTION
         )
         frame_rate: float = setting(0.25, "p_ff, frames moved in such a block", within=FRACTION)
+        chain_views: bool = setting(
+            False, "block shuffle starts from the frame view, as in the authors' code"
+        )
 
     def __init__(self, phase: Phase, network: Network) -> None:
         super().__init__(phase, network)
@@ -42,19 +45,15 @@ class TemporalShuffle(Reconstruction):
 
     def corrupt(self, frames: Tensor, generator: torch.Generator) -> dict[str, View]:
         options, views = self.options, {}
+        by_block = self.block, options.block_rate, options.block_noise, options.flip_rate, generator
+        by_frame = self.span, options.frame_block_rate, options.frame_rate, generator
+        if self.block and self.span and options.chain_views:
+            first = frame_shuffle(frames, *by_frame)
+            return {"block_shuffle": block_shuffle(first.frames, *by_block), "frame_shuffle": first}
         if self.block:
-            views["block_shuffle"] = block_shuffle(
-                frames,
-                self.block,
-                options.block_rate,
-                options.block_noise,
-                options.flip_rate,
-                generator,
-            )
+            views["block_shuffle"] = block_shuffle(frames, *by_block)
         if self.span:
-            views["frame_shuffle"] = frame_shuffle(
-                frames, self.span, options.frame_block_rate, options.frame_rate, generator
-            )
+            views["frame_shuffle"] = frame_shuffle(frames, *by_frame)
         return views
 
 

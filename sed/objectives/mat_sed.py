@@ -15,15 +15,20 @@ class BlockMasking(Reconstruction):
     class Options(Settings):
         mask_seconds: float = setting(0.1, "length of a block", within=POSITIVE)
         mask_rate: float = setting(0.75, "blocks masked", within=(0.01, 1))
+        mask_inputs: bool = setting(
+            True, "false scores those blocks but leaves them unmasked, as the authors' code does"
+        )
 
     def __init__(self, phase: Phase, network: Network) -> None:
         super().__init__(phase, network)
         self.mask_token = nn.Parameter(0.02 * torch.randn(network.context.input_width))
+        self.mask_token.requires_grad_(self.options.mask_inputs)
         self.block = self.frames_in("mask_seconds", least_blocks=2)
 
     def corrupt(self, frames: Tensor, generator: torch.Generator) -> dict[str, View]:
         rate, token = self.options.mask_rate, self.mask_token
-        return {"mask": block_mask(frames, self.block, rate, token, generator, self.token_share)}
+        view = block_mask(frames, self.block, rate, token, generator, self.token_share)
+        return {"mask": view if self.options.mask_inputs else View(frames, view.scored)}
 
 
 def block_mask(

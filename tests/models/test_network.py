@@ -174,6 +174,22 @@ def test_noised_boxes_do_not_leak_their_labels_to_the_tagging_query():
 
 
 @torch.no_grad()
+def test_learned_queries_keep_the_noise_out_of_the_positions():
+    decoder = small(decoder="diffsed", learned_queries=True).decoder
+    memory, seen = torch.randn(2, 32, 16), []
+    decoder.transformer.register_forward_pre_hook(lambda _, given: seen.append(given[0]))
+    decoder.sample(memory, Decoding(sampling_steps=5, clean_estimate="table", decode_queries=40))
+    rows = torch.cat([decoder.table, decoder.table[:10]]).expand(2, -1, -1)
+    assert [int(queries.steps[0]) for queries in seen] == [999, 799, 599, 399, 199]
+    for queries in seen:
+        assert torch.equal(queries.positions, rows)
+        assert torch.equal(*queries.vectors)
+    # The noise is in the content, and falls from step to step.
+    deviations = [(queries.vectors[0, :10] - queries.vectors[0, 30:]).std() for queries in seen]
+    assert deviations[0] > 2 * deviations[-1] > 0
+
+
+@torch.no_grad()
 def test_the_latent_table_matters_only_below_pure_noise():
     network, memory = small(decoder="diffsed"), torch.randn(1, 32, 16)
 

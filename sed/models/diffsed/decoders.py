@@ -6,7 +6,13 @@ from torch import Tensor, nn
 from sed.config import FRACTION, POSITIVE, Decoding, setting
 from sed.models.diffsed.diffusion import LAST_STEP, add_noise, alpha_bar, ddim, sampling_steps
 from sed.models.heads.decoder import Decoder
-from sed.models.heads.transformer import DecoderOutput, EventTargets, Queries, to_spans
+from sed.models.heads.transformer import (
+    DecoderOutput,
+    EventTargets,
+    Queries,
+    TimeConditioning,
+    to_spans,
+)
 
 Generators = list[torch.Generator]
 
@@ -78,9 +84,16 @@ class DiffSed(DiffusionDecoder):
 
     name = "diffsed"
 
+    class Options(DiffusionDecoder.Options):
+        learned_queries: bool = setting(
+            False,
+            "a query is its noisy latent plus its row of the table, also its position",
+        )
+
     def add_queries(self) -> None:
         self.size = self.system.width
         self.table = nn.Parameter(torch.randn(self.count, self.size))
+        self.time = TimeConditioning(self.size, 1) if self.options.learned_queries else None
 
     def corrupt(
         self, targets: EventTargets, steps: Tensor, noise: Tensor, rngs: Generators
@@ -89,20 +102,26 @@ class DiffSed(DiffusionDecoder):
         return self.queries(latents, steps.to(noise.device), rngs[0])
 
     def queries(self, latents: Tensor, steps: Tensor, generator: torch.Generator) -> Queries:
-        return Queries(latents, latents[..., :2], steps)
+        if self.time is None:
+            return Queries(latents, latents[..., :2], steps)
+        # The introduction's latents, "composed of noises ... and learned components".
+        learned = self._rows(latents.shape[1]).expand_as(latents)
+        ((gain, shift),) = self.time(steps)
+        content = latents * (1 + gain) + shift + learned
+        return Queries(content, learned[..., :2], steps, positions=learned)
 
     def estimate(self, output: DecoderOutput, decoding: Decoding) -> Tensor:
         if decoding.clean_estimate == "table":
-            return self._clean(output.embedding.shape[1])
+            return self.scaled(self._rows(output.embedding.shape[1]))
         return output.embedding.float()
 
     def start(self, noise: Tensor, step: int) -> Tensor:
         if step == LAST_STEP:
             return noise
-        return add_noise(self._clean(noise.shape[1]), torch.tensor([step]), noise)
+        return add_noise(self.scaled(self._rows(noise.shape[1])), torch.tensor([step]), noise)
 
-    def _clean(self, count: int) -> Tensor:
-        return self.scaled(self.table[torch.arange(count) % self.count])
+    def _rows(self, count: int) -> Tensor:
+        return self.table[torch.arange(count) % self.count]
 
 
 class DiffSedBoxes(DiffusionDecoder):

@@ -29,6 +29,7 @@ class CrnnEncoder(SpectrogramEncoder):
         conv_channels: int = setting(16, "channels of the first convolution", within=POSITIVE)
         encoder_dropout: float = setting(0.0, "dropout in the encoder", within=FRACTION)
         context_gating: bool = setting(False, "gates are x·σ(Wx), and not Wx·σ(x)")
+        norm_eps: float = setting(1e-5, "added to the batch norms' variance", within=POSITIVE)
 
     def __init__(self, system: System) -> None:
         super().__init__(system)
@@ -40,7 +41,7 @@ class CrnnEncoder(SpectrogramEncoder):
         ):
             layers += [
                 nn.Conv2d(before, after, 3, padding=1),
-                nn.BatchNorm2d(after),
+                nn.BatchNorm2d(after, self.options.norm_eps),
                 Gate(after, self.options.context_gating),
                 nn.Dropout(self.options.encoder_dropout),
                 nn.AvgPool2d((min(in_bands, bands), in_time)),

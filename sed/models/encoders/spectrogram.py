@@ -74,9 +74,9 @@ class SpectrogramEncoder(Encoder):
             raise UserError(f"encoder {system.encoder} would not read the front_end {unread[0]}")
 
     def features(self, waveforms: Tensor) -> Features:
-        mels = self.front_ends[0](waveforms)[..., : self.system.hops]
+        mels = self.front_ends[0](waveforms)[..., : self.system.hops + self._parts[0].extra_steps]
         if self.options.remove_background:
-            mels = mels - self._background(mels, waveforms)
+            mels = mels - self._background(mels[..., : self.system.hops], waveforms)
         return {"mels": mels}
 
     def analyse(self, waveforms: Tensor) -> Features:

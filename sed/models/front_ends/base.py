@@ -42,6 +42,8 @@ class FrontEnd(NetworkPart):
     bands: int
     cached = False
     """Whether its output is worth keeping on disk."""
+    extra_steps = 0
+    """Those past the last whole hop that the encoder is given."""
 
     def fit(self, batches: Iterable[Tensor]) -> None:
         """Learn whatever statistics of the training audio it needs."""

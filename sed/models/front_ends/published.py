@@ -43,10 +43,10 @@ class PasstFrontEnd(FrontEnd):
 
 
 class DcaseFrontEnd(FrontEnd):
-    """The DCASE 2023 baseline's: decibels of 128 magnitude mels, scaled to [-1, 1] per clip."""
+    """Decibels of 128 magnitude mels, scaled in each clip to span from `lowest` to 1."""
 
     name = "dcase"
-    bands = 128
+    bands, lowest = 128, -1
 
     def __init__(self, system: System) -> None:
         super().__init__(system)
@@ -57,7 +57,21 @@ class DcaseFrontEnd(FrontEnd):
     def forward(self, waveforms: Tensor) -> Tensor:
         decibels = (20 * self.mels(waveforms).clamp_min(1e-5).log10()).clamp(-50, 80)
         low, high = decibels.amin((1, 2), keepdim=True), decibels.amax((1, 2), keepdim=True)
-        return 2 * (decibels - low) / (high - low + 1e-8) - 1
+        return (1 - self.lowest) * (decibels - low) / (high - low + 1e-8) + self.lowest
+
+
+class Dcase2024FrontEnd(DcaseFrontEnd):
+    """The DCASE baseline's since April 2024. It keeps the STFT's last frame, the 626th of 10 s."""
+
+    name = "dcase2024"
+    extra_steps = 1
+
+
+class Dcase2023FrontEnd(Dcase2024FrontEnd):
+    """The DCASE baseline's until then, whose mels span 0 to 1."""
+
+    name = "dcase2023"
+    lowest = 0
 
 
 class AsfFrontEnd(FrontEnd):

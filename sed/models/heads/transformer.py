@@ -42,6 +42,8 @@ class Queries(NamedTuple):
     """(batch,), the diffusion step of noisy queries."""
     hidden: bool = False
     """Whether the tagging query must not read them."""
+    positions: Tensor | None = None
+    """(batch, queries, width), added in every attention. Without them, `vectors` are."""
 
 
 class DecoderOutput(NamedTuple):
@@ -133,7 +135,8 @@ class QueryTransformer(nn.Module):
 
     def forward(self, queries: Queries, memory: Tensor) -> DecoderOutput:
         """`memory` is the encoded audio, (batch, tokens, width)."""
-        positions = self.with_tag_query(queries.vectors)
+        own = queries.vectors if queries.positions is None else queries.positions
+        positions = self.with_tag_query(own)
         x = torch.zeros_like(positions) if self.time is None else after_tag_query(queries.vectors)
         keys = memory + time_encoding(memory, self.tokens_per_step)
         (modulations, query_bias), logits, spans = self.conditions(queries), [], []
