@@ -36,7 +36,7 @@ test-tools: venv/.test-tools
 venv/.installed: ../pyproject.toml
 	$(call create_environment,$(PYTHON))
 ifdef TORCH_INDEX
-	venv/bin/python -m pip install --quiet --index-url "$(TORCH_INDEX)" torch torchaudio torchvision
+	venv/bin/python -m pip install --quiet --index-url "$(TORCH_INDEX)" "torch<2.15" torchaudio torchvision
 endif
 	venv/bin/python -m pip install --quiet --editable ..
 	touch $@

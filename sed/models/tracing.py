@@ -1,21 +1,23 @@
 """Writing a torch module as an ONNX graph of fixed shapes.
 
-Of torch's two exporters this takes the tracer. It needs a tenth of the time of the one built on
-`torch.export`, and lets a part's code use seeded generators and Python's arithmetic on shapes.
+Of torch's two exporters this takes the older one, the tracer, and so pyproject.toml bounds torch.
+The one built on `torch.export` gives a graph that is no faster, takes seconds more for the smallest
+model, and refuses seeded generators. docs/architecture.md has the figures.
 """
 
 import io
+import os
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
 from sed.models.matrix_dsp import matrix_filter
@@ -93,42 +95,39 @@ def _quicker(func: Any, args: Any, kwargs: Any) -> Callable[..., Tensor] | None:
     return _interpolated if func is F.interpolate and kwargs.get("mode") == "linear" else None
 
 
-@contextmanager
-def _untraced() -> Iterator[None]:
-    tracer: Any = torch._C
-    state = tracer._get_tracing_state()
-    tracer._set_tracing_state(None)
-    try:
-        yield
-    finally:
-        tracer._set_tracing_state(state)
+def _tensors_in(value: object) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _tensors_in(inner)
 
 
 class FollowInputs(TorchFunctionMode):
     """Lets the tracer see only what depends on the inputs' values. All else is a constant.
 
-    So shapes are plain numbers, and seeded noise is drawn once and stored in the graph.
+    So shapes are plain numbers, and seeded noise is drawn once and stored in the graph. The tracer
+    sees its own thread alone, so the constants are computed in the thread `untraced`.
     """
 
-    def __init__(self, inputs: Sequence[Tensor]) -> None:
+    def __init__(self, inputs: Sequence[Tensor], untraced: Executor) -> None:
         super().__init__()
+        self.untraced = untraced
         self.dependent = WeakIdKeyDictionary(dict.fromkeys(inputs))
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
-        given = [one for one in tree_leaves([args, kwargs]) if isinstance(one, Tensor)]
+        given = _tensors_in([args, kwargs])
         if func in SHAPE_QUERIES or not any(one in self.dependent for one in given):
-            with _untraced():
-                return func(*args, **kwargs)
+            return self.untraced.submit(func, *args, **kwargs).result()
         if name in VALUE_QUERIES:
             raise ValueError(f"its code reads a tensor's values in Python, with {name}")
         if rewritten := REWRITTEN.get(func) or _quicker(func, args, kwargs):
             with self:
                 return rewritten(*args, **kwargs)
         result = func(*args, **kwargs)
-        for one in tree_leaves(args[0] if name == "__setitem__" else result):
-            if isinstance(one, Tensor):
-                self.dependent[one] = None
+        for one in _tensors_in(args[0] if name == "__setitem__" else result):
+            self.dependent[one] = None
         return result
 
 
@@ -139,10 +138,23 @@ class _Traced(nn.Module):
         self.names: list[str] = []
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        with FollowInputs(inputs):
+        with ThreadPoolExecutor(1) as untraced, FollowInputs(inputs, untraced):
             found = self.run(*inputs)
         self.names.extend(found)
         return tuple(found.values())
+
+
+@contextmanager
+def _output_only_on_success() -> Iterator[None]:
+    """When it fails, the exporter's C++ prints the whole graph on standard output."""
+    with tempfile.TemporaryFile() as held, os.fdopen(os.dup(1), "wb") as output:
+        os.dup2(held.fileno(), 1)
+        try:
+            yield
+        finally:
+            os.dup2(output.fileno(), 1)
+        held.seek(0)
+        output.write(held.read())
 
 
 def trace(
@@ -150,8 +162,7 @@ def trace(
 ) -> bytes:
     """The graph of `run(*inputs.values())`, whose weights are those of `owner`."""
     traced, file = _Traced(run, owner).eval().requires_grad_(False), io.BytesIO()
-    quiet = patch.object(torch._C, "_jit_onnx_log", create=True)  # A failure would print it all.
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"), quiet:
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"), _output_only_on_success():
         torch.onnx.export(
             traced,
             tuple(inputs.values()),

@@ -39,13 +39,16 @@ SYSTEMS = {
     | {"encoder": "conv", "recognise_by": "queries", "tasks": ["detection", "recognition"]},
     "diffsed": ARCHITECTURES["diffsed"] | {"noise_draws": 2, "decode_queries": 7},
     "diffsed from its table": DETR
-    | {"decoder": "diffsed", "sampling_steps": 2, "start_step": 500, "clean_estimate": "table"},
+    | {"decoder": "diffsed", "sampling_steps": 2, "start_step": 500, "clean_estimate": "table"}
+    | {"learned_queries": True},
     "diffsed_bb": ARCHITECTURES["diffsed_bb"],
     "fused": ARCHITECTURES["jitter_diffsed"],
     "whisper": ARCHITECTURES["whisper"] | {"whisper_layers": [1]},
     "branch, attention pooling": ARCHITECTURES["passt"]
-    | {"encoder": "crnn", "branch": "pmam_cnn", "pooling": "attention", "context_gating": True},
-    "branch with its own mels": {"encoder": "yamnet", "yamnet_layers": [3], "branch": "conv"},
+    | {"encoder": "crnn", "branch": "pmam_cnn", "pooling": "attention", "context_gating": True}
+    | {"tag_pooling": "attention", "halve_uncovered": True},
+    "branch with its own mels": {"encoder": "yamnet", "yamnet_layers": [3], "branch": "conv"}
+    | {"downsampling": "average", "frame_seconds": 0.12},
     "yamnet beside mels": {"front_end": ["plain", "yamnet"], "sample_rate": 32000},
 }
 EVENTS = [(0.2, 0.6, "low"), (0.5, 0.9, "high hum"), (1.5, 2.6, "low")]
@@ -59,6 +62,10 @@ class Smooth(Context):
 class Branching(Context):
     def forward(self, x):
         return x if x.max() < 1e6 else -x
+
+class Exotic(Context):
+    def forward(self, x):
+        return x.cummax(1).values
 """
 
 
@@ -222,9 +229,14 @@ def test_a_users_part_in_a_graph_needs_no_trust_until_its_code_changes(own_parts
         sed.load(model)
 
 
-def test_a_part_that_branches_on_the_audio_gets_no_graph(own_parts, tmp_path, caplog, capfd):
-    add_graph(model := untrained_model(tmp_path / "model", context="graph_parts:Branching"))
+@pytest.mark.parametrize(
+    ("part", "cause"), [("Branching", "reads a tensor's values"), ("Exotic", "cummax")]
+)
+def test_a_part_that_onnx_cannot_hold_gets_no_graph(
+    part, cause, own_parts, tmp_path, caplog, capfd
+):
+    add_graph(model := untrained_model(tmp_path / "model", context=f"graph_parts:{part}"))
     (line,) = (message for message in caplog.messages if "warning" in message)
-    assert "reads a tensor's values" in line and "\n" not in line
+    assert cause in line and "\n" not in line
     assert capfd.readouterr().out == ""
     assert backend_of(model, trust_code=True) is TorchBackend
