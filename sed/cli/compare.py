@@ -10,14 +10,21 @@ from pathlib import Path
 from sed.cli.options import Parser
 from sed.errors import UserError
 from sed.files import write_text
-from sed.reporting.comparison import comparison_markdown, dev_curves, read_systems
-from sed.reporting.figures import save_convergence_figure
-from sed.reporting.tables import HEADLINES, TITLES
+from sed.formats.tables import guarded_text
+from sed.reporting.comparison import comparison, comparison_table, dev_curves, read_systems
+from sed.reporting.tables import HEADLINES, TITLES, document
+
+SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 
 def add_options(parser: Parser) -> None:
     parser.add_argument("experiments", type=Path, nargs="+", metavar="EXP")
-    parser.add_argument("--out", type=Path, metavar="FILE.md", help="write the tables here too")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="save the tables as .md, .tex, .csv, .tsv or .txt",
+    )
     parser.add_argument("--curves", type=Path, metavar="FILE.png", help="draw the dev metric")
     parser.add_argument(
         "--metric", choices=TITLES, metavar="NAME", help="that dev metric (default: event_f1)"
@@ -28,6 +35,9 @@ def add_options(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    suffix = options.out and options.out.suffix.lower()
+    if options.out and suffix not in (".md", ".tex", ".txt", *SEPARATORS):
+        raise UserError(f"--out {options.out}: end it in .md, .tex, .txt, .csv or .tsv")
     systems = read_systems(options.experiments)
     runs = [run for own in systems.values() for run in own]
     figures = [own for run in runs for own in run.results.values()]
@@ -41,9 +51,16 @@ def run(options: argparse.Namespace) -> None:
         raise UserError(f"no history.jsonl has that dev metric; they have {choices}")
     if options.curves and options.curves.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UserError(f"{options.curves}: end the name in .png, .svg or .pdf")
-    text = comparison_markdown(systems, metric, options.columns)
-    if options.out:
-        write_text(options.out, text)
+    columns = options.columns or HEADLINES
+    blocks = comparison(systems, metric, columns)
+    if suffix in SEPARATORS:
+        write_text(
+            options.out, guarded_text(comparison_table(systems, columns), SEPARATORS[suffix])
+        )
+    elif options.out:
+        write_text(options.out, document(blocks, suffix) + "\n")
     if options.curves and metric:
+        from sed.reporting.figures import save_convergence_figure  # Slow to import.
+
         save_convergence_figure(options.curves, dev_curves(systems, metric), metric)
-    print(text, end="")
+    print(document(blocks, ".md"))

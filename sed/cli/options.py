@@ -41,7 +41,8 @@ class Parser(configargparse.ArgumentParser):
         self.words = words
         options, rest = self.parse_known_args(words, namespace)
         if rest and not self.describe_rest:
-            self.error(f"unrecognized arguments: {' '.join(rest)}")
+            # Inputs may stand on both sides of an option. What is still left over is an error.
+            options, rest = self.parse_intermixed_args(words, namespace), []
         options.rest = rest
         return options
 

@@ -14,7 +14,7 @@ from sed.files import exclusive, read_json
 from sed.formats.datadir import read_data_folder
 from sed.preparation.mixing import shared_sound_notes
 from sed.reporting.experiment import REPORTS, history_path, read_model
-from sed.reporting.tables import official_rows, plain_summary, plain_table
+from sed.reporting.tables import HEADLINES, document, set_blocks
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,6 @@ def run(options: argparse.Namespace) -> None:
         if name not in results:
             log.info("%s has no labels, so it is not scored", name)
             continue
-        print(f"Results on {name}\n\n{plain_summary(results[name])}\n")
-        if "official" in results[name]:
-            print(plain_table(official_rows(results[name])), end="\n\n")
+        blocks = set_blocks(results[name], HEADLINES, per_class=False)
+        print(document([f"Results on {name}", *blocks]), end="\n\n")
     log.info("Report: %s", exp / "report.html")

@@ -21,13 +21,12 @@ from sed.files import write_text
 from sed.formats.audio import AudioSource, printable, probe_audio
 from sed.formats.detected import read_detections
 from sed.formats.labels import ReadOptions
-from sed.monitoring import picking
-from sed.monitoring.review_table import raven_table, review_rows, review_table
+from sed.monitoring import review
 from sed.reporting.tables import plain_table
+from sed.scoring.verdicts import excerpts
 
 log = logging.getLogger(__name__)
 MOST_ON_A_PAGE = 1000
-ULTRASONIC = 96_000  # Hz. Higher sample rates are seldom used for anything else.
 
 
 def add_options(parser: Parser) -> None:
@@ -53,7 +52,7 @@ def add_options(parser: Parser) -> None:
     add("--class_map", type=Path, metavar="FILE", help="a table of the model's classes and yours")
     add("--classes", nargs="+", action="extend", metavar="CLASS", help="pick only these")
     add("--channel", type=positive_int, help="the one to listen to, from 1 (default: their mix)")
-    add("--slow", type=positive_int, default=1, metavar="N", help="play ultrasound N times slower")
+    add("--slow", type=positive_int, metavar="N", help="play N times slower (default: as needed)")
     add("--seed", type=positive_int, default=1, help="another gives other picks")
     add_label_options(parser)
 
@@ -71,13 +70,13 @@ def run(options: argparse.Namespace) -> None:
     detections = read_detections(options.detections, reading)
     if detections.empty:
         raise UserError(f"{options.detections} has no detections: lower `detect --threshold`")
-    detections, classes = picking.named_by_user(
+    detections, classes = review.named_by_user(
         detections, options.class_map, options.classes, options.encoding
     )
     if options.judged:
-        verdicts = picking.read_verdicts(options.judged, reading)
+        verdicts = review.read_verdicts(options.judged, reading)
         classes = sorted({*classes, *verdicts["event_label"]})
-        detections = picking.unsettled(detections, verdicts, options.slow)
+        detections = review.unsettled(detections, verdicts, options.slow or 1)
         _print_precision(detections, verdicts["right"].count())
         detections = detections[detections["right"].isna()]
     if not options.audio:
@@ -85,14 +84,15 @@ def run(options: argparse.Namespace) -> None:
     if detections.empty:
         log.info("Every detection is judged, so there is nothing to pick.")
         return
-    found = picking.audio_of(detections, options.audio)
-    picks, paths = picking.pick(detections, found, options.count, options.slow, options.seed)
+    found = review.audio_of(detections, options.audio)
+    picks, paths = review.pick(detections, found, options.count, options.seed)
     audio = {name: AudioSource(path, channel=options.channel) for name, path in paths.items()}
     _check_audio(picks, audio, options)
     if kind == ".html":
         _write_page(picks, audio, classes, options)
     else:
-        text = review_table(picks) if kind == ".tsv" else raven_table(picks, audio)
+        picks = excerpts(picks, review.LONGEST / (options.slow or 1))
+        text = review.review_table(picks) if kind == ".tsv" else review.raven_table(picks, audio)
         _refuse_to_replace(options.out, lambda old: old == text.encode())
         write_text(options.out, text)
     spread = picks["event_label"].nunique()
@@ -104,7 +104,7 @@ def run(options: argparse.Namespace) -> None:
 
 def _print_precision(detections: pd.DataFrame, verdicts: int) -> None:
     if counted := detections["right"].count():
-        print(plain_table(picking.precision_rows(detections)), flush=True)
+        print(plain_table(review.precision_rows(detections)), flush=True)
     if counted < verdicts:
         log.info(
             "%d of %d verdicts are not on these detections, and count towards no precision",
@@ -123,8 +123,6 @@ def _check_audio(
                 f"{options.detections} has a detection at {onset:g} s of {name}, but {audio[name]} "
                 f"lasts {facts[name].duration:g} s: name the audio that `detect` listened to"
             )
-    if options.slow == 1 and any(one.sample_rate > ULTRASONIC for one in facts.values()):
-        log.info("Clips reach only to 16 kHz: for ultrasound, add --slow 10")
 
 
 def _write_page(
@@ -133,22 +131,21 @@ def _write_page(
     classes: list[str],
     options: argparse.Namespace,
 ) -> None:
-    from sed.monitoring.review_page import render_review  # The light install can write the tables.
+    from sed.monitoring import review_page  # The light install can write the tables.
 
     # A second listener's page of the same picks starts afresh if it has another name.
-    identity = digest([options.out.name, review_rows(picks)])
+    identity = digest([options.out.name, review.review_rows(picks), options.channel, options.slow])
     _refuse_to_replace(options.out, lambda old: identity.encode() in old)
     words = [options.detections, *(["--class_map", options.class_map] if options.class_map else [])]
-    for table in [*options.judged, options.out.with_suffix(".tsv")]:
+    for table in options.judged:
         words += ["--judged", table]
-    page = render_review(
-        picks,
-        audio,
-        classes,
+    page = review_page.render_review(
+        review_page.review_items(picks, audio, options.slow),
         name=printable(options.out.stem),
+        channel=options.channel,
+        classes=classes,
+        command=printable(shlex.join(["sed-recipes", "review", *map(str, words), "--judged"])),
         identity=identity,
-        slow=options.slow,
-        command=printable(shlex.join(["sed-recipes", "review", *map(str, words)])),
     )
     write_text(options.out, page)
 

@@ -2,8 +2,9 @@
 const $ = (selector) => document.querySelector(selector);
 const data = JSON.parse($("#data").textContent);
 const { items } = data;
-const audio = $("audio");
-const [LEAD, SHORTEST] = [0.2, 1]; // Seconds played on each side of a detection, and in all.
+const LEAD = 0.2; // Seconds played on each side of a long detection.
+const WAKING = 0.3; // Seconds that a sound device may lose as it starts.
+const SETTLING = 500; // Milliseconds after a verdict in which another is taken for a double click.
 const SAID = { accept: "Accepted", reject: "Rejected", relabel: "Relabelled" };
 
 // What is remembered. Each verdict has a key of its own, so two tabs cannot undo each other's work.
@@ -40,6 +41,16 @@ function cell(text) {
   return safe.includes('"') ? `"${safe.replaceAll('"', '""')}"` : safe;
 }
 
+// The listener and the time keep saves apart, from each other and from the detections.
+function tableName() {
+  const plain = (text) => text.replace(/[^\p{L}\p{M}\p{N}_-]+/gu, "-");
+  if (!recall("browser", "")) remember("browser", Math.random().toString(36).slice(2, 6));
+  const listener = $("#listener").value.trim() || recall("browser");
+  const time = new Date().toLocaleString("sv").replace(/[-:]/g, "");
+  const parts = [data.name, data.channel && `channel${data.channel}`, listener, time];
+  return `${parts.filter(Boolean).map(plain).join(".")}.verdicts.tsv`;
+}
+
 function save() {
   const rows = items.map((item, index) => {
     const { verdict, label } = answerTo(index);
@@ -47,36 +58,67 @@ function save() {
   });
   const text = [data.header, ...rows].map((row) => `${row.join("\t")}\n`).join("");
   const href = URL.createObjectURL(new Blob([text], { type: "text/tab-separated-values" }));
-  Object.assign(document.createElement("a"), { href, download: data.table }).click();
+  const download = tableName();
+  Object.assign(document.createElement("a"), { href, download }).click();
   remember("unsaved", false);
-  tell(`${data.table} is among your browser's downloads.`);
+  remember("table", download);
+  tell(`${download} is among your browser's downloads.`);
 }
 
-// Sound
+// Sound. Web Audio starts and stops on the sample, which a call of a few milliseconds needs.
 
-let playUntil = 0;
-const played = (seconds) => (seconds - items[here].start) * data.slow;
+const figures = [$("#close"), $("#wide")];
+const speeds = new Map(); // By class, where the listener has chosen one.
+let context, playing;
 
-function play(from, until = Infinity) {
-  if (!items[here].sound) return;
-  audio.currentTime = Math.max(from, 0);
-  playUntil = until;
-  audio.play().catch(() => {}); // Refused before the first key, or when the next clip came first.
+function silence() {
+  playing?.source?.stop();
+  playing = null;
+}
+
+async function play(view, from, until) {
+  silence();
+  const clip = items[here].clips[view];
+  if (!clip) return;
+  const mine = (playing = {});
+  context ??= new AudioContext();
+  if (navigator.audioSession) navigator.audioSession.type = "playback"; // Or an iPhone's switch mutes it.
+  await context.resume();
+  const bytes = Uint8Array.from(atob(clip.sound.split(",")[1]), (letter) => letter.charCodeAt(0));
+  const buffer = await context.decodeAudioData(bytes.buffer);
+  if (playing !== mine) return;
+  [from, until] = [Math.max(from, clip.start), Math.min(until, clip.stop)];
+  const sampleAt = (time) => Math.round(((time - clip.start) / clip.speed) * buffer.sampleRate);
+  const samples = buffer.getChannelData(0).slice(sampleAt(from), sampleAt(until));
+  if (!samples.length) return;
+  const gain = 0.9 / samples.reduce((peak, sample) => Math.max(peak, Math.abs(sample)), 0.03);
+  const fade = Math.min(0.005 * buffer.sampleRate, samples.length / 8); // A cut would click.
+  const part = context.createBuffer(1, samples.length, buffer.sampleRate);
+  part.copyToChannel(samples.map((x, n) => x * gain * Math.min(n / fade, (samples.length - n) / fade, 1)), 0);
+  const speed = Number($("#speed").value);
+  mine.source = new AudioBufferSourceNode(context, { buffer: part, playbackRate: speed / clip.speed });
+  mine.source.connect(context.destination);
+  const began = Math.max(context.currentTime, WAKING);
+  mine.source.start(began);
+  (function follow() {
+    const time = Math.min(from + Math.max(context.currentTime - began, 0) * speed, until);
+    if (playing !== mine) return;
+    items[here].clips.forEach((shown, n) => {
+      figures[n].querySelector(".playhead").style.left = percent(time - shown.start, shown);
+    });
+    if (time < until) requestAnimationFrame(follow);
+  })();
 }
 
 function playDetection() {
-  const [from, until] = [items[here].onset, items[here].offset].map(played);
-  const lead = Math.max(LEAD, (SHORTEST - (until - from)) / 2);
-  play(from - lead, until + lead);
-}
-
-function follow() {
-  $(".playhead").style.left = `${(100 * audio.currentTime) / played(items[here].stop)}%`;
-  if (audio.currentTime >= playUntil) audio.pause();
-  if (!audio.paused) requestAnimationFrame(follow);
+  const { onset, offset, clips: [clip] } = items[here];
+  const lead = Math.min(LEAD * clip?.speed, (offset - onset) / 5 || Infinity);
+  play(0, onset - lead, offset + lead);
 }
 
 // What is shown
+
+const percent = (seconds, { start, stop }) => `${(100 * seconds) / (stop - start)}%`;
 
 function element(tag, parent, properties = {}) {
   return parent.appendChild(Object.assign(document.createElement(tag), properties));
@@ -84,8 +126,8 @@ function element(tag, parent, properties = {}) {
 
 function clock(seconds, digits) {
   if (seconds < 60) return `${seconds.toFixed(digits)}\u00a0s`;
-  const time = new Date(Number(seconds.toFixed(digits)) * 1000);
-  return `${Math.floor(time / 3_600_000)}:${time.toISOString().slice(14, 20 + digits)}`;
+  const [whole, fraction] = seconds.toFixed(digits).split(".");
+  return `${Math.floor(whole / 3600)}:${new Date(whole * 1000).toISOString().slice(14, 19)}.${fraction}`;
 }
 
 const tallies = new Map();
@@ -97,7 +139,11 @@ const marks = items.map(({ event_label: label }, index) => {
     tallies.set(label, { cells, strip: element("td", row, { className: "marks" }), members: [] });
   }
   tallies.get(label).members.push(index);
-  return element("span", tallies.get(label).strip, { onclick: () => go(index), ariaHidden: true });
+  const onclick = () => {
+    go(index);
+    $("#card").scrollIntoView({ block: "start" });
+  };
+  return element("span", tallies.get(label).strip, { onclick, ariaHidden: true });
 });
 
 function showVerdicts() {
@@ -115,31 +161,56 @@ function showVerdicts() {
   $("#verdict").textContent = described(answers[here]);
   $("#verdict").className = answers[here].verdict;
   $("#save").classList.toggle("due", recall("unsaved", false));
+  $("#table").textContent = recall("table", "TABLE");
+}
+
+function showClip(figure, clip, { onset, offset }) {
+  figure.hidden = !clip;
+  if (!clip) return;
+  figure.querySelector("img").src = clip.image;
+  figure.querySelector(".playhead").removeAttribute("style");
+  Object.assign(figure.querySelector(".detection").style, {
+    left: percent(onset - clip.start, clip),
+    right: percent(Math.max(clip.stop - offset, 0), clip),
+  });
+  for (const [axis, ticks] of [[".axis", clip.frequencies], [".ticks", clip.times]]) {
+    figure.querySelector(axis).replaceChildren();
+    for (const [textContent, at] of ticks) {
+      element("span", figure.querySelector(axis), { textContent, style: `--at: ${at}` });
+    }
+  }
+}
+
+function showSpeeds({ event_label: label, clips: [{ speed } = { speed: 1 }] }) {
+  const offered = new Set([1, ...[1 / 8, 1 / 4, 1 / 2, 1, 2].map((factor) => factor * speed)]);
+  const named = (one) => (one === 1 ? "as recorded" : one > 1 ? `${one}× faster` : `${Math.round(1 / one)}× slower`);
+  $("#speed").replaceChildren(...[...offered].sort((a, b) => a - b).map((one) => new Option(named(one), one)));
+  $("#speed").value = offered.has(speeds.get(label)) ? speeds.get(label) : speed;
 }
 
 function showItem() {
-  const { event_label: label, filename, onset, offset, confidence, start, stop, ...clip } = items[here];
+  const { event_label: label, filename, onset, offset, confidence, whole, fault, clips } = items[here];
+  const digits = offset - onset < 0.01 ? 4 : offset - onset < 1 ? 3 : 2;
   const { members } = tallies.get(label);
   $("#class").className = $("#class").textContent === label ? "" : "changed";
   $("#class").textContent = label;
   $("#place").textContent = [
     `${members.indexOf(here) + 1} of ${members.length} in this class`,
     filename,
-    `${clock(onset, 2)} to ${clock(offset, 2)}`,
+    `${clock(onset, digits)} to ${clock(offset, digits)}`,
     ...(confidence === null ? [] : [`confidence ${confidence.toFixed(2)}`]),
   ].join(" · ");
-  $("#detection").style.left = `${(100 * (onset - start)) / (stop - start)}%`;
-  $("#detection").style.right = `${(100 * Math.max(stop - offset, 0)) / (stop - start)}%`;
-  $(".playhead").style.left = "-2px";
-  document.querySelectorAll(".ticks span").forEach((tick, step, { length }) => {
-    tick.textContent = clock(start + ((stop - start) * step) / (length - 1), data.slow > 1 ? 2 : 1);
-  });
-  $("#fault").hidden = !clip.fault;
-  $("#fault").textContent = `No audio: ${clip.fault}`;
-  $("#top").textContent = clip.fault ? "" : `${clip.rate / 2000} kHz`;
-  for (const button of $("#verdicts").children) button.disabled = Boolean(clip.fault);
-  audio.pause();
-  if (!clip.fault) [$("img").src, audio.src] = [clip.image, clip.sound];
+  const length = (seconds) => `${Number(seconds.toPrecision(3))}\u00a0s`;
+  $("#excerpt").hidden = !whole;
+  $("#excerpt").textContent = whole
+    ? `This is an excerpt: the middle ${length(offset - onset)} of a detection of ${length(whole)}. Your verdict is on the excerpt.`
+    : "";
+  $("#fault").hidden = !fault;
+  $("#fault").textContent = `No audio: ${fault}`;
+  for (const button of $("#verdicts").children) button.disabled = Boolean(fault);
+  silence();
+  figures.forEach((figure, view) => showClip(figure, clips[view], items[here]));
+  showSpeeds(items[here]);
   showVerdicts();
 }
 
@@ -158,10 +229,14 @@ function go(index) {
 }
 
 function firstUnjudged(from) {
-  return items.findIndex((item, index) => index >= from && item.sound && !answerTo(index).verdict);
+  return items.findIndex((item, index) => index >= from && !item.fault && !answerTo(index).verdict);
 }
 
+let answered = -Infinity;
+const unlessDouble = (action) => () => performance.now() - answered < SETTLING || action();
+
 function answer(verdict, label = "") {
+  if (verdict) answered = performance.now();
   remember("history", [...recall("history", []).slice(-999), [here, answerTo(here)]]);
   remember(here, { verdict, label });
   remember("unsaved", true);
@@ -171,7 +246,7 @@ function answer(verdict, label = "") {
   if (next >= 0) {
     go(next);
   } else {
-    audio.pause();
+    silence();
     news += firstUnjudged(0) < 0 ? " All are judged." : " That was the last; N finds the skipped.";
     news += " S saves the table.";
   }
@@ -199,10 +274,11 @@ function goToUnjudged() {
 
 const loosely = (name) => name.toLowerCase().replaceAll("_", " ");
 let choices = [];
-let chosen = 0;
+let chosen = -1;
+let asked = 0;
 
 function choose(place) {
-  chosen = Math.min(Math.max(place, 0), choices.length - 1);
+  chosen = Math.min(Math.max(place, -1), choices.length - 1);
   [...$("#choices").children].forEach((line, index) => (line.ariaSelected = index === chosen));
   $("#typed").setAttribute("aria-activedescendant", `choice${chosen}`);
   $(`#choice${chosen}`)?.scrollIntoView({ block: "nearest" });
@@ -213,31 +289,33 @@ function offer() {
   const used = recall("history", []).map(([index]) => answerTo(index).label).filter(Boolean);
   const known = [...new Set([...used.reverse(), ...data.classes])];
   const rank = (name) => (loosely(name) === loosely(typed) ? -1 : loosely(name).indexOf(loosely(typed)));
-  choices = known
-    .filter((name) => (typed ? loosely(name).includes(loosely(typed)) : name !== items[here].event_label))
-    .sort((a, b) => rank(a) - rank(b));
-  if (typed && !choices.some((name) => rank(name) < 0)) choices.push(typed);
+  const fitting = known.filter((name) => loosely(name).includes(loosely(typed))).sort((a, b) => rank(a) - rank(b));
+  const isNew = typed && !fitting.some((name) => rank(name) < 0);
+  choices = [...fitting, ...(isNew ? [typed] : [])].filter((name) => name !== items[here].event_label);
   // The table's readers take `none` and the like for an empty cell.
   choices = choices.filter((name) => !data.nothing.includes(name.toLowerCase()));
   $("#choices").replaceChildren();
   choices.forEach((name, index) => {
     const textContent = known.includes(name) ? name : `New class: ${name}`;
-    const onclick = () => relabel(name);
+    // The list opens under the pointer, so the second half of a double click lands on it.
+    const onclick = () => performance.now() - asked < SETTLING || relabel(name);
     element("li", $("#choices"), { id: `choice${index}`, role: "option", textContent, onclick });
   });
-  choose(0);
+  // Enter takes the first only if the letters can mean nothing else.
+  const isClear = choices.length && (rank(choices[0]) < 0 || (typed && fitting.length === 1));
+  choose(isClear ? 0 : -1);
 }
 
 function relabel(name) {
   if (!name) return;
   $("dialog").close();
   $("#typed").blur();
-  if (name === items[here].event_label) answer("accept");
-  else answer("relabel", name);
+  answer("relabel", name);
 }
 
 function askForClass() {
   $("#typed").value = "";
+  asked = performance.now();
   $("dialog").showModal();
   offer();
 }
@@ -245,11 +323,12 @@ function askForClass() {
 // Keys and buttons
 
 const actions = {
-  accept: () => answer("accept"),
-  reject: () => answer("reject"),
-  relabel: askForClass,
+  accept: unlessDouble(() => answer("accept")),
+  reject: unlessDouble(() => answer("reject")),
+  relabel: unlessDouble(askForClass),
+  cancel: () => $("dialog").close(),
   play: playDetection,
-  whole: () => play(0),
+  whole: () => play(items[here].clips.length - 1, -Infinity, Infinity),
   back: () => go(here - 1),
   skip: () => go(here + 1),
   unjudged: goToUnjudged,
@@ -259,20 +338,23 @@ const actions = {
 };
 const buttons = {};
 for (const button of document.querySelectorAll("button")) {
-  buttons[button.ariaKeyShortcuts.toLowerCase()] = button;
+  buttons[button.getAttribute("aria-keyshortcuts").toLowerCase()] = button;
   button.onclick = actions[button.id];
 }
 // A click leaves no focus behind, or Space would press that button again.
-for (const control of document.querySelectorAll("button, .buttons label, .buttons input")) {
-  control.onmousedown = (event) => event.preventDefault();
+for (const control of document.querySelectorAll("button, #autoplay, label:has(#autoplay)")) {
+  control.onmousedown = (event) => {
+    event.preventDefault();
+    $("#listener").blur();
+  };
 }
 
 addEventListener("keydown", (event) => {
-  if ($("dialog").open || event.altKey) return;
+  if ($("dialog").open || event.altKey || event.target.matches("#listener")) return;
   // Space has no letter, and a keyboard of another script has its keys in the same places.
   const key = (/^[!-~]+$/.test(event.key) ? event.key : event.code.replace("Key", "")).toLowerCase();
   const button = event.ctrlKey || event.metaKey ? { s: $("#save"), z: $("#undo") }[key] : buttons[key];
-  if (!button || (key === "space" && event.target.matches("button, input"))) return;
+  if (!button || (key === "space" && event.target.matches("button, input, select"))) return;
   event.preventDefault();
   if (!event.repeat || key.startsWith("arrow")) button.click();
 });
@@ -288,14 +370,24 @@ $("form").onsubmit = (event) => {
   event.preventDefault();
   relabel(choices[chosen]);
 };
-$("dialog").onclick = ({ target }) => target === $("dialog") && target.close();
-$(".spectrogram").onclick = ({ currentTarget, clientX }) => {
-  const { left, width } = currentTarget.getBoundingClientRect();
-  play((played(items[here].stop) * (clientX - left)) / width);
+$("dialog").onclick = ({ target, detail }) => target === $("dialog") && detail < 2 && target.close();
+figures.forEach((figure, view) => {
+  figure.querySelector(".spectrogram").onclick = ({ currentTarget, clientX }) => {
+    const { left, width } = currentTarget.getBoundingClientRect();
+    const { start, stop } = items[here].clips[view];
+    play(view, start + ((stop - start) * (clientX - left)) / width, stop);
+  };
+});
+$("#speed").onchange = ({ target }) => {
+  speeds.set(items[here].event_label, Number(target.value));
+  target.blur();
+  playDetection();
 };
+$("#listener").value = recall("listener", "");
+$("#listener").oninput = ({ target }) => remember("listener", target.value);
+$("#listener").onkeydown = ({ key, target }) => key === "Enter" && target.blur();
 $("#autoplay").checked = recall("autoplay", true);
 $("#autoplay").onchange = ({ target }) => remember("autoplay", target.checked);
-audio.onplay = follow;
 addEventListener("storage", showVerdicts);
 addEventListener("beforeunload", (event) => {
   if (unstored.size && recall("unsaved", false)) event.preventDefault();

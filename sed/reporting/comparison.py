@@ -4,10 +4,12 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product, zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sed.errors import UserError
 from sed.files import check_version, read_json
@@ -22,12 +24,9 @@ from sed.reporting.experiment import (
     short_names,
 )
 from sed.reporting.tables import (
-    HEADLINES,
-    TOO_SMALL,
-    TOO_SMALL_KEY,
+    Block,
+    Heading,
     Rows,
-    markdown_table,
-    markdown_text,
     marked,
     title,
 )
@@ -110,18 +109,27 @@ def stored_draws(runs: Sequence[Run], name: str, metric: str, count: int) -> np.
     return np.stack([rows, corrected], axis=1)
 
 
-def difference(runs: Sequence[Run], baseline: Sequence[Run], name: str, metric: str) -> str:
+def difference(
+    runs: Sequence[Run], baseline: Sequence[Run], name: str, metric: str
+) -> tuple[float, ...]:
+    """That of the means, if both have the metric; then its interval, if they can be paired."""
     own, other = values_of(runs, name, metric), values_of(baseline, name, metric)
     if not own or not other:
-        return "–"
-    cell, both = f"{np.mean(own) - np.mean(other):+.3f}", [*runs, *baseline]
+        return ()
+    gain, both = float(np.mean(own) - np.mean(other)), [*runs, *baseline]
     count = min(len(run.resamples.get(name, {}).get(metric, ())) for run in both) - 1
-    if count >= 1 and not how_tests_differ(both, name):
-        draws, figures = stored_draws(both, name, metric, count), runs[0].results[name]
-        recordings = figures["protocol"]["recordings"]
-        low, high = paired_interval(draws[: len(runs)], draws[len(runs) :], recordings)
-        cell += f" [{low:+.3f}, {high:+.3f}]"
-    return marked(cell, runs[0].results[name], metric)
+    if count < 1 or how_tests_differ(both, name):
+        return (gain,)
+    draws, figures = stored_draws(both, name, metric, count), runs[0].results[name]
+    recordings = figures["protocol"]["recordings"]
+    return gain, *paired_interval(draws[: len(runs)], draws[len(runs) :], recordings)
+
+
+def difference_cell(runs: Sequence[Run], baseline: Sequence[Run], name: str, metric: str) -> str:
+    if not (figures := [f"{one:+.3f}" for one in difference(runs, baseline, name, metric)]):
+        return "–"
+    interval = f" [{figures[1]}, {figures[2]}]" if figures[1:] else ""
+    return marked(figures[0] + interval, runs[0].results[name], metric)
 
 
 def cautions(systems: Systems, name: str) -> list[str]:
@@ -136,6 +144,8 @@ def cautions(systems: Systems, name: str) -> list[str]:
         )
     if len(kinds := distinct(runs, name, "protocol", "psds_kind")) > 1:
         lines.append(f"Warning: the kinds of PSDS differ: {'; '.join(sorted(kinds))}.")
+    if len(collars := distinct(runs, name, "protocol", "collar", "seconds")) > 1:
+        lines.append(f"Warning: the collars differ: {' s, '.join(map(str, sorted(collars)))} s.")
     owners: dict[str, list[str]] = {}
     for system, own in systems.items():
         for note in dict.fromkeys(n for run in own for n in run.results[name].get("notes", ())):
@@ -143,22 +153,46 @@ def cautions(systems: Systems, name: str) -> list[str]:
     return lines + [f"{', '.join(names)}: {note}" for note, names in owners.items()]
 
 
-def set_blocks(everyone: Systems, name: str, columns: Sequence[str]) -> list[str]:
-    scored = {system: [r for r in runs if name in r.results] for system, runs in everyone.items()}
+def by_set(systems: Systems) -> dict[str, Systems]:
+    """For each test set, the runs that were scored on it."""
+    names = dict.fromkeys(n for runs in systems.values() for run in runs for n in run.results)
+    return {
+        name: {system: [r for r in runs if name in r.results] for system, runs in systems.items()}
+        for name in names
+    }
+
+
+def set_blocks(scored: Systems, name: str, columns: Sequence[str]) -> list[Block]:
     metrics = [m for m in columns if any(values_of(runs, name, m) for runs in scored.values())]
     titles = [title(metric) for metric in metrics]
     means = [
         [system, str(len(runs)), *(mean_and_spread(values_of(runs, name, m)) for m in metrics)]
         for system, runs in scored.items()
     ]
-    blocks = [f"## {markdown_text(name)}", markdown_table([["System", "Runs", *titles], *means])]
+    blocks: list[Block] = [Heading(name), [["System", "Runs", *titles], *means]]
     (first, baseline), *others = scored.items()
     if others and baseline:
-        rows = [[s, *(difference(runs, baseline, name, m) for m in metrics)] for s, runs in others]
-        blocks.append(markdown_table([[f"Difference from {first}", *titles], *rows]))
-    if any(TOO_SMALL in table for table in blocks[2:]):
-        blocks.append(TOO_SMALL_KEY)
-    return blocks + [markdown_text(line) for line in cautions(scored, name)]
+        rows = [
+            [s, *(difference_cell(runs, baseline, name, m) for m in metrics)] for s, runs in others
+        ]
+        blocks.append([[f"Difference from {first}", *titles], *rows])
+    return [*blocks, *cautions(scored, name)]
+
+
+def comparison_table(systems: Systems, columns: Sequence[str]) -> pd.DataFrame:
+    """The means and the differences as numbers, a row for each set, system and metric."""
+    rows = []
+    for name, scored in by_set(systems).items():
+        baseline = next(iter(scored.values()))
+        for (system, runs), metric in product(scored.items(), columns):
+            if values := values_of(runs, name, metric):
+                gain = () if runs is baseline else difference(runs, baseline, name, metric)
+                rows.append(
+                    {"set": name, "system": system, "metric": metric, "runs": len(values)}
+                    | {"mean": np.mean(values), "std": pd.Series(values).std()}
+                    | dict(zip_longest(("difference", "low", "high"), gain))
+                )
+    return pd.DataFrame(rows)
 
 
 def dev_curves(systems: Systems, metric: str) -> dict[str, list[Series]]:
@@ -179,22 +213,22 @@ def convergence_rows(curves: dict[str, list[Series]], target: float, metric: str
     return rows
 
 
-def comparison_markdown(systems: Systems, metric: str | None, columns: Sequence[str] = ()) -> str:
+def comparison(systems: Systems, metric: str | None, columns: Sequence[str]) -> list[Block]:
     """`metric` is the dev metric whose convergence is measured."""
-    blocks = [
-        "# Comparison",
+    blocks: list[Block] = [
+        Heading("Comparison", 1),
         "Means over runs, ± their standard deviation. Differences have paired "
         f"{CONFIDENCE_LEVEL:.0%} intervals over recordings and runs; with one run of a system "
-        "they leave out the luck of its seed.",
+        "they leave out the variance across seeds.",
     ]
-    for name in dict.fromkeys(n for runs in systems.values() for r in runs for n in r.results):
-        blocks += set_blocks(systems, name, columns or HEADLINES)
+    for name, scored in by_set(systems).items():
+        blocks += set_blocks(scored, name, columns)
     if metric and (baseline := next(iter((curves := dev_curves(systems, metric)).values()))):
         target = CONVERGED * float(np.mean([max(run.values()) for run in baseline]))
         blocks += [
-            "## Convergence",
-            f"The first step of the last phase at which {markdown_text(title(metric))} on dev "
-            f"reaches {CONVERGED:.0%} of the first system's best.",
-            markdown_table(convergence_rows(curves, target, metric)),
+            Heading("Convergence"),
+            f"The first step of the last phase at which {title(metric)} on dev reaches "
+            f"{CONVERGED:.0%} of the first system's best.",
+            convergence_rows(curves, target, metric),
         ]
-    return "\n\n".join(blocks) + "\n"
+    return blocks

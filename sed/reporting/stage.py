@@ -17,20 +17,18 @@ from sed.reporting.page import render_page
 from sed.reporting.scored_set import ScoredSet, has_labels, score_decoded
 from sed.reporting.tables import (
     THRESHOLD_FIGURES,
-    TOO_SMALL_KEY,
+    TITLES,
+    Block,
+    Heading,
     Rows,
-    class_rows,
-    further_tables,
-    markdown_table,
-    markdown_text,
+    document,
     marked,
-    official_rows,
-    protocol_lines,
     provenance_rows,
-    score_rows,
+    set_blocks,
     title,
 )
 
+log = logging.getLogger(__name__)
 # The second table is Table 1 of the DiffSED paper and the third its Table 2.
 PAPER_TABLES = (
     ("psds1", "psds2", "detection_map"),
@@ -67,24 +65,12 @@ def results_markdown(
     results: Mapping[str, Mapping[str, Any]],
     unlabelled: Sequence[str],
 ) -> str:
-    blocks = [f"# Results of {markdown_text(name)}"]
-    blocks += [markdown_table(r) for columns in PAPER_TABLES if (r := paper_rows(results, columns))]
-    if any(figures["too_small"] for figures in results.values()):
-        blocks.append(TOO_SMALL_KEY)
-    blocks += [f"{markdown_text(part)} has no labels, so it is not scored." for part in unlabelled]
+    blocks: list[Block] = [Heading(f"Results of {name}", 1)]
+    blocks += [paper_rows(results, columns) for columns in PAPER_TABLES]
+    blocks += [f"{part} has no labels, so it is not scored." for part in unlabelled]
     for part, figures in results.items():
-        blocks.append(f"## {markdown_text(part)}")
-        blocks += map(markdown_text, protocol_lines(figures))
-        blocks += [markdown_table(score_rows(figures)), markdown_table(class_rows(figures))]
-        for heading, rows, key in further_tables(figures):
-            blocks += [f"### {heading}", key, markdown_table(rows)]
-        if "official" in figures:
-            blocks.append(markdown_table(official_rows(figures)))
-    blocks += ["## The model", markdown_table(provenance_rows(model))]
-    return "\n\n".join(blocks) + "\n"
-
-
-log = logging.getLogger(__name__)
+        blocks += [Heading(part), *set_blocks(figures, TITLES, per_class=True)]
+    return document([*blocks, Heading("The model"), provenance_rows(model)], ".md") + "\n"
 
 
 def threshold_table(sets: Sequence[ScoredSet]) -> pd.DataFrame:

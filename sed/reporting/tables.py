@@ -1,11 +1,22 @@
-"""Tables of results as plain text and Markdown."""
+"""Tables of results, and their one writer: plain text, Markdown or LaTeX."""
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-Rows = Sequence[Sequence[str]]
+Rows = Sequence[Sequence[str]]  # The first is the header.
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    level: int = 2
+
+
+Block = Heading | str | Rows
+
 
 FAMILIES = {
     "event": "Event",
@@ -26,6 +37,7 @@ SINGLE_FIGURES = {
     "mca": "mCA",
     "map": "mAP",
     "mauc": "mAUC",
+    "false_alarms_per_hour": "False alarms an hour",
 }
 TITLES = SINGLE_FIGURES | {
     f"{family}_{measure}": f"{family_title} {measure_title}"
@@ -34,7 +46,7 @@ TITLES = SINGLE_FIGURES | {
 }
 HEADLINES = (
     *("psds1", "psds2", "psds", "event_f1", "segment_f1", "tagging_f1", "detection_map"),
-    *("top1", "top5", "mca", "map", "mauc"),
+    *("top1", "top5", "mca", "map", "mauc", "false_alarms_per_hour"),
 )
 THRESHOLD_FIGURES = {
     "precision": "Precision",
@@ -42,10 +54,10 @@ THRESHOLD_FIGURES = {
     "false_alarms": "False alarms an hour",
 }
 TOO_SMALL = "†"
-TOO_SMALL_KEY = f"{TOO_SMALL} The set is too small for this metric."
 PURPOSE_KEY = (
-    "Each threshold was set for the target. The figures beside it are of the audio that it was set "
-    "on, and the interval is for at least as much new audio of that kind."
+    "The figures beside a threshold are of the audio that it was set on, and the interval is for "
+    "at least as much new audio of that kind. A class that is switched off met the target only by "
+    "detecting nothing."
 )
 REVIEWED_KEY = (
     "The precision is of all of the model's detections in the folder. It is estimated from those "
@@ -53,9 +65,16 @@ REVIEWED_KEY = (
 )
 CLASS_COUNTS = {"events": "Events", "detections": "Detections", "segments": "Segments"}
 CLASS_FIGURES = (
-    *("psds1", "psds2", "psds", "event_f1", "event_precision", "event_recall", "segment_f1"),
-    *("tagging_f1", "tagging_map", "detection_map", "false_alarms_per_hour", "mca", "map", "mauc"),
+    *("event_f1", "event_precision", "event_recall", "segment_f1", "false_alarms_per_hour"),
+    *("psds1", "psds2", "psds", "tagging_f1", "tagging_map", "detection_map", "mca", "map", "mauc"),
 )
+CLASS_TITLES = {"tagging_map": "Tagging AP", "detection_map": "Detection AP"}
+CLASS_TITLES |= {"mca": "Accuracy", "map": "AP", "mauc": "AUC"}
+LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
+    **{sign: f"${sign}$" for sign in "<>|"},
+    **{"±": r"$\pm$", "†": r"$^\dagger$", "–": "--", "[": "{[}", "*": "{*}"},
+}
 
 
 def title(metric: str) -> str:
@@ -70,52 +89,55 @@ def number(value: float, name: str) -> str:
     return f"{value:,.1f}" if name.startswith("false_alarms") else f"{value:.3f}"
 
 
+def marked(text: str, results: Mapping[str, Any], metric: str) -> str:
+    """A figure, with a mark if the set is too small for it."""
+    return f"{text} {TOO_SMALL}" if metric in results.get("too_small", ()) else text
+
+
 def figure(results: Mapping[str, Any], metric: str) -> str:
     """A value with its interval, if it has one."""
     if metric not in results:
         return ""
-    bounds = results.get("intervals", {}).get(metric)
-    return f"{results[metric]:.4f}" + (f" [{bounds[0]:.3f}, {bounds[1]:.3f}]" if bounds else "")
+    text = f"{results[metric]:,.{1 if metric.startswith('false_alarms') else 4}f}"
+    if bounds := results.get("intervals", {}).get(metric):
+        text += f" [{number(bounds[0], metric)}, {number(bounds[1], metric)}]"
+    return marked(text, results, metric)
 
 
-def caution(results: Mapping[str, Any], metric: str) -> str:
-    reasons = results.get("too_small", {}).get(metric)
-    return f"Set too small: {', '.join(reasons)}" if reasons else ""
-
-
-def marked(text: str, results: Mapping[str, Any], metric: str) -> str:
-    """A figure, with a mark if the set is too small for it."""
-    return f"{text} {TOO_SMALL}" if caution(results, metric) else text
-
-
-def score_rows(results: Mapping[str, Any]) -> Rows:
-    shown, trivial = [metric for metric in TITLES if metric in results], results["trivial"]
+def score_rows(results: Mapping[str, Any], metrics: Iterable[str] = TITLES) -> Rows:
+    shown, trivial = [metric for metric in metrics if metric in results], results["trivial"]
     micro = [figure(results, f"{metric}_micro") for metric in shown]
     columns = {
         "Metric": [TITLES[metric] for metric in shown],
         "Macro" if any(micro) else "Value": [figure(results, metric) for metric in shown],
         "Micro": micro,
         "Trivial": [f"{trivial[metric]:.4f}" if metric in trivial else "" for metric in shown],
-        "Caution": [caution(results, metric) for metric in shown],
     }
     return list(
         zip(*([head, *cells] for head, cells in columns.items() if any(cells)), strict=True)
     )
 
 
+def thresholds_in_use(results: Mapping[str, Any]) -> dict[str, float]:
+    """Those of the scored detections. A class that pools several different ones has none."""
+    used = results["protocol"].get("thresholds", {})
+    return {label: value for label, value in used.items() if value is not None}
+
+
 def class_rows(results: Mapping[str, Any]) -> Rows:
-    classes = results["per_class"]
+    """The main score comes first, so that a narrow screen shows it."""
+    classes, thresholds = results["per_class"], thresholds_in_use(results)
     known = {key for figures in classes.values() for key in figures}
     counts = [key for key in CLASS_COUNTS if key in known]
     metrics = [key for key in CLASS_FIGURES if key in known]
-    own_titles = {"tagging_map": "Tagging AP", "detection_map": "Detection AP"}
-    own_titles |= {"mca": "Accuracy", "map": "AP", "mauc": "AUC"}
-    own_titles["false_alarms_per_hour"] = THRESHOLD_FIGURES["false_alarms"]
-    header = [CLASS_COUNTS[key] for key in counts] + [own_titles.get(m, title(m)) for m in metrics]
-    rows = [["Class", *header]]
+    header = [CLASS_TITLES.get(key, title(key)) for key in metrics]
+    rows = [["Class", *header, *map(CLASS_COUNTS.__getitem__, counts)]]
+    rows[0] += ["Threshold"] * bool(thresholds)
     for name, figures in classes.items():
         scores = (number(figures.get(key, math.nan), key) for key in metrics)
-        rows.append([name, *(str(figures[key]) for key in counts), *scores])
+        rows.append([name, *scores, *(str(figures[key]) for key in counts)])
+        if thresholds:
+            rows[-1].append(f"{thresholds[name]:g}" if name in thresholds else "–")
     return rows
 
 
@@ -129,7 +151,8 @@ def purpose_rows(expected: Mapping[str, Mapping[str, Any]]) -> Rows:
             number(own[key], name) for key in (name, "target", "low", "high")
         )
         recall = number(own.get("recall", math.nan), "recall")
-        rows.append([label, f"{own['threshold']:g}", recall, value, target, f"{low} to {high}"])
+        threshold = f"{own['threshold']:g}" + ", switched off" * (own["threshold"] >= 1)
+        rows.append([label, threshold, recall, value, target, f"{low} to {high}"])
         if checked:
             here = number(math.nan if own["here"] is None else own["here"], name)
             rows[-1] += [here, {True: "yes", False: "no", None: "too little audio"}[own["within"]]]
@@ -150,13 +173,14 @@ def further_tables(results: Mapping[str, Any]) -> list[tuple[str, Rows, str]]:
     kinds = (
         ("reviewed", "Precision from verdicts", reviewed_rows, REVIEWED_KEY),
         ("thresholds", "Thresholds by purpose", purpose_rows, PURPOSE_KEY),
+        ("official", "Beside the official scorers", official_rows, ""),
     )
     return [(head, rows(results[key]), text) for key, head, rows, text in kinds if results.get(key)]
 
 
-def official_rows(results: Mapping[str, Any]) -> Rows:
-    rows = [["Metric", "Tool", "Ours", "Official", "Verdict"]]
-    for check in results["official"]:
+def official_rows(checks: Sequence[Mapping[str, Any]]) -> Rows:
+    rows = [["Metric", "Tool", "Ours", "Official", "Outcome"]]
+    for check in checks:
         theirs = "–" if check["official"] is None else f"{check['official']:.6f}"
         rows.append(
             [check["title"], check["tool"], f"{check['ours']:.6f}", theirs, check["verdict"]]
@@ -164,14 +188,23 @@ def official_rows(results: Mapping[str, Any]) -> Rows:
     return rows
 
 
-def protocol_lines(results: Mapping[str, Any]) -> list[str]:
+def protocol_facts(results: Mapping[str, Any]) -> list[str]:
     """What a reader must know to interpret the figures."""
     protocol = results["protocol"]
     facts = [f"Recordings: {protocol['recordings']}."]
-    if "psds_kind" in protocol:
-        facts.append(f"PSDS: {protocol['psds_kind']}.")
+    if used := thresholds_in_use(results).values():
+        spread = dict.fromkeys(f"{value:g}" for value in (min(used), max(used)))
+        facts.append(f"Thresholds: {' to '.join(spread)}{', by class' * (len(spread) > 1)}.")
     if "threshold" in protocol:
         facts.append(f"F-scores: of scores above {protocol['threshold']:g}.")
+    if collar := protocol.get("collar"):
+        facts.append(
+            f"Event scores: a collar of {collar['seconds']:g} s, which at the offset is at least "
+            f"{collar['offset_fraction']:.0%} of the event's length."
+        )
+        facts.append(f"Segment scores: segments of {protocol['segment_length']:g} s.")
+    if "psds_kind" in protocol:
+        facts.append(f"PSDS: {protocol['psds_kind']}.")
     if resampling := protocol.get("bootstrap"):
         facts.append(
             f"Intervals: {resampling['level']:.0%}, from {resampling['resamples']} resamples "
@@ -185,35 +218,21 @@ def protocol_lines(results: Mapping[str, Any]) -> list[str]:
             f"model raises {quiet['false_alarms_per_hour']:,.0f} false alarms an hour and marks "
             f"{quiet['marked']:.1%} of the time."
         )
-    return [" ".join(facts), *results["notes"]]
+    return facts
 
 
-def padded(rows: Rows) -> Rows:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [[cell.ljust(width) for cell, width in zip(row, widths, strict=True)] for row in rows]
-
-
-def plain_table(rows: Rows) -> str:
-    return "\n".join("  ".join(row).rstrip() for row in padded(rows))
-
-
-def markdown_text(text: str) -> str:
-    """Text that shows as it is written. An underscore within a word needs no escape."""
-    escaped = re.sub(r"[\\`*|]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
-    return " ".join(escaped.replace("&", "&amp;").replace("<", "&lt;").split())
-
-
-def markdown_table(rows: Rows) -> str:
-    header, *body = padded([[markdown_text(cell) for cell in row] for row in rows])
-    rule = ["-" * len(cell) for cell in header]
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *body))
+def set_blocks(results: Mapping[str, Any], metrics: Iterable[str], per_class: bool) -> list[Block]:
+    """All that a terminal or RESULTS.md says of one set."""
+    blocks: list[Block] = [score_rows(results, metrics)]
+    blocks += [class_rows(results)] if per_class else []
+    blocks += [" ".join(protocol_facts(results)), *results["notes"]]
+    for heading, rows, key in further_tables(results):
+        blocks += [Heading(heading, 3), rows, key]
+    return blocks
 
 
 def plain_summary(results: Mapping[str, Any], per_class: bool = False) -> str:
-    tables = [score_rows(results)]
-    tables += [class_rows(results)] if per_class else []
-    further = [f"{head}\n{plain_table(rows)}\n{key}" for head, rows, key in further_tables(results)]
-    return "\n\n".join([*map(plain_table, tables), "\n".join(protocol_lines(results)), *further])
+    return document(set_blocks(results, TITLES, per_class))
 
 
 # Each key of a model's provenance: its heading, and what stands for None.
@@ -245,3 +264,50 @@ def provenance_rows(model: Mapping[str, Any]) -> Rows:
         run = f"{phase['steps']} steps in {phase['seconds'] / 60:.1f} min{best}"
         rows.append([f"Phase {name}", f"{run}; data: {data}"])
     return [["Provenance", ""], *([key, str(value)] for key, value in rows)]
+
+
+def document(blocks: Iterable[Block], suffix: str = ".txt") -> str:
+    """Headings, paragraphs and tables, in the format that a file of that suffix has."""
+    write = {".txt": _plain, ".md": _markdown, ".tex": _latex}[suffix]
+    return "\n\n".join(write(block) for block in blocks if block)
+
+
+def plain_table(rows: Rows) -> str:
+    return _plain(rows)
+
+
+def markdown_table(rows: Rows) -> str:
+    return _markdown(rows)
+
+
+def _padded(rows: Rows, escape: Callable[[str], str] = str) -> Rows:
+    rows = [list(map(escape, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [[cell.ljust(width) for cell, width in zip(row, widths, strict=True)] for row in rows]
+
+
+def _plain(block: Block) -> str:
+    if isinstance(block, Heading | str):
+        return block if isinstance(block, str) else block.text
+    return "\n".join("  ".join(row).rstrip() for row in _padded(block))
+
+
+def _markdown(block: Block) -> str:
+    if isinstance(block, Heading):
+        return f"{'#' * block.level} {_markdown(block.text)}"
+    if isinstance(block, str):  # An underscore within a word needs no escape.
+        escaped = re.sub(r"[\\`*|]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", block)
+        return " ".join(escaped.replace("&", "&amp;").replace("<", "&lt;").split())
+    header, *body = _padded(block, _markdown)
+    rule = ["-" * len(cell) for cell in header]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *body))
+
+
+def _latex(block: Block) -> str:
+    """Tables that need no package. The prose becomes comments, since a paper has its own."""
+    if isinstance(block, Heading | str):
+        return f"% {' '.join(_plain(block).split())}"
+    cells = _padded(block, lambda cell: " ".join(cell.translate(str.maketrans(LATEX)).split()))
+    header, *body = (rf"{' & '.join(row)} \\" for row in cells)
+    opening, rule = rf"\begin{{tabular}}{{l{'r' * (len(cells[0]) - 1)}}}", r"\hline"
+    return "\n".join([opening, rule, header, rule, *body, rule, r"\end{tabular}"])

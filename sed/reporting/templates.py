@@ -3,14 +3,14 @@
 import base64
 from typing import Any
 
-import jinja2
-
 
 def data_url(content: bytes, kind: str) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def render(template: str, **values: Any) -> str:
+    import jinja2  # Pictures alone do not need it, and the light install lacks it.
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("sed", "."),
         autoescape=True,

@@ -1,5 +1,6 @@
 """Says when a test set is too small for a metric, or known only in part."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,26 +14,29 @@ LEAST_FALSE_POSITIVES = 10  # That a class may have within PSDS's range of rates
 
 
 class Caution(NamedTuple):
-    reason: str  # Stands beside the figure.
-    note: str
+    reason: str  # As results.json gives it for a metric.
+    note: str  # A clause of `too_small_notes`.
+
+
+def too_small_notes(cautions: Iterable[Caution]) -> list[str]:
+    """One sentence, however many figures it is about."""
+    clauses = "; ".join(dict.fromkeys(caution.note for caution in cautions))
+    return [f"The set is too small for the figures marked †: {clauses}."] if clauses else []
 
 
 def support_cautions(support: Support) -> list[Caution]:
     cautions, noun = [], support.noun
     if support.recordings < LEAST_RECORDINGS:
-        note = (
-            f"The set is too small to stand for other audio: {support.recordings} of its "
-            f"recordings have labels, where {LEAST_RECORDINGS} are needed."
-        )
+        note = f"it has {support.recordings} recordings with labels, and needs {LEAST_RECORDINGS}"
         cautions.append(Caution("few recordings", note))
     items = support.class_items
     # The bias of an average over classes follows the mean of 1 / n, which rare classes rule.
     if items.any() and np.mean(1 / items) > 1.000001 / LEAST_ITEMS:
-        note = f"The set is too small: it has {items.sum()} {noun}, where {LEAST_ITEMS} are needed."
+        note = f"it has {items.sum()} {noun}, and needs {LEAST_ITEMS}"
         if len(items) > 1:
             note = (
-                f"The set is too small for averages over classes: {(items < LEAST_ITEMS).sum()} of "
-                f"{len(items)} classes have fewer than {LEAST_ITEMS} {noun}, which biases them."
+                f"{(items < LEAST_ITEMS).sum()} of {len(items)} classes have fewer than "
+                f"{LEAST_ITEMS} {noun}, which biases averages over classes"
             )
         cautions.append(Caution(f"few {noun}", note))
     return cautions
@@ -43,9 +47,8 @@ def duration_cautions(seconds: float, max_efpr: float) -> list[Caution]:
     if seconds >= needed:
         return []
     note = (
-        f"The set is too small for PSDS: in {seconds:,.0f} s of audio one false positive counts as "
-        f"{3600 / seconds:.0f} an hour, and the curve ends at {max_efpr:g}. "
-        f"At least {needed / 60:.3g} minutes are needed."
+        f"PSDS needs {needed / 60:.3g} minutes, since in {seconds:,.0f} s one false positive "
+        f"counts as {3600 / seconds:.0f} an hour, and its curve ends at {max_efpr:g}"
     )
     return [Caution("little audio", note)]
 

@@ -14,7 +14,13 @@ from sed.scoring.bootstrap import (
     less_bias,
     resampling_weights,
 )
-from sed.scoring.cautions import Caution, duration_cautions, partial_notes, support_cautions
+from sed.scoring.cautions import (
+    Caution,
+    duration_cautions,
+    partial_notes,
+    support_cautions,
+    too_small_notes,
+)
 from sed.scoring.f_scores import Tally, f_scores
 from sed.scoring.psds import PsdRoc, resampled_scores
 from sed.scoring.ranking import class_mean
@@ -122,7 +128,7 @@ class Scorecard:
             results["intervals"] = self.intervals
             protocol["bootstrap"] = {"resamples": self.resamples, "level": CONFIDENCE_LEVEL}
         cautions = {name: own for name, own in self.cautions.items() if own}
-        notes = dict.fromkeys(caution.note for own in cautions.values() for caution in own)
+        notes = too_small_notes(caution for own in cautions.values() for caution in own)
         return results | {
             "trivial": {name: self.trivial[name] for name in self.values if name in self.trivial},
             "too_small": {name: [c.reason for c in own] for name, own in cautions.items()},

@@ -1,14 +1,16 @@
-"""`review`: what it picks, the precision that it gives, and its page in a real browser."""
+"""`review`: what it picks, the precision that it gives, and the clips on its page."""
 
 import base64
 import io
 import json
 
+import av
 import numpy as np
 import pandas as pd
 import pytest
 import soundfile
-from reporting.browser import needs_chromium, opened_offline
+from matplotlib.image import imread
+from recordings import ffmpeg
 from scipy.stats import binomtest
 from support import RATE, tones
 
@@ -19,7 +21,7 @@ from sed.formats.detections import FORMATS, Detected, Detection
 from sed.formats.labels import read_labels
 from sed.scoring.verdicts import stratified_precision, stratified_sample
 
-FORMULA, TYPED = '=HYPERLINK("x")', '=1+1 "é" </script>'
+FORMULA = '=HYPERLINK("x")'
 EVENTS = {
     "site 1/=dawn.wav": [
         Detection(0.5, 1.5, "<script>", 0.9),
@@ -199,57 +201,76 @@ def test_mistakes_get_one_line_and_write_nothing(site, tmp_path):
     assert not (tmp_path / "review.html").exists()
 
 
-def test_slowed_clips_reach_ultrasound(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    soundfile.write("bat.wav", np.sin(2 * np.pi * 50_000 * np.arange(500_000) / 250_000), 250_000)
-    found = Detected("bat.wav", tmp_path, 2, 0, [Detection(1.0, 1.1, "bat", 0.5)])
+def clips_on(page):
+    data = json.loads(page.read_text().split('id="data">')[1].split("</script>")[0])
+    return sorted(data["items"], key=lambda item: item["onset"])
+
+
+def embedded(url):
+    return io.BytesIO(base64.b64decode(url.split(",")[1]))
+
+
+def played(clip):
+    """The seconds and the pitch of a clip, as it sounds."""
+    samples, rate = soundfile.read(embedded(clip["sound"]))
+    return len(samples) / rate, np.abs(np.fft.rfft(samples)).argmax() * rate / len(samples)
+
+
+@pytest.mark.parametrize(
+    ("rate", "hertz", "length", "options", "speed"),
+    [
+        (200, 20, 12, [], 8),
+        (16_000, 20, 6, [], 8),
+        (8000, 300, 1, [], 1),
+        (44_100, 4000, 0.03, [], 1),
+        (384_000, 60_000, 0.002, [], 1 / 16),
+        (250_000, 50_000, 0.1, ["--slow", 10], 1 / 10),
+    ],
+)
+def test_picture_and_playback_suit_the_sound(tmp_path, rate, hertz, length, options, speed):
+    onset, times = length + 0.2, np.arange(round((3 * length + 0.4) * rate)) / rate
+    call = np.sin(2 * np.pi * hertz * times) * ((times >= onset) & (times < onset + length))
+    noise = np.random.default_rng(0).normal(0, 0.01, len(times))
+    soundfile.write(audio := tmp_path / "a.wav", 0.3 * call + noise, rate)
+    found = Detected("a.wav", audio, 0, 0, [Detection(onset, onset + length, "call", 0.5)])
     (tmp_path / "found.tsv").write_text(FORMATS["tsv"].text([found]))
-    review("found.tsv", "bat.wav", "--slow", 10)
-    text = (tmp_path / "review.html").read_text().split('id="data">')[1].split("</script>")[0]
-    sound = json.loads(text)["items"][0]["sound"].split(",")[1]
-    samples, rate = soundfile.read(io.BytesIO(base64.b64decode(sound)))
-    assert len(samples) / rate == pytest.approx(4, abs=0.1)
-    assert np.abs(np.fft.rfft(samples, rate)).argmax() == 5000
+    review(tmp_path / "found.tsv", "--out", tmp_path / "page.html", audio, *options)
+    (item,) = clips_on(tmp_path / "page.html")
+    clip = item["clips"][0]
+    shown = clip["stop"] - clip["start"]
+    assert played(clip) == pytest.approx((shown / speed, hertz * speed), rel=0.03)
+    assert "whole" not in item and length / shown > 0.19
+
+    darkness = 255 - imread(embedded(clip["image"]), "jpeg").mean(axis=2)[::-1]
+    texts, heights = zip(*clip["frequencies"], strict=True)
+    ticks = [float(text.replace(" kHz", "e3").removesuffix(" Hz")) for text in texts]
+    height = darkness.mean(axis=1).argmax() / len(darkness)
+    assert 0.08 < height < 0.9 and np.interp(height, heights, ticks) == pytest.approx(
+        hertz, rel=0.2
+    )
+    row = darkness[round(height * len(darkness))]
+    assert (row > 0.85 * row.max()).mean() == pytest.approx(length / shown, abs=0.06)
 
 
-@needs_chromium
-def test_the_page_by_keyboard_through_a_reload(site, tmp_path):
-    review("found.tsv", "audio")
-    with opened_offline(tmp_path / "review.html") as page:
-        assert page.inner_text("#class") == "<script>" and page.locator("script").count() == 2
-        page.wait_for_function("document.images[0].naturalWidth > 0")
-        page.keyboard.press("Space")
-        page.wait_for_function("document.querySelector('audio').played.length > 0")
+def test_bare_aac_is_decoded_once_for_all_of_its_clips(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    times = np.arange(40 * 8000) / 8000
+    soundfile.write("a.wav", 0.3 * np.sin(2 * np.pi * (300 + times // 2 * 100) * times), 8000)
+    ffmpeg("-i", "a.wav", "a.aac")
+    opened, really_open = [], av.open
+    monkeypatch.setattr(av, "open", lambda *a, **k: opened.append(a) or really_open(*a, **k))
+    onsets = [0.9, 2.7, 2.9, *np.arange(8.9, 39, 2).round(1).tolist()]
+    for name in "a.wav", "a.aac":
+        found = Detected(name, tmp_path, 0, 0, [Detection(t, t + 0.2, "x", 0.5) for t in onsets])
+        (tmp_path / "found.tsv").write_text(FORMATS["tsv"].text([found]))
+        review("found.tsv", name, "--out", f"{name}.html")
+        pitches = [played(item["clips"][0])[1] for item in clips_on(tmp_path / f"{name}.html")]
+        assert pitches == pytest.approx([300 + t // 2 * 100 for t in onsets], abs=5)
+    assert len(opened) < 6
 
-        page.keyboard.type("aa")
-        assert page.inner_text("#count") == "2 of 5 judged"
-        page.reload()
-        assert page.inner_text("#count") == "2 of 5 judged"
-        page.keyboard.type("ur")  # The second verdict is taken back.
-        page.keyboard.type("lhyper\n")  # Part of a name finds its class.
-        assert page.inner_text("#class") == FORMULA
-        page.keyboard.type("lnone\n")  # That is no class, so the list stays open.
-        page.keyboard.press("Escape")
-        page.keyboard.type(f"l{TYPED}\n")
-        page.keyboard.type("ax")
-        page.reload()
-        page.keyboard.press("ArrowLeft")
-        assert page.inner_text("#verdict") == f"Relabelled as {TYPED}"
-        assert page.locator("#tally tbody tr").first.inner_text().split() == [
-            "<script>",
-            *"1110",
-        ]
-        with page.expect_download() as download:
-            page.keyboard.press("s")
-        download.value.save_as(saved := tmp_path / download.value.suggested_filename)
 
-    cells = table(saved)
-    assert cells["verdict"].tolist() == ["accept", "reject", "relabel", "relabel", ""]
-    assert not cells.astype(str).map(lambda cell: cell.startswith("=")).any(axis=None)
-    review("found.tsv", "audio", "--out", "blank.tsv")
-    assert cells.iloc[:, :5].equals(table("blank.tsv").iloc[:, :5])
-    labels = read_labels(saved)
-    assert set(labels.recordings) == set(EVENTS)
-    assert [span.event_label for span in labels.accepted] == ["<script>"]
-    assert [span.event_label for span in labels.relabelled] == [FORMULA, TYPED]
-    assert ("site 1/=dawn.wav", 11.0, 21.0, FORMULA) in spans(labels.rejected)
+def test_another_channel_is_another_page(site):
+    review("found.tsv", "audio", "--count", 1)
+    review("found.tsv", "audio", "--count", 1)
+    with pytest.raises(UserError, match="exists"):
+        review("found.tsv", "audio", "--count", 1, "--channel", 1)

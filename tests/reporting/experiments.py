@@ -17,7 +17,7 @@ from sed.scoring import events_from_scores
 CLASSES = ("<script>alert(1)</script>", "_dog | $\\bark$", "鳥, song")
 
 
-def write_model(exp, classes, dev_scores=(0.1, 0.3, 0.5, 0.4), **provenance):
+def write_model(exp, classes, dev_scores=(0.1, 0.3, 0.5, 0.4), collar=0.2, **provenance):
     phase = {"settings": {"lr": 0.001}, "data": {"train": "f00d"}, "steps": 400}
     facts = {
         **{"version": "0.1.0", "commit": "abc1234", "seed": 7, "weights": "teacher"},
@@ -26,7 +26,7 @@ def write_model(exp, classes, dev_scores=(0.1, 0.3, 0.5, 0.4), **provenance):
     }
     model = {"format_version": 1, "classes": classes, "system": {"method": "crnn"}}
     rule = {"threshold": 0.5, "filter": "median", "seconds": 0.0}
-    model |= {"decoding": {}, "postprocessing": dict.fromkeys(classes, rule)}
+    model |= {"decoding": {"collar": collar}, "postprocessing": dict.fromkeys(classes, rule)}
     write_text(exp / "model" / "model.safetensors", "")
     write_json(exp / "model" / "model.json", model | {"provenance": facts | provenance})
     lines = []

@@ -3,6 +3,7 @@ import re
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from matplotlib.image import imread
 from reporting.experiments import CLASSES, report, write_experiment, write_model
@@ -54,6 +55,20 @@ def test_seeds_are_averaged_and_differences_have_intervals(root, compare):
     )
     assert low < gain < high and gain == pytest.approx(better - (one + two) / 2, abs=1e-3)
     assert "Warning" not in text and "sedt/small" in (root / "table.md").read_text()
+
+
+def test_the_suffix_of_out_chooses_the_format(root, compare):
+    text = compare(*RUNS, "--columns", "segment_f1", "--out", "table.csv")
+    first, second, _ = pd.read_csv(root / "table.csv").itertuples()
+    assert f"| sedt/small | {first.runs} | {first.mean:.3f} ± {first.std:.3f} |" in text
+    assert f"{second.difference:+.3f} [{second.low:+.3f}, {second.high:+.3f}]" in text
+    (root / "a_b&c%").symlink_to(root / "diffsed/exp/small")
+    compare("a_b&c%", *RUNS, "--columns", "segment_f1", "--out", "table.tex")
+    lines = re.sub(" +", " ", (root / "table.tex").read_text()).splitlines()
+    assert lines.count(r"\begin{tabular}{lrr}") == 1 and any(r"a\_b\&c\% & 1 &" in x for x in lines)
+    assert rf"sedt/small & 2 & {first.mean:.3f} $\pm$ {first.std:.3f} \\" in lines
+    with pytest.raises(UserError, match=r"end it in \.md"):
+        compare(*RUNS, "--out", "table.docx")
 
 
 def test_intervals_are_paired(compare):

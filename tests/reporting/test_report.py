@@ -16,7 +16,7 @@ from scoring.cases import OFFICIAL_PYTHON, needs_official
 from sed.errors import UserError
 from sed.events import event_table
 from sed.reporting import official
-from sed.reporting.mistakes import detection_confusion, excerpt
+from sed.reporting.page import detection_confusion
 from sed.scoring import Reference, detection_map, evaluate
 
 
@@ -77,10 +77,12 @@ def test_a_small_set_says_so_beside_its_figures_and_the_trivial_ones(exp, data, 
     assert results["too_small"]["psds1"] == ["few recordings", "few events", "little audio"]
     markdown, page = ((exp / name).read_text() for name in ("RESULTS.md", "report.html"))
     assert f"| {results['psds1']:.3f} † " in markdown
-    for text in markdown, capsys.readouterr().out:
-        row = rf"Segment F1 .*{results['trivial']['segment_f1']:.4f}.*Set too small: few rec"
-        assert re.search(row, text)
-    assert f"Trivial: {results['trivial']['segment_f1']:.3f}" in page and "little audio" in page
+    printed = capsys.readouterr().out
+    for text in markdown, printed:
+        assert re.search(rf"Segment F1 .*†.*{results['trivial']['segment_f1']:.4f}", text)
+    assert f"Trivial: {results['trivial']['segment_f1']:.3f}" in page
+    assert all(text.count("too small") == 1 for text in (markdown, printed, page))
+    assert "Event P" in markdown and "Event P" not in printed
 
 
 def test_a_set_with_tags_gets_tagging_metrics_only(exp, data):
@@ -157,7 +159,20 @@ def test_detections_are_set_against_what_was_sounding():
     assert matrix.tolist() == [[0, 1], [0, 1], [1, 0]]
 
 
-def test_a_long_recording_is_shown_where_its_errors_are():
-    assert excerpt(3600, np.array([5.0, 2000, 2003, 2009, 3000]), busiest=True) == (1999, 2014)
-    assert excerpt(3600, np.array([3599.0]), busiest=True) == (3585, 3600)
-    assert excerpt(10, np.array([9.0]), busiest=True) == (0, 10)
+@pytest.mark.parametrize("unit", [0.01, 1])
+def test_clips_show_the_errors_at_their_scale_and_by_the_pages_words(exp, data, unit):
+    def events(*spans):
+        return event_table([("0.wav", unit * a, unit * b, "owl") for a, b in spans])
+
+    truth = events((1, 2), (70, 71), (73, 74), (76, 77))
+    write_experiment(exp, data, ("owl",), clips=1, seconds=100.0 * unit, events=truth)
+    write_model(exp, ("owl",), collar=0.1 * unit)
+    shutil.rmtree(exp / "decode" / "test" / "scores")
+    found = events((1, 2), (70, 71), (73.3, 74), (79, 80))
+    found.to_csv(exp / "decode" / "test" / "events.tsv", sep="\t", index=False)
+    results, page = report(exp, data), (exp / "report.html").read_text()
+    assert "2 matched, 1 with loose edges, 1 missed, 1 false alarm in all" in page
+    assert results["per_class"]["owl"]["false_alarms_per_hour"] == pytest.approx(36 / unit)
+    assert f"a collar of {0.1 * unit:g} s" in page
+    bars = re.findall(r'class="bar \w+ (?:wrong|loose)" style="left: (\S+)%; right: (\S+)%', page)
+    assert len(bars) == 4 and all(float(left) + float(right) < 98.5 for left, right in bars)

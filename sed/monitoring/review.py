@@ -1,6 +1,9 @@
 """From all of a model's detections to those that are worth a listener's time."""
 
+import csv
+import io
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -9,12 +12,13 @@ import pandas as pd
 
 from sed.errors import UserError
 from sed.events import COLUMNS, CONFIDENCE
-from sed.formats.audio import name_recordings, printable
+from sed.formats.audio import AudioSource, name_recordings, printable, probe_audio
 from sed.formats.class_map import named_classes, read_class_map
+from sed.formats.detections import Detected, Detection, as_raven
 from sed.formats.labels import ReadOptions
 from sed.formats.labels.folders import read_label_files
 from sed.formats.labels.names import has_audio_suffix, match_names
-from sed.formats.text import a_few
+from sed.formats.text import a_few, guarded, table_text
 from sed.scoring.verdicts import (
     EDGES,
     band_counts,
@@ -28,6 +32,7 @@ from sed.scoring.verdicts import (
 
 log = logging.getLogger(__name__)
 LONGEST = 10.0  # Seconds of a detection, as played.
+HEADER = [*COLUMNS, CONFIDENCE, "verdict", "new_label"]
 
 
 def named_by_user(
@@ -37,12 +42,12 @@ def named_by_user(
     classes = sorted(detections["event_label"].unique())
     if class_map:
         names = read_class_map(class_map, classes, encoding=encoding)
-        if not names.detected:
+        if (detections := names.apply(detections)).empty:
             raise UserError(
                 f"{class_map} maps none of the detected classes ({a_few(classes)}): put the "
                 "model's names in its first column"
             )
-        detections, classes = names.apply(detections), sorted(names.classes)
+        classes = sorted(names.classes)
         if silent := sorted(set(classes).difference(detections["event_label"].unique())):
             log.warning("warning: nothing was detected for %s", a_few(silent, 10))
     if only:
@@ -90,13 +95,12 @@ def pick(
     detections: pd.DataFrame,
     audio: Mapping[str, tuple[str, Path]],
     count: int,
-    slow: int,
     seed: int,
 ) -> tuple[pd.DataFrame, dict[str, Path]]:
     """The picks, and their recordings' files."""
     sample = stratified_sample(detections[detections["filename"].isin(list(audio))], count, seed)
     named = [audio[name] for name in sample["filename"]]
-    picks = excerpts(sample[[*COLUMNS, CONFIDENCE]], LONGEST / slow)
+    picks = sample[[*COLUMNS, CONFIDENCE]]
     return picks.assign(filename=[name for name, _ in named]), dict(named)
 
 
@@ -112,3 +116,28 @@ def precision_rows(detections: pd.DataFrame) -> list[list[str]]:
         figures = f"{row.detections:,}", f"{row.precision:.2f}", f"{row.low:.2f} to {row.high:.2f}"
         rows.append([row.Index, *figures, f"{row.right}/{row.judged}", *shares[: len(bands)]])
     return rows
+
+
+def review_rows(picks: pd.DataFrame) -> list[tuple[object, ...]]:
+    """The cells before the verdict, in which a spreadsheet finds no formula."""
+    rows = picks[[*COLUMNS, CONFIDENCE]].itertuples(index=False)
+    return [
+        (guarded(name), onset, offset, guarded(label), "" if math.isnan(score) else score)
+        for name, onset, offset, label, score in rows
+    ]
+
+
+def review_table(picks: pd.DataFrame) -> str:
+    return table_text([HEADER, *((*row, "", "") for row in review_rows(picks))])
+
+
+def raven_table(picks: pd.DataFrame, audio: Mapping[str, AudioSource]) -> str:
+    recordings = []
+    for name, own in picks.fillna({CONFIDENCE: 1.0}).sort_values("onset").groupby("filename"):
+        source, info = audio[name], probe_audio(audio[name])
+        events = [Detection(*row) for row in own[list(Detection._fields)].itertuples(index=False)]
+        recordings.append(
+            Detected(name, source.path, info.duration, info.sample_rate / 2, events, source.channel)
+        )
+    header, *rows = csv.reader(io.StringIO(as_raven(recordings)), delimiter="\t")
+    return table_text([[*header, "Verdict", "New Label"], *([*row, "", ""] for row in rows)])
