@@ -18,10 +18,20 @@ AUDIOMOTH = re.compile(
     rb"Recorded at (\d\d:\d\d:\d\d(?:\.\d+)?) (\d\d)/(\d\d)/(\d{4}) (?:\(UTC([-+:\d]*)\) )?"
     rb"(?:by AudioMoth|during deployment)"
 )
-IN_NAME = re.compile(
-    r"(?<!\d)((?:19|20)\d\d)([-_.]?)(\d\d)\2(\d\d)(?: at |[-_T$ ])?(\d\d)([-_.:]?)(\d\d)\6(\d\d)"
-    r"(?:\.\d{1,6})?(?!\d)(Z(?![A-Za-z])|[-+](?:0\d|1[0-4]):?(?:00|30|45)(?!\d))?"
+OPENSOUNDSCAPE = re.compile(rb'"recording_start_time": "([^"]+)"')
+# Only offsets that exist, and a short negative one only after a T: others are numbers of parts.
+ZONE = (
+    r"Z(?![A-Za-z])|(?:UTC|GMT)(?![-+\dA-Za-z])"
+    r"|(?:\+(?:0\d|1[0-4])(?::?(?:00|30|45))?|-(?:0[1-9]|1[0-2]):?[03]0|-00:00)(?!\d)"
+    r"|(?:(?<=UTC)|(?<=GMT)|(?<=T\d{6}))[-+](?:0?\d|1[0-4])(?::[03]0)?(?!\d)"
 )
+IN_NAME = re.compile(
+    r"(?<!\d)(?P<year>(?:19|20)\d\d)([-_.]?)(?P<month>\d\d)\2(?P<day>\d\d)"
+    r"(?: at |-birdnet-|[-_T$ ]{0,2})(?P<hour>\d\d)([-_.:]?)(?P<minute>\d\d)\6(?P<second>\d\d)"
+    r"(?:(?:\.|(?<=T\d{6}))(?P<fraction>\d{1,6}))?(?!\d)"
+    rf"(?:[_ ]?(?:UTC|GMT)?(?P<zone>{ZONE}))?"
+)
+SOUNDTRAP = re.compile(r"\d+\.(\d{12})\.\w+")  # Its serial number, then yymmddHHMMSS.
 
 
 class Start(NamedTuple):
@@ -32,19 +42,23 @@ class Start(NamedTuple):
 
 
 def start_in_file(path: Path) -> Start | None:
-    """From GUANO, a Song Meter's `wamd` chunk, an AudioMoth's comment or BWF, in that order."""
+    """From GUANO, a Song Meter's `wamd` chunk, a comment or BWF, in that order."""
     with path.open("rb") as file:
         head = file.read(HEAD_BYTES)
+        file.seek(max(path.stat().st_size - HEAD_BYTES, 0))
+        tail = file.read()
         chunks = dict(_wav_chunks(file, {b"guan", b"wamd", b"LIST", b"bext"}))
     guano, wamd = _guano_fields(chunks.get(b"guan", b"")), _wamd_fields(chunks.get(b"wamd", b""))
     expansion = int.from_bytes(wamd.get(WAMD_EXPANSION, b""), "little")
     if expansion > 1 or guano.get(b"TE", b"1") not in (b"", b"0", b"1", b"1.0"):
         return Start(None, "time-expanded, so its seconds are not the clock's")
-    # Converters carry the comment over into other formats' tags, which come first too.
-    comment = AUDIOMOTH.search(head) or AUDIOMOTH.search(chunks.get(b"LIST", b""))
+    # Converters carry a comment over into other formats' tags, which come first or last.
+    tags = head + chunks.get(b"LIST", b"") + tail
+    comment, saved = AUDIOMOTH.search(tags), OPENSOUNDSCAPE.search(tags)
     stated = {
         "GUANO": guano.get(b"Timestamp"),
         "Song Meter metadata": wamd.get(WAMD_START),
+        "OpenSoundscape metadata": saved and saved[1],
         "AudioMoth comment": comment and _audiomoth_time(*comment.groups(b"")),
         "BWF": _bwf_time(chunks.get(b"bext", b"")),
     }
@@ -55,13 +69,14 @@ def start_in_file(path: Path) -> Start | None:
 
 
 def start_in_name(name: str) -> Start | None:
-    """A date and a time with the year first, or an early AudioMoth's hexadecimal seconds."""
-    if found := IN_NAME.search(name):
-        year, _, month, day, hour, _, minute, second, zone = found.groups("")
-        if zone.startswith("-") and "T" not in found[0]:  # More likely the number of a part.
-            zone = ""
-        with suppress(ValueError):
-            return Start(_parsed(f"{year}-{month}-{day}T{hour}:{minute}:{second}{zone}"), "name")
+    """A date and a time with the year first, or as a SoundTrap or an early AudioMoth gives them."""
+    with suppress(ValueError):
+        if found := SOUNDTRAP.fullmatch(name):
+            return Start(datetime.strptime(found[1], "%y%m%d%H%M%S"), "name")
+        if found := IN_NAME.search(name):
+            time = "{year}-{month}-{day}T{hour}:{minute}:{second}.{fraction:0<6}{zone}"
+            text = time.format(**found.groupdict(""))
+            return Start(_parsed(re.sub("UTC|GMT", "Z", text)), "name")
     if re.fullmatch(r"[56][\dA-F]{7}\.WAV|(?=\d*[A-F])[56][\dA-F]{7}\.\w+", name):
         return Start(datetime.fromtimestamp(int(name[:8], 16), UTC), "name")
     return None

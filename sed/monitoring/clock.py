@@ -14,7 +14,8 @@ from sed.formats.recorders import Start, is_triggered, start_in_file, start_in_n
 from sed.formats.text import a_few
 
 log = logging.getLogger(__name__)
-YEARS = range(1971, 2200)  # A clock that has lost its power starts again in 1970.
+YEARS = range(1971, 2200)
+RESET_YEARS = (1980, 2000)  # A clock that has lost its power starts again in these, or in 1970.
 SLACK = timedelta(seconds=5)  # Between the times in a file's name and in its metadata.
 OFFSET = re.compile(r"(?:UTC|GMT|Z)?(?:([-+])(\d\d?)(?::?([0-5]\d))?)?", re.IGNORECASE)
 DIRECTIVES = {"Y": r"\d{4}", "j": r"\d{3}", "f": r"\d{1,6}", "z": r"(?:Z|[-+]\d\d:?\d\d)"}
@@ -117,6 +118,9 @@ class Clock:
         time, source = start
         if time and time.year not in YEARS:
             return Start(None, f"dated {time.year}, so its clock was not set")
+        if time and time.year in RESET_YEARS and not self.pattern:
+            mend = "if that is the year, give --time_pattern"
+            return Start(None, f"dated {time.year}, so its clock was not set; {mend}")
         if not time or time.tzinfo or not self.recorder_zone:
             return start
         time = time.replace(tzinfo=self.recorder_zone)

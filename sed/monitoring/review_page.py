@@ -87,8 +87,9 @@ def _view(item: Item, prominences: Sequence[np.ndarray], slow: int | None) -> It
     speed = 1 / slow if slow else audible_speed(pitch)
     onset, offset = _middle(item, min(LONGEST * speed, max(LONGEST, ENOUGH_SAMPLES / rate)))
     near, far = _margin(offset - onset), CONTEXT * min(speed, 1)
-    margins = [near, far] if far > 1.5 * near else [near]
-    clips = [clip(sound.between(onset - m, offset + m), pitch, speed) for m in margins]
+    clips = [clip(sound.between(onset - near, offset + near), pitch, speed)]
+    if far > 1.5 * near:
+        clips.append(clip(sound.between(onset - far, offset + far), pitch, speed, height=64))
     whole = {"whole": item["offset"] - item["onset"]} if onset > item["onset"] + 1e-6 else {}
     return view | whole | {"onset": onset, "offset": offset, "clips": clips}
 

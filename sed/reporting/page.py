@@ -230,7 +230,7 @@ def clip_views(scored: ScoredSet) -> list[dict[str, Any]]:
             prominences.append(prominence(sounds[number], np.array(spans)))
     for number, sound in sounds.items():
         pitch = pitch_of(prominences, sound.rate)
-        views[number] |= clip(sound, pitch, audible_speed(pitch))
+        views[number] |= clip(sound, pitch, audible_speed(pitch), height=150)
     return views
 
 

@@ -75,8 +75,15 @@ def prominence(sound: Sound, spans: np.ndarray) -> np.ndarray:
     The first row is over the quieter moments. The second is over the neighbouring bands, for
     a tone that never stops and has much of the power, as a faint mains hum has not.
     """
+    longest = min(np.median(np.diff(spans)), (sound.stop - sound.start) / 4)
+    short = 512 / sound.rate
+    # A long window reaches low frequencies, and a short one sees the pauses in a train of pulses.
+    windows = {min(longest, window) for window in (max(0.5, short), short)}
+    return np.max([_prominence(sound, spans, window) for window in windows], axis=0)
+
+
+def _prominence(sound: Sound, spans: np.ndarray, window: float) -> np.ndarray:
     seconds, found = sound.stop - sound.start, np.zeros((2, len(BANDS)))
-    window = min(np.median(np.diff(spans)), seconds / 4, max(0.5, 512 / sound.rate))
     power = sound.power(window, overlap=2)
     times = sound.start + (np.arange(len(power)) + 0.5) * seconds / len(power)
     inside = (times[:, None] >= spans[:, 0]) & (times[:, None] <= spans[:, 1])
@@ -118,14 +125,14 @@ def _height(hertz: Any, rate: int, pitch: float) -> Any:
     return np.log1p(hertz / pitch) / np.log1p(rate / 2 / pitch)
 
 
-def spectrogram(sound: Sound, pitch: float) -> np.ndarray:
-    """Levels from 0 to 1, (HEIGHT, up to WIDTH), with every frequency that the recording has."""
+def spectrogram(sound: Sound, pitch: float, height: int = HEIGHT) -> np.ndarray:
+    """Levels from 0 to 1, (height, up to WIDTH), with every frequency that the recording has."""
     seconds = sound.stop - sound.start
     window = min(math.sqrt(seconds / pitch) / 2.5, seconds / 3)  # As sharp in time as in pitch.
     power = sound.power(window, int(np.clip(WIDTH * window / seconds, 2, 8)), padding=2)
     columns = np.linspace(0, len(power), min(WIDTH, len(power)), endpoint=False).astype(int)
     heights = _height(np.linspace(0, sound.rate / 2, power.shape[1]), sound.rate, pitch)
-    rows = np.interp(np.arange(HEIGHT) / HEIGHT, heights, np.arange(len(heights))).round()
+    rows = np.interp(np.arange(height) / height, heights, np.arange(len(heights))).round()
     pooled = np.maximum.reduceat(np.maximum.reduceat(power, rows.astype(int), axis=1), columns)
     level = 10 * np.log10(pooled.T + 1e-20)
     floor = max(level.max() - DYNAMIC_RANGE, np.median(level) - 3)
@@ -150,9 +157,9 @@ def time_ticks(start: float, stop: float) -> dict[str, float]:
     return {f"{time:.{digits}f} s": (time - start) / (stop - start) for time in times.tolist()}
 
 
-def clip(sound: Sound, pitch: float, speed: float) -> dict[str, Any]:
+def clip(sound: Sound, pitch: float, speed: float, height: int = HEIGHT) -> dict[str, Any]:
     """What a page needs to show a sound, and to play it `speed` times as fast as it was."""
-    levels = spectrogram(sound, pitch)
+    levels = spectrogram(sound, pitch, height)
     imsave(image := io.BytesIO(), levels, 0, 1, COLOUR_MAP, format="jpeg", origin="lower")
     played = 16_000 if sound.rate * speed <= 16_000 else 32_000
     samples = soxr.resample(sound.samples - sound.samples.mean(), sound.rate * speed, played)

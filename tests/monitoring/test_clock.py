@@ -69,8 +69,14 @@ def test_metadata_before_or_after_the_samples(tmp_path, chunk, expected):
 
 
 def test_what_ffmpeg_writes_or_carries_over(tmp_path):
-    source = wav(tmp_path / "a.wav", [audiomoth("06:00:00 01/05/2024 (UTC+2)")])
-    assert start(ffmpeg("-i", source, tmp_path / "a.flac")) == "2024-05-01T06:00:00+02:00"
+    source = tmp_path / "a.wav"
+    noise = np.random.default_rng(0).normal(0, 0.1, 80_000)  # An MP4's tags follow its audio.
+    comment = audiomoth("06:00:00 01/05/2024 (UTC+2)")
+    long = with_chunks(saved(tmp_path / "long.wav", noise, 8000), [comment])
+    for name in "a.flac", "a.m4a":
+        assert start(ffmpeg("-i", long, tmp_path / name)) == "2024-05-01T06:00:00+02:00"
+    comment = 'comment=opso_metadata{"recording_start_time": "2024-05-01T06:30:00+00:00"}'
+    assert start(ffmpeg("-i", long, "-metadata", comment, source)) == "2024-05-01T06:30:00+00:00"
     tags = "-metadata origination_date=2023-07-09 -metadata origination_time=04:05:06"
     options = f"-map_metadata -1 -write_bext 1 -rf64 always {tags}".split()
     assert start(ffmpeg("-i", source, *options, tmp_path / "b.wav")) == "2023-07-09T04:05:06"
@@ -84,7 +90,24 @@ def test_what_ffmpeg_writes_or_carries_over(tmp_path):
         ("ARIZONA-1_0+1_20161023$195550.wav", "2016-10-23T19:55:50"),
         ("2024-05-01 06.00.00.m4a", "2024-05-01T06:00:00"),
         ("20240404T060218-0330_REC.flac", "2024-04-04T06:02:18-03:30"),
-        ("20240404_060218-0100.wav", "2024-04-04T06:02:18"),
+        ("Unit_20240719_050000-0400.wav", "2024-07-19T05:00:00-04:00"),
+        ("Unit_20240719_050000_-0400.wav", "2024-07-19T05:00:00-04:00"),
+        ("Unit_20240719_090000_Z.wav", "2024-07-19T09:00:00+00:00"),
+        ("20240719T090000+00.wav", "2024-07-19T09:00:00+00:00"),
+        ("20240719T090000-04.wav", "2024-07-19T09:00:00-04:00"),
+        ("20240719_090000_UTC.wav", "2024-07-19T09:00:00+00:00"),
+        ("20240719_090000 UTC-4.wav", "2024-07-19T09:00:00-04:00"),
+        ("20240719_090000_Zoo.wav", "2024-07-19T09:00:00"),
+        ("20240719_090000-0000.wav", "2024-07-19T09:00:00"),
+        ("20240719_090000-02.wav", "2024-07-19T09:00:00"),
+        ("S20240815T091100.900000+1000_Rec.wav", "2024-08-15T09:11:00.900000+10:00"),
+        ("S20240501T063000250+1000_Rec.wav", "2024-05-01T06:30:00.250000+10:00"),
+        ("OWL_1_2024-05-01_T06-30-00.wav", "2024-05-01T06:30:00"),
+        ("Wav0001_2024_05_01__06_30_00.wav", "2024-05-01T06:30:00"),
+        ("2024-05-01-birdnet-06:30:00.wav", "2024-05-01T06:30:00"),
+        ("1234.240501063000.wav", "2024-05-01T06:30:00"),
+        ("GLIDER_240501_063000.wav", None),  # The day may come first.
+        ("POND_20000101_000500.wav", None),
         ("20240404T060218Z.wav", "2024-04-04T06:02:18+00:00"),
         ("5E0BE100.WAV", "2020-01-01T00:00:00+00:00"),
         ("20240501_060000T.WAV", None),
@@ -117,6 +140,7 @@ def test_patterns():
         start("/01May2024/mic2 0630.wav", pattern=TimePattern("%d%b%Y/* %H%M"))
         == "2024-05-01T06:30:00"
     )
+    assert start("20000501_0600.wav", pattern=TimePattern("%Y%m%d_%H%M")) == "2000-05-01T06:00:00"
     assert start("20240501_060000.wav", pattern=TimePattern("%d%m%Y_%H%M")) is None
     for text in "%H%M", "%Y%m%d", "%Y%m%d%H%Q", "%Y%m%d%H%d":
         with pytest.raises(UserError, match="give the year"):

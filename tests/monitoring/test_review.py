@@ -274,3 +274,18 @@ def test_another_channel_is_another_page(site):
     review("found.tsv", "audio", "--count", 1)
     with pytest.raises(UserError, match="exists"):
         review("found.tsv", "audio", "--count", 1, "--channel", 1)
+
+
+def test_the_speed_follows_a_train_of_pulses_and_not_a_mains_hum(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    times, noise = np.arange(2 * 192_000) / 192_000, np.random.default_rng(0).normal(size=384_000)
+    hum = 0.05 * noise + 0.02 * np.sin(2 * np.pi * 50 * times)
+    soundfile.write("rain.wav", hum, 192_000)
+    pulses = 0.5 * np.sin(2 * np.pi * 64_000 * times) * (times % 0.1 < 0.005)
+    soundfile.write("bat.wav", hum + pulses, 192_000)
+    found = [Detected(f"{x}.wav", tmp_path, 0, 0, [Detection(0, 2, x, 1)]) for x in ("bat", "rain")]
+    (tmp_path / "found.tsv").write_text(FORMATS["tsv"].text(found))
+    review("found.tsv", ".")
+    rain, bat = clips_on(tmp_path / "review.html")
+    assert [item["clips"][0]["speed"] for item in (bat, rain)] == [1 / 16, 1]
+    assert bat["whole"] == 2 and bat["offset"] - bat["onset"] == 10 / 16
