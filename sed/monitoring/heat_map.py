@@ -41,7 +41,7 @@ def heat_map(table: pd.DataFrame, by: str, form: str) -> bytes:
         *parts, foot = figure.subfigures(len(heights), height_ratios=heights)
         for part, (site, own) in zip(parts, table.groupby("site", sort=False), strict=True):
             zone = own["time_zone"].iloc[0].replace("unknown", "the recorder's clock")
-            part.suptitle(wrapped(written[site], 70), x=0.01, ha="left", weight="bold", size=11)
+            part.suptitle(wrapped(written[site], 70), x=0.01, ha="left", size=12)
             for number, label in enumerate(classes if by == "hour" else ()):
                 panel = part.add_subplot(rows, columns, number + 1)
                 _days_by_hours(panel, own[own["event_label"] == label], tops[label])

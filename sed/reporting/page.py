@@ -157,13 +157,14 @@ def event_examples(scored: ScoredSet, events: pd.DataFrame) -> list[Example]:
         own = true_events[true_in == number], events[found_in == number]
         both, worst, duration = pd.concat(own), kind == "Worst", durations[number]
         moments = both["onset"][both["outcome"] != "matched"] if worst else both["onset"]
-        start = excerpt(duration, seconds, moments.to_numpy(), worst)
+        shown = seconds if duration > 1.5 * seconds else duration
+        start = excerpt(duration, shown, moments.to_numpy(), worst)
         edges = f", {loose[number]} with loose edges" * (not tagged)
         caption = f"{matched[number]} matched{edges}, {missed[number]} missed, "
         caption += f"{false[number]} false alarm{'s' * int(false[number] != 1)}"
-        if duration > seconds:
+        if duration > shown:
             caption += f" in all {duration:.4g} s; this is an excerpt"
-        name, stop = reference.recordings[number], min(start + seconds, duration)
+        name, stop = reference.recordings[number], start + shown
         examples.append(Example(kind, name, start, stop, caption, *own))
     return examples
 

@@ -203,7 +203,7 @@ def draw(sound: Sound, events: Iterable[Detection], title: str) -> Picture:
         for event in events:
             lane = labels.index(event.event_label)
             colour, length = COLOURS[lane % len(COLOURS)], event.offset - event.onset
-            lanes.barh(lane, length, 0.7, event.onset, color=colour, edgecolor=colour)
+            lanes.barh(lane, length, 0.7, event.onset, color=colour, edgecolor=colour, lw=0.4)
             above.axvspan(event.onset, event.offset, 0.01, 0.99, fill=False, color=colour, lw=0.8)
         lanes.set_yticks(range(len(labels)), names)
         lanes.set(xlim=(sound.start, sound.stop), ylim=(max(1, len(labels)) - 0.5, -0.5))
