@@ -22,8 +22,8 @@ from workbench import EGS, phase_options, python_in, write_corpus
 from sed.cli.hardware import keep_freed_memory
 from sed.cli.main import parse_command
 from sed.cli.train import job_of
-from sed.experiment.building import build, open_stores
 from sed.experiment.sets import for_sets, predictor_of
+from sed.experiment.training import build, open_stores
 from sed.reporting.tables import markdown_table
 from sed.training.devices import precision_on
 from sed.training.distributed import DistributedContext

@@ -68,7 +68,8 @@ class Artifact:
                     yield partial
                     made = sorted(filter(Path.is_file, partial.rglob("*")))
                     if keep_edits:
-                        self.keep_edits(self.path / file.relative_to(partial) for file in made)
+                        places = {self.path / file.relative_to(partial): file for file in made}
+                        self.keep_edits(old for old, new in places.items() if _differ(old, new))
                     self._write(partial / self.stamp.name, made)
                     carry_over(self.path, partial, self.files())
             else:
@@ -122,9 +123,10 @@ class Artifact:
     def keep_edits(self, outputs: Iterable[Path] = ()) -> None:
         """Move aside its files that have changed, and any of `outputs` that it does not list."""
         listed = self.files()
-        for path in *self.changed_files(), *(path for path in outputs if path not in listed):
-            if path.exists():
-                log.warning("%s may hold your changes: moved to %s", path, move_aside(path).name)
+        edited = [*self.changed_files(), *(path for path in outputs if path not in listed)]
+        if moved := [(path, move_aside(path)) for path in edited if path.exists()]:
+            (first, backup), more = moved[0], f", as were {len(moved) - 1} more" * (len(moved) > 1)
+            log.warning("%s may hold your changes: moved to %s%s", first, backup.name, more)
 
     def save(self, files: Iterable[Path]) -> None:
         """Artifact `files`, which this process has just written, as made from the inputs."""
@@ -163,6 +165,10 @@ def file_identity(path: Path, ours: bool = False) -> str:
     if abs(time.time() - status.st_ctime) > (0.02 if ours else SETTLED_SECONDS):
         remember(key, identity.encode())
     return identity
+
+
+def _differ(old: Path, new: Path) -> bool:
+    return not old.is_file() or file_identity(old) != file_identity(new)
 
 
 def code_identity(folder: Path) -> dict[str, str]:

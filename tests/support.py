@@ -162,10 +162,10 @@ def built(arguments, world=None):
     import torch
 
     from sed.cli.train import job_of
-    from sed.experiment.building import build, open_stores
+    from sed.experiment.training import build, open_stores
     from sed.training.distributed import DistributedContext
 
-    job = job_of(parsed(arguments[1:]))
+    job = job_of(parsed(arguments[1:])).with_start()
     return job, *build(job, open_stores(job), world or DistributedContext(torch.device("cpu")))
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sed.config import ALL_GROUPS
 from sed.config.files import flow
-from sed.config.reference import described, sections
+from sed.config.resolution import described, sections
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "settings.md"
 OPENING = """# Settings

@@ -10,8 +10,12 @@ unset SED_TERMINAL
 first_node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 export SED_RENDEZVOUS="$first_node:$((20000 + SLURM_JOB_ID % 10000))"
 
+# One task of an array has the array's own SLURM_JOB_ID, which would stand for all of them.
+job=$SLURM_JOB_ID
+[ -z "${SLURM_ARRAY_TASK_ID-}" ] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+
 out_of_time=false
-trap 'out_of_time=true; scancel --signal=TERM "$SLURM_JOB_ID.0"' USR1
+trap 'out_of_time=true; scancel --signal=TERM "$job.0"' USR1
 trap : TERM # When preempted, the tasks get SIGTERM themselves: stay until they have saved.
 srun --kill-on-bad-exit "$job_sh" "${SLURM_ARRAY_TASK_ID:-1}" "$@" &
 while :; do
@@ -20,6 +24,6 @@ while :; do
     kill -0 $! 2>/dev/null || break
 done
 if $out_of_time && [ "$status" -ne 0 ]; then
-    scontrol requeue "$SLURM_JOB_ID"
+    scontrol requeue "$job"
 fi
 exit "$status"

@@ -68,7 +68,7 @@ preflight() {
     if [ "$preset" = small ]; then
         [ "$stage" -lt 0 ] && [ -f ../local/download.py ] && ! corpus_is_given || return 0
     fi
-    echo "== $(date +%T) Checking the time, the disk and the pretrained weights" >&2
+    echo "== $(date +%T) Checking the device and the pretrained weights" >&2
     collect_rehearsal
     supervise "${rehearsal[@]}" --preflight true
     [ "$preset" != small ] && [ "$(gpus_for "$train_cmd")" -gt 0 ] || return 0
@@ -94,8 +94,8 @@ download() {
 
 prepare() {
     supervise "$python" -m sed prepare --script ../local/prepare.py --datadir "$datadir" \
-        --downloads ../downloads --nj "$nj" --force "$force" ${corpus:+--corpus "$corpus"}
-    supervise "$python" -m sed check "$datadir"
+        --downloads ../downloads --nj "$nj" --force "$force" --check true \
+        ${corpus:+--corpus "$corpus"}
     # Built now, because compute nodes are often offline.
     [ "$official" = false ] || find_official_python
 }

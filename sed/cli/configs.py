@@ -9,12 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from sed.cli.options import Parser, boolean, positive_int
-from sed.config import ALL_GROUPS, Settings
+from sed.config import ALL_GROUPS, Decoding, Settings
 from sed.config.fields import keys_of
-from sed.config.files import Layer, as_yaml, flow, layers_of, phase_name, preset_layers
+from sed.config.files import (
+    COMMON,
+    DECODE,
+    Layer,
+    as_yaml,
+    flow,
+    layers_of,
+    phase_name,
+    preset_layers,
+)
 from sed.config.parts import Part
-from sed.config.reference import described, sections
-from sed.config.resolution import Resolved, keys_with, resolve, user_parts
+from sed.config.resolution import Resolved, described, keys_with, resolve, sections, user_parts
 from sed.errors import UserError
 
 COMMAND_LINE = "the command line"
@@ -47,9 +55,13 @@ class _Instead(argparse.Action):
 def read_settings(
     options: argparse.Namespace,
     groups: Sequence[type[Settings]] = ALL_GROUPS,
-    under: Sequence[Layer] = (),
+    first: Sequence[Layer] = (),
+    second: Sequence[Layer] = (),
 ) -> Resolved:
-    """The values that the files and the command line give. `under` lies between the two."""
+    """The values of `first`, the files, `second` and the command line. Later ones win."""
+    for path in options.config:
+        if path.name == DECODE:
+            _refuse_conflicts(path.with_name(COMMON), path)
     files = [layer for path in options.config for layer in layers_of(path)]
     typed = typed_layers(options.rest)
     if groups == ALL_GROUPS:
@@ -58,7 +70,22 @@ def read_settings(
         keys = {key.name: key for group in groups for key in keys_of(group)}
     resolve(list(typed.values()), keys)  # Another phase's mistake is found now, not in its turn.
     ours = [typed[name] for name in ("", options.phase) if name in typed]
-    return resolve([*files, *under, *ours], keys)
+    return resolve([*first, *files, *second, *ours], keys)
+
+
+def _refuse_conflicts(common: Path, decode: Path) -> None:
+    """A key of the preset's own common.yaml would else be overridden unremarked."""
+    if not common.exists():
+        return
+    ours = layers_of(common)[-1].words
+    theirs = {key: layer for layer in layers_of(decode) for key in layer.words}
+    for key in keys_of(Decoding):
+        words, layer = ours.get(key.name), theirs.get(key.name)
+        if words and layer and key.parse(words) != key.parse(layer.words[key.name]):
+            raise UserError(
+                f"{key.name} has one value in {common} and another in {layer.origin}: "
+                f"set it in {decode} alone"
+            )
 
 
 def typed_layers(words: Sequence[str], origin: str = COMMAND_LINE) -> dict[str, Layer]:
@@ -85,7 +112,7 @@ def print_settings(values: dict[str, Any], resolved: Resolved) -> None:
 def _own_parts(configs: Sequence[Path], words: Sequence[str]) -> dict[str, type[Part]]:
     """Those of the whole preset, since `--train_args` gives every phase the options of each."""
     layers = [layer for path in configs for layer in layers_of(path)]
-    for preset in {path.parent for path in configs if path.name == "common.yaml"}:
+    for preset in {path.parent for path in configs if path.name == COMMON}:
         layers += [layer for chain in preset_layers(preset).values() for layer in chain]
     return user_parts([*layers, *typed_layers(words).values()])
 

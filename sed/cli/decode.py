@@ -9,8 +9,11 @@ from pathlib import Path
 
 import sed
 from sed.cli.configs import add_folders, add_job_options
-from sed.cli.hardware import add_gpu_option, choose_device, keep_freed_memory
+from sed.cli.hardware import add_gpu_option, keep_freed_memory
 from sed.cli.options import Parser, boolean
+from sed.data.manifest import Manifest
+from sed.errors import UserError
+from sed.experiment.decoded import decoded_set, event_free_figures
 from sed.models.ready_made import model_folder
 from sed.runtime.model_card import ModelCard
 
@@ -33,39 +36,53 @@ def add_members_options(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    exp, model = options.exp, options.exp / "model"
+    if options.model:
+        from sed.experiment.ensembles import ensure_ensemble
+
+        ensure_ensemble(options.model, exp, options.trust_code)
+    card, pending = ModelCard.read(model), []
+    for name in options.sets:
+        manifest = Manifest.open(options.datadir / name, options.dumpdir, card.system.sample_rate)
+        if tuple(manifest.notes["classes"]) != card.classes:
+            raise UserError(
+                f"{manifest.data} has other classes than the model: `./run.sh --stage 2`"
+            )
+        if not card.members:  # An ensemble's rate may not be dumped yet.
+            manifest.sample_hashes()
+        decoded = decoded_set(exp / "decode" / name, model, manifest.notes["unlabelled"])
+        if decoded.is_current():
+            log.info("%s is decoded and its inputs are unchanged: skipped", name)
+        else:
+            pending.append((manifest, decoded))
+    is_last = options.job == options.num_jobs  # It has the fewest shards.
+    unmeasured = "detection" in card.system.tasks and not event_free_figures(exp).is_current()
+    if not (pending or (is_last and unmeasured)):
+        return
     from sed.data.store import AudioStore, dumped
-    from sed.experiment.decoding import SetDecoder
-    from sed.experiment.ensembles import ensure_ensemble
-    from sed.experiment.event_free import measure_event_free
+    from sed.experiment.decoding import SetDecoder, measure_event_free
     from sed.experiment.leakage import DataHistory
     from sed.experiment.sets import for_sets
-    from sed.formats.datadir import read_data_folder
     from sed.preparation.corpus import is_training
     from sed.progress import progress
+    from sed.training.devices import choose_device
 
     keep_freed_memory()
-    model = options.exp / "model"
-    if options.model:
-        ensure_ensemble(options.model, options.exp, options.trust_code)
     device = choose_device(options.ngpu, options.job)
     detector = sed.load(model, device, trust_code=True, backend="torch")
     for_sets(detector.predictor)
     history, decoders = DataHistory.read([model]), []
-    open_store = dumped if ModelCard.read(model).members else AudioStore
-    for name in options.sets:
-        folder = read_data_folder(options.datadir / name)
-        store = open_store(folder, options.dumpdir, detector.sample_rate)
-        if not is_training(name):
+    open_store = dumped if card.members else AudioStore
+    for manifest, decoded in pending:
+        store = open_store(manifest.folder, options.dumpdir, manifest.sample_rate)
+        if not is_training(name := manifest.data.name):
             history.refuse_leakage(name, store)
-        decoders.append(SetDecoder(detector, model, store, options.exp / "decode" / name))
-        if decoders[-1].done:
-            log.info("%s is decoded and its inputs are unchanged: skipped", name)
+        decoders.append(SetDecoder(detector, store, decoded))
     work = [(decoder, shard) for decoder in decoders for shard in decoder.store.shards]
-    for decoder, shard in progress(
-        work[options.job - 1 :: options.num_jobs], "Decoding", options.job == 1
-    ):
+    ours = work[options.job - 1 :: options.num_jobs]
+    for decoder, shard in progress(ours, "Decoding", options.job == 1):
         decoder.decode(shard)
     for decoder in decoders:
         decoder.finish()
-    if options.job == options.num_jobs:  # The last job has the fewest shards.
-        measure_event_free(options.exp, detector, on_gpu=device != "cpu")
+    if is_last and unmeasured:
+        measure_event_free(exp, detector, on_gpu=device != "cpu")

@@ -23,23 +23,6 @@ def add_backend_options(parser: Parser) -> None:
     add("--trust_code", type=boolean, default=False, help="import the code that the model names")
 
 
-def count_gpus(asked: int) -> int:
-    import torch
-
-    present = torch.cuda.device_count()
-    if asked > present:
-        raise UserError(f"--ngpu is {asked}, and this machine shows {present} GPUs")
-    return present if asked < 0 else asked
-
-
-def choose_device(asked: int, job: int = 1) -> str:
-    """The device of the `job`-th of several jobs, which take the GPUs in turn. It is tried out."""
-    from sed.training.devices import usable_gpu
-
-    gpus = count_gpus(asked)
-    return str(usable_gpu((job - 1) % gpus)) if gpus else "cpu"
-
-
 def keep_freed_memory() -> None:
     """Else glibc hands each large tensor back to the kernel, and pays for new pages."""
     if platform.libc_ver()[0] == "glibc":
@@ -48,9 +31,13 @@ def keep_freed_memory() -> None:
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 
 
+def under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ
+
+
 def become_torchrun(processes: int, nodes: int) -> None:
     """Run this command again, under torchrun. Returns only where that is done or not needed."""
-    if processes * nodes == 1 or "TORCHELASTIC_RUN_ID" in os.environ:
+    if processes * nodes == 1 or under_torchrun():
         return
     meeting = ["--standalone", "--local-addr=127.0.0.1"]
     if nodes > 1:

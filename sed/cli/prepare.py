@@ -9,6 +9,7 @@ import runpy
 from argparse import Namespace
 from pathlib import Path
 
+from sed.cli import check
 from sed.cli.options import Parser, boolean, positive_int
 from sed.errors import UserError
 from sed.files import write_text
@@ -24,6 +25,7 @@ def add_options(parser: Parser) -> None:
     add("--downloads", type=Path, help="the corpus otherwise (default: downloads beside DATADIR)")
     add("--nj", type=positive_int, default=os.cpu_count() or 1, help="files probed at once")
     add("--force", type=boolean, default=False, help="true: move edited sets aside, and write anew")
+    add("--check", type=boolean, default=False, help="true: then run `check` on DATADIR")
 
 
 def run(options: Namespace) -> None:
@@ -47,3 +49,5 @@ def run(options: Namespace) -> None:
     print(prepare(corpus, options.datadir, options.nj, options.force))
     if options.corpus:
         write_text(memo, f"{folder}\n")
+    if options.check:
+        check.run(Namespace(folders=[options.datadir], nj=options.nj, decode=False))

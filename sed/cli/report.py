@@ -8,8 +8,7 @@ from typing import Any
 from sed import __version__
 from sed.cache import Artifact, file_identity
 from sed.cli.options import Parser, positive_int
-from sed.experiment.decoded import refuse_stale
-from sed.experiment.event_free import read_event_free
+from sed.experiment.decoded import read_event_free, refuse_stale
 from sed.files import exclusive, read_json
 from sed.formats.datadir import read_data_folder
 from sed.preparation.mixing import shared_sound_notes

@@ -5,21 +5,19 @@
 
 import argparse
 import logging
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from sed.cli.configs import COMMAND_LINE, add_folders, add_settings, print_settings, read_settings
-from sed.cli.hardware import add_gpu_option, become_torchrun, count_gpus, keep_freed_memory
+from sed.cli.hardware import add_gpu_option, become_torchrun, keep_freed_memory, under_torchrun
 from sed.cli.options import Parser, boolean, positive_int
 from sed.config import Decoding, Phase, Run
+from sed.config.files import COMMON
 from sed.config.resolution import Resolved
 from sed.errors import UserError
+from sed.experiment.phase import TrainingJob, claim
 from sed.models.ready_made import fine_tuning_settings, is_ready_made, model_folder
 from sed.runtime.model_card import ModelCard, allow_code
-
-if TYPE_CHECKING:
-    from sed.experiment.building import Job
 
 log = logging.getLogger(__name__)
 
@@ -75,12 +73,14 @@ def _resolved(options: argparse.Namespace) -> Resolved:
     return resolved
 
 
-def job_of(options: argparse.Namespace) -> "Job":
+def job_of(options: argparse.Namespace) -> TrainingJob:
     phase, decoding, running = read_phase(options)
-    from sed.experiment.building import Job, with_lookups
+    if phase.system.user_parts or "" in phase.system.options.values():  # One may be looked up.
+        from sed.experiment.training import with_lookups
 
-    return Job(
-        with_lookups(phase),
+        phase = with_lookups(phase)
+    return TrainingJob(
+        phase,
         decoding,
         running,
         folder=options.exp / options.phase,
@@ -88,6 +88,7 @@ def job_of(options: argparse.Namespace) -> "Job":
         dumpdir=options.dumpdir,
         init_model=options.init_model,
         share=options.share,
+        preset=next((path.parent.name for path in options.config if path.name == COMMON), ""),
         force=options.force,
         trust_code=options.trust_code,
     )
@@ -104,17 +105,27 @@ def run(options: argparse.Namespace) -> None:
             log.warning(
                 "warning: --%s does nothing in %s: none of its parts reads it", key, options.phase
             )
-    job, gpus = job_of(options), count_gpus(options.ngpu)
-    become_torchrun(options.processes or max(1, gpus), options.num_nodes)
-    if job.run.fast:
-        keep_freed_memory()
-    from torch.nn.attention import SDPBackend, sdpa_kernel
+    job = job_of(options)
+    with ExitStack() as locks:
+        # Of several processes, the main one claims the phase. One alone needs no torch for it.
+        is_alone = options.num_nodes == 1 and not under_torchrun()
+        claimed = claim(job, locks) if is_alone else None
+        if is_alone and not claimed:
+            return
+        from torch.nn.attention import SDPBackend, sdpa_kernel
 
-    from sed.experiment.phase import run_phase
-    from sed.training.distributed import distributed_context
+        from sed.experiment.training import train_phase
+        from sed.training.devices import count_gpus
+        from sed.training.distributed import distributed_context
 
-    kernels = nullcontext() if job.run.fast else sdpa_kernel(SDPBackend.MATH)
-    with distributed_context(use_gpu=gpus > 0) as world, kernels:
-        if not world.is_main:
-            logging.getLogger("sed").setLevel(logging.ERROR)
-        run_phase(job, world)
+        gpus = count_gpus(options.ngpu)
+        become_torchrun(options.processes or max(1, gpus), options.num_nodes)  # It drops the locks.
+        if job.run.fast:
+            keep_freed_memory()
+        else:
+            locks.enter_context(sdpa_kernel(SDPBackend.MATH))
+        with distributed_context(use_gpu=gpus > 0) as world:
+            if not world.is_main:
+                logging.getLogger("sed").setLevel(logging.ERROR)
+            if claimed := claimed or world.on_main(lambda: claim(job, locks)):
+                train_phase(*claimed, world)

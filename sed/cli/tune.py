@@ -9,13 +9,13 @@ from pathlib import Path
 
 from sed.cli.configs import add_folders, add_settings, print_settings, read_settings, typed_layers
 from sed.cli.decode import add_members_options
-from sed.cli.hardware import add_gpu_option, choose_device, keep_freed_memory
+from sed.cli.hardware import add_gpu_option, keep_freed_memory
 from sed.cli.options import Parser, boolean
 from sed.config import Decoding
-from sed.config.files import Layer
+from sed.config.files import COMMON, DECODE, Layer, layers_of
 from sed.errors import UserError
+from sed.experiment.export import export_phase
 from sed.files import exclusive
-from sed.runtime.hardware import runs_graphs
 
 
 def add_options(parser: Parser) -> None:
@@ -33,34 +33,30 @@ def add_options(parser: Parser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     typed = typed_layers(shlex.split(options.train_args), "--train_args")
-    keys = Decoding().as_json()
-    trained_with = [
-        Layer(layer.origin, {key: words for key, words in layer.words.items() if key in keys})
-        for layer in (typed[name] for name in ("", options.phase) if name in typed)
-    ]
-    resolved = read_settings(options, [Decoding], trained_with)
+    # Training validates with the decoding keys of common.yaml and --train_args too.
+    common = [path.with_name(COMMON) for path in options.config if path.name == DECODE]
+    first = [layer for path in common if path.exists() for layer in layers_of(path)]
+    second = [typed[name] for name in ("", options.phase) if name in typed]
+    resolved = read_settings(options, [Decoding], _decoding_keys(first), _decoding_keys(second))
     decoding = Decoding.of(resolved.values)
     if options.print_config:
         print_settings(decoding.as_json(), resolved)
         return
     if bool(options.phase) == bool(options.model):
         raise UserError("give either --phase, or a --model for each member of an ensemble")
-    from sed.experiment.ensembles import export_ensemble
-    from sed.experiment.export import export_model
-
     keep_freed_memory()
-    device = choose_device(options.ngpu)
-    with exclusive(options.exp):
-        if options.model:
-            folders = options.datadir, options.dumpdir
-            export_ensemble(
-                options.model, options.exp, decoding, *folders, device, options.trust_code
-            )
+    exp, folders = options.exp, (options.datadir, options.dumpdir)
+    with exclusive(exp):
+        if options.phase:
+            export_phase(exp / options.phase, decoding, *folders, options.ngpu, options.graph)
             return
-        export_model(
-            options.exp / options.phase, decoding, options.datadir, options.dumpdir, device
-        )
-        if options.graph and runs_graphs():
-            from sed.models.onnx_export import add_graph
+        from sed.experiment.ensembles import export_ensemble
+        from sed.training.devices import choose_device
 
-            add_graph(options.exp / "model")
+        device = choose_device(options.ngpu)
+        export_ensemble(options.model, exp, decoding, *folders, device, options.trust_code)
+
+
+def _decoding_keys(layers: list[Layer]) -> list[Layer]:
+    keys = Decoding().as_json()
+    return [Layer(origin, {k: words[k] for k in words if k in keys}) for origin, words in layers]

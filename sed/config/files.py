@@ -14,7 +14,7 @@ from sed.errors import UserError
 PHASES = ("warmup", "pretrain", "adapt", "finetune", "train")
 # A phase of an earlier round, such as round1_pretrain, or round1_beats_adapt of the model `beats`.
 PHASE = re.compile(rf"(?:round(\d+)_(\w+_)?)?({'|'.join(PHASES)})")
-COMMON = "common.yaml"
+COMMON, DECODE = "common.yaml", "decode.yaml"
 MOST_INCLUDES = 20
 
 

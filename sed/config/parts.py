@@ -1,14 +1,18 @@
 """Parts: the classes that a config names, by a short name or as `package.module:Class`."""
 
 import ast
-import importlib
+import importlib.util
+import json
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
+from itertools import product
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
+from sed import __version__
+from sed.cache import digest, recall, remember
 from sed.config import fields
 from sed.config.fields import Key, Settings, keys_of
 from sed.errors import UserError
@@ -16,6 +20,7 @@ from sed.errors import UserError
 PACKAGE = Path(__file__).parents[1]
 PART_FOLDERS = ("models", "objectives", "data/augmentations")
 DECLARATIONS = ("kind", "name", "defaults", "Options")
+OWN_FOLDERS = ("local", "code")
 USER_PART = re.compile(r"[\w.]+:\w+")
 
 
@@ -100,22 +105,79 @@ def user_part(name: str) -> type[Part]:
     return part
 
 
+def source_files(parts: Iterable[str]) -> dict[Path, Path]:
+    """The modules of a user's parts and those that they import, each with its root on the path.
+
+    Imports are followed into a recipe's `local/`, a model's `code/` and the part's own package.
+    """
+    modules = [part.partition(":")[0] for part in parts if user_part(part)]
+    own_folders = [Path(entry) for entry in sys.path if Path(entry).name in OWN_FOLDERS]
+    found: dict[Path, Path] = {}
+
+    def add(module: str, roots: list[Path]) -> None:
+        steps = module.split(".")
+        names = [Path(*steps[:depth]) for depth in range(1, len(steps) + 1)]
+        for root, name in product(roots, names):
+            for file in root / name / "__init__.py", root / f"{name}.py":
+                if file.is_file() and file not in found:
+                    found[file] = root
+                    for other in _imports(file, ".".join(file.relative_to(root).parent.parts)):
+                        is_own = other.partition(".")[0] == steps[0]
+                        add(other, [root] * is_own + own_folders)
+
+    for module in modules:
+        file = Path(sys.modules[module].__file__ or "")
+        add(module, [file.parents[module.count(".") + (file.name == "__init__.py")]])
+    return found
+
+
+def _imports(file: Path, package: str) -> Iterator[str]:
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def code_digest(parts: Iterable[str]) -> str:
+    """Of the code of a user's parts. Its comments and its layout do not count."""
+    return digest(sorted(ast.unparse(ast.parse(file.read_bytes())) for file in source_files(parts)))
+
+
 @cache
 def built_in(*kinds: str) -> list[type[Part]]:
     """The package's own parts of these kinds, or of all, without their code."""
-    outlines = [_outline(name) for name, (_, node) in _classes().items() if "name" in _body(node)]
+    outlines = [_outline(name) for name, found in _classes().items() if "name" in found.body]
     return [part for kind in kinds for part in outlines if part.kind == kind] if kinds else outlines
 
 
+class _Declared(NamedTuple):
+    module: str
+    bases: list[str]
+    doc: str | None
+    body: dict[str, str]
+
+
 @cache
-def _classes() -> dict[str, tuple[str, ast.ClassDef]]:
-    files = (file for folder in PART_FOLDERS for file in sorted((PACKAGE / folder).rglob("*.py")))
-    return {
-        node.name: (".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts), node)
-        for file in files
-        for node in ast.parse(file.read_bytes()).body
-        if isinstance(node, ast.ClassDef)
-    }
+def _classes() -> dict[str, _Declared]:
+    """Those in the parts' folders. Like bytecode, they are remembered until a file changes."""
+    files = [file for folder in PART_FOLDERS for file in sorted((PACKAGE / folder).rglob("*.py"))]
+    states = [(str(file), (status := file.stat()).st_size, status.st_ctime_ns) for file in files]
+    if not (known := recall(key := digest([__version__, DECLARATIONS, states]))):
+        found = {
+            node.name: _Declared(
+                ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts),
+                list(map(ast.unparse, node.bases)),
+                ast.get_docstring(node),
+                {name: ast.unparse(statement) for name, statement in _body(node).items()},
+            )
+            for file in files
+            for node in ast.parse(file.read_bytes()).body
+            if isinstance(node, ast.ClassDef)
+        }
+        remember(key, known := json.dumps(found).encode())
+    return {name: _Declared(*values) for name, values in json.loads(known).items()}
 
 
 def _body(node: ast.ClassDef) -> dict[str, ast.stmt]:
@@ -139,9 +201,8 @@ def _outline(name: str) -> type[Part]:
     Importing its file would import torch, which `--help`, the dump and the light install must do
     without. So a declaration may use only literals, its bases and what `sed.config.fields` has.
     """
-    module, node = _classes()[name]
-    bases = {b: _outline(b) for b in map(ast.unparse, node.bases) if b in _classes()}
-    code = compile(ast.Module(list(_body(node).values()), []), module, "exec")
-    declared = {"__module__": module, "__doc__": ast.get_docstring(node)}
-    exec(code, vars(fields) | bases, declared)
+    module, names, doc, body = _classes()[name]
+    bases = {base: _outline(base) for base in names if base in _classes()}
+    declared = {"__module__": module, "__doc__": doc}
+    exec("\n".join(body.values()), vars(fields) | bases, declared)
     return type(name, tuple(bases.values()) or (Part,), declared)

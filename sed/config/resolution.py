@@ -1,12 +1,12 @@
-"""From layers of settings to their values. Later layers win."""
+"""Every key: from layers of settings to its value, and its entry in `--help` and the manual."""
 
 import difflib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 from sed.config import ALL_GROUPS
-from sed.config.fields import Key, keys_of
+from sed.config.fields import Key, Settings, keys_of
 from sed.config.files import Layer
 from sed.config.parts import USER_PART, Part, built_in, declaration, named_by, user_part
 from sed.errors import UserError
@@ -74,3 +74,28 @@ def _key(name: str, keys: Mapping[str, Key]) -> Key:
     near = difflib.get_close_matches(name, keys, 1, cutoff=0.75)
     hint = f"; did you mean {near[0]}?" if near else " (see --help)"
     raise UserError(f"{name} is not a key here{hint}")
+
+
+def sections(
+    groups: Sequence[type[Settings]], own: Mapping[str, type[Part]]
+) -> Iterator[tuple[str, list[Key]]]:
+    """Each group's keys, and then those of the parts that they can name, each key once."""
+    keys = [key for group in groups for key in keys_of(group)]
+    yield from ((group.__doc__ or "", keys_of(group)) for group in groups)
+    if not any(key.parts for key in keys):
+        return
+    readers: dict[Key, list[tuple[str, str]]] = {}
+    for name, part in [*((part.name, part) for part in built_in()), *own.items()]:
+        for key in keys_of(part.Options):
+            readers.setdefault(key, []).append((part.kind, name))
+    by_title: dict[str, list[Key]] = {}
+    for key, parts in readers.items():
+        kind = parts[0][0].replace("_", " ").capitalize() + "s" * (len(parts) > 1)
+        by_title.setdefault(f"{kind} {', '.join(name for _, name in parts)}", []).append(key)
+    yield from by_title.items()
+
+
+def described(key: Key) -> str:
+    choices = [*key.choices, *(part.name for part in built_in(*key.parts) if key.parts)]
+    choices = list(dict.fromkeys(choices)) + ["module:Class"] * bool(key.parts)
+    return f"{key.meaning}. Choices: {', '.join(choices)}" if choices else key.meaning

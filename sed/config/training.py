@@ -3,10 +3,10 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from sed.config.fields import FRACTION, POSITIVE, Settings, setting
-from sed.config.parts import options_of
+from sed.config.parts import chosen, options_of
 from sed.config.system import System
 from sed.errors import UserError
 
@@ -149,6 +149,42 @@ class Phase:
         curriculum = Curriculum.of(values).spelt_out(system, bool(values.get("teachers")))
         return cls(system, Optimisation.of(values), curriculum, options_of(curriculum, values))
 
+    @property
+    def user_parts(self) -> list[str]:
+        """Each `module:Class` among its objectives and augmentations."""
+        return [name for name, _ in chosen(self.curriculum, self.options) if ":" in name]
+
     def as_json(self) -> dict[str, Any]:
         groups = self.system, self.optimisation, self.curriculum
         return {k: v for group in groups for k, v in group.as_json().items()} | dict(self.options)
+
+
+class SourceSpec(NamedTuple):
+    set_name: str
+    trimmed: bool
+    clips: int
+
+
+def parse_batch(entries: tuple[str, ...]) -> list[SourceSpec]:
+    """Read `train=8` and `train:segments=4`. Sources of no clips are left out."""
+    specs = []
+    for entry in entries:
+        name, _, clips = entry.rpartition("=")
+        if not name or not clips.isdecimal():
+            raise UserError(f"batch has {entry!r}: write SET=CLIPS, such as train=16")
+        specs.append(
+            SourceSpec(name.removesuffix(":segments"), name.endswith(":segments"), int(clips))
+        )
+    if not any(spec.clips for spec in specs):
+        raise UserError("batch has no clips: write SET=CLIPS, such as train=16")
+    return [spec for spec in specs if spec.clips]
+
+
+def ramp(shape: str, progress: float, until: float) -> float:
+    """A rate or a weight that rises to 1 at `until`."""
+    if progress >= until:
+        return 1.0
+    done = progress / until
+    if shape == "sigmoid":
+        return 1 / (1 + math.exp(-10 * (done - 0.5)))
+    return math.exp(-5 * (1 - done) ** 2) if shape == "exponential" else done

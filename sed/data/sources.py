@@ -9,6 +9,7 @@ import pandas as pd
 
 from sed.annotated import known_ranges, ranges_by_recording, within
 from sed.config import System
+from sed.config.training import SourceSpec
 from sed.data.feature_cache import FeatureCache
 from sed.data.known import known_frames, known_in, known_stretches
 from sed.data.store import AudioStore, padded
@@ -18,27 +19,6 @@ from sed.errors import UserError
 from sed.events import CONFIDENCE
 
 NO_EVENTS = np.zeros((0, 4))
-
-
-class SourceSpec(NamedTuple):
-    set_name: str
-    trimmed: bool
-    clips: int
-
-
-def parse_batch(entries: tuple[str, ...]) -> list[SourceSpec]:
-    """Read `train=8` and `train:segments=4`. Sources of no clips are left out."""
-    specs = []
-    for entry in entries:
-        name, _, clips = entry.rpartition("=")
-        if not name or not clips.isdecimal():
-            raise UserError(f"batch has {entry!r}: write SET=CLIPS, such as train=16")
-        specs.append(
-            SourceSpec(name.removesuffix(":segments"), name.endswith(":segments"), int(clips))
-        )
-    if not any(spec.clips for spec in specs):
-        raise UserError("batch has no clips: write SET=CLIPS, such as train=16")
-    return [spec for spec in specs if spec.clips]
 
 
 class Stretch(NamedTuple):

@@ -1,34 +1,25 @@
 """The dump: a set's audio at one rate, in HDF5 shards that are read by slices.
 
-A shard is named by the contents of its files, wherever they lie, and any set that has them uses it.
 Samples are float32, exactly what `detect` reads. HDF5 audio already at the rate is not copied.
 """
 
 import hashlib
-import logging
-import os
-import re
-from collections.abc import Callable, Container, Iterable, Sequence
-from contextlib import suppress
+import io
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
-from sed.cache import Artifact, digest
-from sed.data.hdf5 import new_hdf5
-from sed.errors import UserError
-from sed.files import lock_for
+from sed.cache import Artifact
+from sed.data.manifest import Manifest
 from sed.formats.audio import AudioSource, stream_audio
 from sed.formats.datadir import DataFolder
-from sed.preparation.fingerprints import Fingerprint, fingerprint_of, source_identity
+from sed.preparation.fingerprints import Fingerprint, fingerprint_of
 from sed.progress import progress
-
-log = logging.getLogger(__name__)
-FORMAT_VERSION = 2
-SHARD_SECONDS = 900
-SHARD_FILE = re.compile(r"\.?([0-9a-f]{16})\.(.+\.)?h5(\.json|\.lock)?")
 
 
 @dataclass(frozen=True)
@@ -38,14 +29,10 @@ class Shard:
     sources: dict[str, AudioSource]
     """The dataset of the n-th recording is named `n`."""
 
-    @property
-    def stamp(self) -> Artifact:
-        return Artifact(self.path)
-
     def write(self) -> bool:
         """Write the shard unless it is there and whole, waiting for any other run that is at it."""
-        stamp, sources = self.stamp, self.sources.values()
-        with stamp.building(keep_edits=False) as partial:
+        shard, sources = Artifact(self.path), self.sources.values()
+        with shard.building(keep_edits=False) as partial:
             if not partial:
                 return False
             with new_hdf5(partial) as file:
@@ -53,7 +40,7 @@ class Shard:
                 file["fingerprints"] = [
                     one.as_text() if one else "" for one in map(fingerprint_of, sources)
                 ]
-            stamp.notes["samples"] = hashes
+            shard.notes["samples"] = hashes
         return True
 
     def fingerprints(self) -> dict[str, Fingerprint | None]:
@@ -81,60 +68,10 @@ class Shard:
             return file[source.key].ndim == 1 and file[source.key].dtype == np.float32
 
 
-def plan_shards(folder: DataFolder, dumpdir: Path, sample_rate: int) -> list[Shard]:
-    def path(sources: Iterable[AudioSource]) -> Path:
-        name = digest([FORMAT_VERSION, *map(source_identity, sources)])
-        return dumpdir / str(sample_rate) / f"{name}.h5"
-
-    return [Shard(path(group.values()), sample_rate, group) for group in _groups(folder)]
-
-
-def _groups(folder: DataFolder) -> list[dict[str, AudioSource]]:
-    groups: dict[int, dict[str, AudioSource]] = {}
-    seconds = 0.0
-    for name, source in folder.audio.items():
-        groups.setdefault(int(seconds // SHARD_SECONDS), {})[name] = source
-        seconds += folder.durations[name]
-    return list(groups.values())
-
-
-def claim(folder: DataFolder, shards: Sequence[Shard]) -> None:
-    """Note which shards the set uses, so that `remove_unclaimed` spares them."""
-    if not shards:
-        return
-    home = shards[0].path.parent
-    place = os.path.relpath(folder.path.resolve(), home.resolve())
-    with lock_for(home / "claims"):
-        note = Artifact(home / ".claims", f"{digest(place)}.json")
-        note.notes = {"folder": place, "shards": [shard.path.stem for shard in shards]}
-        note.save([])
-        old = _version1_home(folder, home)
-        _remove_shards(old, keep=set())
-        with suppress(OSError):  # It is absent, or holds someone's files.
-            old.rmdir()
-
-
-def remove_unclaimed(home: Path) -> None:
-    """Delete the shards of one rate that no data folder uses, and their cached features."""
-    with lock_for(home / "claims"):
-        used: set[str] = set()
-        for path in home.glob(".claims/[!.]*.json"):
-            saved = Artifact(path.parent, path.name).read()
-            if saved and (home / saved["folder"]).exists():
-                used.update(saved["shards"])
-            else:
-                path.unlink()
-        _remove_shards(home, keep=used)
-
-
-def _remove_shards(home: Path, keep: set[str]) -> None:
-    for path in home.glob("*"):
-        if (ours := SHARD_FILE.fullmatch(path.name)) and ours[1] not in keep:
-            path.unlink(missing_ok=True)
-
-
-def _version1_home(folder: DataFolder, home: Path) -> Path:
-    return home / f"{folder.path.name}-{digest(str(folder.path.resolve()))[:6]}"
+def plan_shards(manifest: Manifest, folder: DataFolder) -> list[Shard]:
+    groups = manifest.plan(folder)
+    planned = zip(manifest.shards, groups, strict=True)
+    return [Shard(path, manifest.sample_rate, group) for path, group in planned]
 
 
 class AudioStore:
@@ -142,18 +79,14 @@ class AudioStore:
 
     def __init__(self, folder: DataFolder, dumpdir: Path, sample_rate: int) -> None:
         self.folder, self.dumpdir, self.sample_rate = folder, dumpdir, sample_rate
-        self.shards = plan_shards(folder, dumpdir, sample_rate)
-        if not self.shards:
-            raise UserError(f"{folder.path} has no recordings")
-        if _version1_home(folder, self.shards[0].path.parent).exists():
-            for shard in progress(self.shards, f"Renewing the dump of {folder.path.name}"):
-                shard.write()
-            claim(folder, self.shards)
-        for shard in self.shards:
-            if not shard.stamp.is_current():
-                fault = f"{dumpdir} has no current {sample_rate} Hz audio of {folder.path.name}"
-                fault = f"{shard.path} is damaged" if shard.path.exists() else fault
-                raise UserError(f"{fault}: `./run.sh --stage 1` makes it")
+        manifest = Manifest(folder.path, dumpdir, sample_rate)
+        self.shards = plan_shards(manifest, folder)
+        self.sample_hashes = {
+            name: found
+            for shard, hashes in zip(self.shards, manifest.sample_hashes(), strict=True)
+            for name, found in zip(shard.sources, hashes, strict=True)
+        }
+        manifest.keep_shards(self)
         self.places = {
             name: (shard.path, str(n))
             for shard in self.shards
@@ -192,46 +125,14 @@ class AudioStore:
                 places |= {name: (path, key) for name, key in keys.items() if key in file}
         return places
 
-    def sample_hashes(self) -> dict[str, str]:
-        return {
-            name: found
-            for shard in self.shards
-            for name, found in zip(shard.sources, shard.stamp.read()["samples"], strict=True)
-        }
-
-    def fingerprint(self) -> str:
-        """Of the samples and the labels; moving or touching the files leaves it as it is."""
-        return _set_fingerprint(self.folder, [one.stamp.read()["samples"] for one in self.shards])
-
 
 def dumped(folder: DataFolder, dumpdir: Path, sample_rate: int) -> AudioStore:
     """The store at a rate that stage 1 may not have written: an ensemble's, or a teacher's."""
-    claim(folder, shards := plan_shards(folder, dumpdir, sample_rate))
-    if missing := [shard for shard in shards if not shard.stamp.is_current()]:
+    shards = plan_shards(Manifest(folder.path, dumpdir, sample_rate), folder)
+    if missing := [shard for shard in shards if not Artifact(shard.path).is_current()]:
         for shard in progress(missing, f"Dumping {folder.path.name} at {sample_rate} Hz"):
             shard.write()
     return AudioStore(folder, dumpdir, sample_rate)
-
-
-def fingerprint_without_dump(folder: DataFolder, sample_rate: int) -> str:
-    """`AudioStore.fingerprint`, from the audio itself."""
-    hashes = [
-        [_hash_of(stream_audio(source, sample_rate)) for source in group.values()]
-        for group in _groups(folder)
-    ]
-    return _set_fingerprint(folder, hashes)
-
-
-def _set_fingerprint(folder: DataFolder, hashes: list[list[str]]) -> str:
-    """Trained phases hold it, so it must stay the same for the same data."""
-    tables = [
-        None if t is None else t.to_numpy().tolist() for t in (folder.events, folder.segments)
-    ]
-    if folder.annotated is not None:
-        tables.append(folder.annotated.to_numpy().tolist())
-    return digest(
-        [list(map(digest, hashes)), list(folder.audio), folder.classes, folder.tags, tables]
-    )
 
 
 def _hash_of(blocks: Iterable[np.ndarray]) -> str:
@@ -244,3 +145,37 @@ def _hash_of(blocks: Iterable[np.ndarray]) -> str:
 def padded(samples: np.ndarray, length: int) -> np.ndarray:
     """Cut, or filled with zeros, to `length`."""
     return np.pad(samples[:length], (0, max(0, length - len(samples))))
+
+
+@contextmanager
+def new_hdf5(path: Path) -> Iterator[h5py.File]:
+    """Yield an empty file. A full disk is one error, at the end."""
+    with _ForgivingFile(path, "w+") as target:
+        try:
+            with h5py.File(target, "w") as file:
+                yield file
+        finally:
+            if target.error:
+                raise target.error
+
+
+class _ForgivingFile(io.FileIO):
+    """Keeps a failed write from HDF5, which could then not close its objects, and would crash."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest and not self.error:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error.with_traceback(None)
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = self.error or error.with_traceback(None)
+            return size or 0

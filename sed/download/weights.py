@@ -1,6 +1,8 @@
 """Finding published weights: in $SED_WEIGHTS, then in the cache, then at their address."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlparse
@@ -55,12 +57,30 @@ def resolve(source: str) -> Path:
     return path
 
 
+class NotDownloadedError(UserError):
+    """A file is not on this machine, and SED_OFFLINE forbids downloading it."""
+
+    name = ""
+
+
+@contextmanager
+def offline() -> Iterator[None]:
+    before = os.environ.get("SED_OFFLINE", "")
+    os.environ["SED_OFFLINE"] = "1"
+    try:
+        yield
+    finally:
+        os.environ["SED_OFFLINE"] = before
+
+
 def _require_online(file: PublishedFile, mend: str) -> None:
     if os.environ.get("SED_OFFLINE", "").lower() not in ("", "0", "false", "no", "off"):
-        raise UserError(
+        error = NotDownloadedError(
             f"{file.name} is not on this machine, and SED_OFFLINE forbids downloading it: "
             f"unset SED_OFFLINE, or fetch {file.url} yourself and {mend}"
         )
+        error.name = file.name
+        raise error
 
 
 def _not_fetched(file: PublishedFile, reason: str, mend: str) -> UserError:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from sed.data.feature_cache import FeatureCache
-from sed.data.store import AudioStore, plan_shards
+from sed.data.store import AudioStore, dumped
 from sed.errors import UserError
 from sed.experiment.sets import predict_set, recognise_segments
 from sed.formats.audio.samples import has_signal
@@ -32,9 +32,7 @@ class Calibration:
         """The new graph, and a table that sets it beside the old."""
         rate = self.card.system.sample_rate
         with tempfile.TemporaryDirectory() as scratch:
-            for shard in progress(plan_shards(self.folder, Path(scratch), rate), "Reading dev"):
-                shard.write()
-            store = AudioStore(self.folder, Path(scratch), rate)
+            store = dumped(self.folder, Path(scratch), rate)
             small = quantised(graph, self._feeds(store))
             (before, old), (after, new) = (self._measure(one, store) for one in (graph, small))
         lines = [f"{'On ' + self.folder.path.name:<12}{'float32':>9}{'int8':>9}{'change':>9}"]

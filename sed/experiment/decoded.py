@@ -1,63 +1,57 @@
-"""What a decoded set was made of, so that stage 7 never scores stale output."""
+"""What stage 6's output was made of, so that it is not made twice, nor scored when it is stale."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from sed.cache import Artifact, digest
+from sed.cache import Artifact, file_identity
+from sed.data.manifest import source_identity, unlabelled_identity
 from sed.errors import UserError
 from sed.files import read_json
-from sed.formats.datadir import DataFolder
 from sed.formats.text import a_few
-from sed.preparation.fingerprints import source_identity
 from sed.runtime.model_card import model_fingerprint
+
+if TYPE_CHECKING:
+    from sed.formats.datadir import DataFolder
 
 DONE = "done.json"
 AGAIN = "run stage 6, with `./run.sh --stage 6`"
 
 
-def decode_stamp(decoded: Path, model: Path, data: DataFolder) -> Artifact:
-    """Labels do not count. Nor does audio that is gone: a set can be scored without it."""
-    segments = None if data.segments is None else data.segments.drop(columns="event_label").to_csv()
-    inputs: dict[str, Any] = {
-        "model": model_fingerprint(model),
-        "recordings": [sorted(data.durations.items()), segments],
-    }
-    if _has_audio(data):
-        inputs["audio"] = {name: source_identity(source) for name, source in data.audio.items()}
-    return Artifact(decoded, DONE, **inputs)
+def decoded_set(folder: Path, model: Path, data: Mapping[str, str]) -> Artifact:
+    """`data` is the set's `unlabelled_identity`."""
+    decoded = Artifact(folder, DONE, model=model_fingerprint(model))
+    decoded.inputs |= data
+    return decoded
 
 
-def refuse_stale(decoded: Path, model: Path, data: DataFolder) -> None:
+def refuse_stale(folder: Path, model: Path, data: DataFolder) -> None:
     """An unfinished folder is left to the scoring. One that names no inputs is not stage 6's."""
-    if not (decoded / DONE).is_file():
-        return
-    try:
-        inputs = dict(read_json(decoded / DONE)).get("inputs")
-    except (UserError, TypeError, ValueError):
-        inputs = {}
-    if inputs is None:
-        return
-    if isinstance(inputs, str):
-        if _has_audio(data) and inputs != _version1_inputs(model, data):
-            raise UserError(f"{decoded} is of another model or of other data: {AGAIN}")
-        return
-    stamp = decode_stamp(decoded, model, data)
-    if not stamp.read():
-        raise UserError(f"{stamp.stamp} is damaged: {AGAIN}")
-    if changed := stamp.changed_inputs():
+    with suppress(UserError, TypeError):
+        if not (folder / DONE).is_file() or "inputs" not in read_json(folder / DONE):
+            return
+    audio = None
+    with suppress(FileNotFoundError):  # A set can be scored without its audio.
+        audio = {n: source_identity(one, file_identity(one.path)) for n, one in data.audio.items()}
+    decoded = decoded_set(folder, model, unlabelled_identity(data, audio))
+    if not decoded.read():
+        raise UserError(f"{decoded.stamp} is damaged, or of an earlier release: {AGAIN}")
+    if changed := decoded.changed_inputs():
         other = "another model" if "model" in changed else "other audio"
-        raise UserError(f"{decoded} is the output of {other}: {AGAIN}")
-    if damaged := stamp.changed_files():
+        raise UserError(f"{folder} is the output of {other}: {AGAIN}")
+    if damaged := decoded.changed_files():
         raise UserError(f"{a_few(damaged)}: changed, damaged or gone since decoding; {AGAIN}")
 
 
-def _has_audio(data: DataFolder) -> bool:
-    return all(source.path.exists() for source in data.audio.values())
+def event_free_figures(exp: Path) -> Artifact:
+    """What the model reports on generated noise, hum and near-silence, in the stamp's notes."""
+    return Artifact(exp / "decode", "event_free.json", model=model_fingerprint(exp / "model"))
 
 
-def _version1_inputs(model: Path, data: DataFolder) -> str:
-    """Version 1 kept one hash of the model and the samples together."""
-    from sed.data.store import fingerprint_without_dump  # Slow to import, and seldom needed.
-
-    rate = read_json(model / "model.json")["system"]["sample_rate"]
-    return digest([model_fingerprint(model), fingerprint_without_dump(data, rate)])
+def read_event_free(exp: Path) -> dict[str, Any] | None:
+    """None where stage 6 has not measured it for this model."""
+    figures = event_free_figures(exp)
+    return figures.read()["event_free"] if figures.is_current() else None

@@ -11,47 +11,47 @@ import pandas as pd
 
 from sed.cache import Artifact, digest
 from sed.data.feature_cache import FeatureCache
+from sed.data.noise import event_free
 from sed.data.store import AudioStore, Shard
-from sed.errors import UserError
-from sed.experiment.decoded import decode_stamp
+from sed.events import merge_touching
+from sed.experiment.decoded import event_free_figures
 from sed.experiment.sets import cache_for, predict_set, recognise_segments
 from sed.files import atomic_folder, atomic_path, lock_for
 from sed.formats.scores import score_table_name, write_score_table
 from sed.runtime.detector import Detector
+from sed.runtime.model_card import MODEL_WEIGHTS, networks_in
 
 log = logging.getLogger(__name__)
 TABLES = ("events.tsv", "candidates.tsv", "tags.tsv", "segments.tsv")
+# Of audio without events. A paper-size network on a CPU would take a quarter of an hour over it.
+EVENT_FREE_SECONDS, LARGE_BYTES, SECONDS_IF_SLOW = 600, 50_000_000, 20
+SEED = 3  # The streams of training's batches have lower numbers.
 
 
 class SetDecoder:
-    def __init__(self, detector: Detector, model: Path, store: AudioStore, folder: Path) -> None:
-        """`model` is the detector's folder. Stale output in `folder` is deleted."""
-        if store.folder.classes != detector.classes:
-            raise UserError(
-                f"{store.folder.path} has other classes than the model: `./run.sh --stage 2`"
-            )
-        self.detector, self.store, self.folder = detector, store, folder
-        self.stamp = decode_stamp(folder, model, store.folder)
+    def __init__(self, detector: Detector, store: AudioStore, decoded: Artifact) -> None:
+        """Stale output in the folder of `decoded` is deleted."""
+        self.detector, self.store, self.decoded = detector, store, decoded
+        self.folder = folder = decoded.path
         self.outputs = [folder / name for name in TABLES]
         self.outputs += [folder / "scores" / score_table_name(name) for name in store.folder.audio]
-        started = Artifact(folder / ".parts", "started.json", **self.stamp.inputs)
+        started = Artifact(folder / ".parts", "started.json", **self.decoded.inputs)
         with lock_for(folder):
-            if not self.stamp.is_current() and (self.done or not started.is_current()):
+            if not self.decoded.is_current() and (self.done or not started.is_current()):
                 self._clear(unfinished=started.stamp.exists() and not self.done)
                 started.save([])
 
     def _clear(self, unfinished: bool) -> None:
         """Any file but those that an earlier run left, and as it left them, is the user's."""
-        version1 = self.folder / "started.json"  # It kept no checksums.
-        if not (unfinished or version1.exists()):
-            self.stamp.keep_edits(self.outputs)
-        for path in *self.stamp.files(), *self.outputs, version1, self.stamp.stamp:
+        if not unfinished:
+            self.decoded.keep_edits(self.outputs)
+        for path in *self.decoded.files(), *self.outputs, self.decoded.stamp:
             path.unlink(missing_ok=True)
         shutil.rmtree(self.folder / ".parts", ignore_errors=True)
 
     @property
     def done(self) -> bool:
-        return self.stamp.stamp.exists()
+        return self.decoded.stamp.exists()
 
     @cached_property
     def cache(self) -> FeatureCache:
@@ -86,7 +86,7 @@ class SetDecoder:
                     for table in filter(Path.exists, (part / name for part in parts)):
                         header, rows = table.read_bytes().split(b"\n", 1)
                         whole.write(rows if whole.tell() else header + b"\n" + rows)
-            self.stamp.save(filter(Path.exists, self.outputs))
+            self.decoded.save(filter(Path.exists, self.outputs))
             shutil.rmtree(self.folder / ".parts")
             log.info("Decoded %s", self.folder)
 
@@ -110,3 +110,22 @@ class SetDecoder:
         table = pd.DataFrame(probs, columns=list(self.detector.classes))
         table.insert(0, key, names, allow_duplicates=True)
         return table
+
+
+def measure_event_free(exp: Path, detector: Detector, on_gpu: bool) -> None:
+    """What the model reports on generated noise, hum and near-silence."""
+    system, stamp = detector.predictor.system, event_free_figures(exp)
+    size = sum((home / MODEL_WEIGHTS).stat().st_size for home in networks_in(exp / "model"))
+    slow = not on_gpu and size > LARGE_BYTES
+    clips = max(1, round((SECONDS_IF_SLOW if slow else EVENT_FREE_SECONDS) / system.window_seconds))
+    alarms, marked = 0, 0.0
+    for number in range(clips):
+        rng = np.random.default_rng((SEED, number))
+        sound = event_free(rng, system.window_samples, system.sample_rate)
+        events = detector.detect(sound, system.sample_rate)
+        spans = merge_touching(events.assign(event_label=""))
+        alarms, marked = alarms + len(events), marked + (spans["offset"] - spans["onset"]).sum()
+    seconds = clips * system.window_seconds
+    figures = {"false_alarms_per_hour": 3600 * alarms / seconds, "marked": marked / seconds}
+    stamp.notes["event_free"] = {"seconds": round(seconds, 2), **figures}
+    stamp.save([])

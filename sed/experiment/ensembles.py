@@ -9,10 +9,9 @@ from sed.cache import digest
 from sed.config import Decoding
 from sed.config.decoding import AFTER_THE_NETWORK
 from sed.errors import UserError
-from sed.experiment.export import Candidate, export
+from sed.experiment.export import Export, copy_model
 from sed.experiment.leakage import DataHistory
-from sed.experiment.model_copy import copy_model
-from sed.experiment.record import RECORD
+from sed.experiment.phase import RECORD
 from sed.experiment.sets import for_sets
 from sed.files import lock_for
 from sed.loading import ensemble_of
@@ -26,7 +25,6 @@ from sed.runtime.model_card import (
     networks_in,
 )
 from sed.runtime.postprocessing import PostProcessing
-from sed.runtime.predictor import Predictor
 
 # The keys that act on an ensemble. Each member keeps its own for the others.
 JOINT_KEYS = ("average_views", "decode_precision", *AFTER_THE_NETWORK)
@@ -55,16 +53,15 @@ def export_ensemble(
         provenance = card.provenance | {"tuned_on": None}
         card = replace(card, decoding=decoding, postprocessing=rules, provenance=provenance)
 
-    def load() -> Predictor:
-        members = [sed.load(model, device, trust_code=True, backend="torch") for model in models]
-        return for_sets(ensemble_of(card, members).predictor)
-
     def copy(target: Path) -> None:
         for model, home in zip(models, member_folders(target, len(models)), strict=True):
             copy_model(model, home)
 
     identity = digest([model_fingerprint(model, with_graph=True) for model in models])
-    export(Candidate(card, DataHistory.read(models), identity, load, copy), exp, datadir, dumpdir)
+    if not (export := Export(exp, card, datadir, dumpdir, identity)).is_current():
+        members = [sed.load(model, device, trust_code=True, backend="torch") for model in models]
+        predictor = for_sets(ensemble_of(card, members).predictor)
+        export.write(card, DataHistory.read(models), predictor, copy)
 
 
 def ensure_ensemble(models: Sequence[Path], exp: Path, trust_code: bool) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 from sed.cache import Artifact
 from sed.errors import UserError
 from sed.experiment.class_matching import ClassMatch
+from sed.experiment.export import copy_model
 from sed.experiment.leakage import DataHistory
-from sed.experiment.model_copy import copy_model
 from sed.files import atomic_folder, exclusive, move_aside, write_text
 from sed.formats.tables import guarded_text
 from sed.reporting.experiment import REPORTS, read_histories

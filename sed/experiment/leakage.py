@@ -21,11 +21,10 @@ from sed.formats.text import a_few
 from sed.preparation.corpus import is_training
 from sed.preparation.duplicates import group_copies
 from sed.preparation.fingerprints import Fingerprint, try_fingerprint
-from sed.runtime.model_card import MODEL_WEIGHTS, ModelCard
+from sed.runtime.model_card import HISTORY, MODEL_WEIGHTS, ModelCard
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 2
-HISTORY = "heard.json"
 SCORING = (
     "were in {other} when the model was made: take them out of {name}, or split anew and train "
     "again with `./run.sh --tag NEW`"
@@ -111,7 +110,7 @@ class DataHistory:
     def refuse_leakage(self, name: str, store: AudioStore, advice: str = SCORING) -> None:
         """The set `name` must hold nothing that the model met as part of another."""
         paths, ours = _path_hashes(store.folder.audio), _fingerprints(store)
-        samples = store.sample_hashes()
+        samples = store.sample_hashes
         for other, theirs in self.sets.items():
             if other == name:
                 continue
@@ -120,16 +119,6 @@ class DataHistory:
             if leaks:
                 found = f"{len(leaks)} recordings of {name} ({a_few(sorted(leaks))})"
                 raise UserError(f"{found} {advice.format(name=name, other=other)}")
-
-
-def refuse_training_on(names: Iterable[str]) -> None:
-    """Every set but the training sets is tuned on or reported."""
-    for name in names:
-        if not is_training(name):
-            raise UserError(
-                f"batch names {name}, which is kept for tuning or testing: "
-                "train only on sets whose names begin with `train`"
-            )
 
 
 def history_for_training(

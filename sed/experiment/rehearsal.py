@@ -1,55 +1,152 @@
-"""What a rehearsal runs on, and what it reads off a phase that it has run."""
+"""A rehearsal: a recipe's own run.sh in a scratch folder, for a few steps, on generated audio."""
 
-import gc
+import argparse
 import json
-import resource
+import os
+import re
+import runpy
+import shlex
 import statistics
+import subprocess
 import sys
 import zlib
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import soundfile
-import torch
+import yaml
 
-from sed.config import System
+from sed.config import Phase, System
+from sed.config.training import parse_batch
+from sed.errors import UserError
 from sed.events import event_table
-from sed.experiment.sizes import CorpusSize
 from sed.formats.audio import AudioSource
-from sed.formats.datadir import DataFolder, write_data_folder
+from sed.formats.datadir import DataFolder, read_data_folder, write_data_folder
 
 EVENTS_PER_CLIP = 3
+KINDS = ("strong", "weak", "unlabelled")
+SETTING = re.compile(r"\w+: .*  # ")  # A line of --print_config.
+Values = dict[str, Any]
 
 
-def generate_sets(
-    corpus: CorpusSize, clips: Mapping[str, int], system: System, datadir: Path
-) -> None:
-    """Write sets like the corpus's, with the given numbers of clips, each one window of tones."""
-    for name, count in clips.items():
-        like, rng = corpus.of_set(name), np.random.default_rng(zlib.crc32(name.encode()))
-        audio, rows = {}, []
-        for number in range(count):
-            path = datadir / ".audio" / f"{name}_{number}.wav"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            audio[path.name] = AudioSource(path)
-            labels = rng.permutation(corpus.classes)[:EVENTS_PER_CLIP].tolist()
-            samples, spans = _tones(len(labels), system, rng)
-            soundfile.write(path, samples, system.sample_rate)
-            rows += [(path.name, *span, label) for span, label in zip(spans, labels, strict=True)]
-        events = event_table(rows)
-        tags = {clip: tuple(own["event_label"]) for clip, own in events.groupby("filename")}
-        segments = events.drop_duplicates("filename").assign(segment=list(audio))
-        folder = DataFolder(
-            datadir / name,
-            audio,
-            dict.fromkeys(audio, system.window_seconds),
-            corpus.classes,
-            events=events if like[0].labels == "strong" else None,
-            tags=tags if like[0].labels == "weak" else None,
-            segments=segments if any(some.segments for some in like) else None,
-        )
-        write_data_folder(folder)
+class Recipe:
+    """A preset, with the options of `rehearse`, which are those of the real run."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options, self.script = options, options.preset.absolute().parents[1] / "run.sh"
+        if not self.script.is_file():
+            raise UserError(f"{options.preset} is no recipe's preset: there is no {self.script}")
+        # A rehearsal shares no phase with other experiments, and has one process.
+        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        for name in "--share", "--processes":
+            parser.add_argument(name)
+        self.train_args = parser.parse_known_args(shlex.split(options.train_args))[1]
+        sections = "".join(self.run([], print_config="true")).split("# ==== ")[1:]
+        phases = [text.partition("\n")[::2] for text in sections]
+        self.phases: dict[str, Values] = {
+            name: yaml.safe_load("\n".join(filter(SETTING.match, text.splitlines())))
+            for name, text in (phases[-1:] if options.init_model else phases)
+        }
+        if not self.phases:
+            raise UserError(f"{options.preset} is not a preset: it has no phase's YAML file")
+
+    def run(self, train_args: Sequence[str], **options: object) -> Generator[str, None, None]:
+        """Run run.sh here, and yield its lines. If it fails, so does this, with its last words."""
+        given = self.options
+        options |= {
+            "preset": given.preset.name,
+            "train_args": shlex.join([*self.train_args, *train_args]),
+            "decode_args": given.decode_args,
+            "test_sets": shlex.join(given.test_sets),
+            "seed": given.seed,
+            "init_model": given.init_model,
+            "python": sys.executable,
+            "rehearse": "false",
+            "official": "false",
+        }
+        words = [f"--{name}={value}" for name, value in options.items() if value is not None]
+        said: list[str] = []
+        with subprocess.Popen(
+            ["bash", self.script, *words],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+            env=os.environ | {"SED_BACKEND": "local"},
+        ) as process:
+            try:
+                for line in process.stdout or ():
+                    said = [line] if line.startswith("== ") else [*said, line]
+                    yield line
+            except BaseException:
+                process.terminate()
+                process.communicate()
+                raise
+        if process.returncode:
+            errors = [line.removeprefix("error: ") for line in said if line.startswith("error: ")]
+            raise UserError("".join(errors[:1] or said).strip())
+
+    def corpus(self, scratch: Path) -> tuple[Sequence[str], dict[str, DataFolder]]:
+        """Its classes, and its sets unless they are yet to be downloaded."""
+        options, datadir = self.options, self.options.datadir
+        if not any(datadir.glob("[!.]*/wav.scp")):
+            if classes := runpy.run_path(str(options.local / "prepare.py")).get("CLASSES"):
+                return classes, {}
+            datadir = scratch / "corpus"
+            list(self.run([], stage=0, stop_stage=0, datadir=datadir, corpus=options.corpus))
+        sets = [read_data_folder(path.parent) for path in sorted(datadir.glob("[!.]*/wav.scp"))]
+        return sets[0].classes, {folder.path.name: folder for folder in sets}
+
+    def generate_sets(
+        self, classes: Sequence[str], real: Mapping[str, DataFolder], clips: int, datadir: Path
+    ) -> None:
+        """Each set that the recipe reads, with so many clips, each one window of tones."""
+        phases = [Phase.of(values) for values in self.phases.values()]
+        batches = [spec for phase in phases for spec in parse_batch(phase.optimisation.batch)]
+        names = {"dev", *self.options.test_sets, *(spec.set_name for spec in batches)}
+        names |= {phase.optimisation.valid_set for phase in phases}
+        if real and (absent := sorted(names - real.keys())):
+            raise UserError(f"the corpus has no set named {absent[0]}, only {', '.join(real)}")
+        system = phases[-1].system
+        segments = "recognition" in system.tasks or any(spec.trimmed for spec in batches)
+        for name in sorted(names):
+            path, kind = datadir / name, kind_of(name, real)
+            write_data_folder(_generated(path, kind, tuple(classes), clips, system, segments))
+
+
+def kind_of(name: str, real: Mapping[str, DataFolder]) -> str:
+    """Before a corpus is prepared, a set's name tells its kind of labels."""
+    if name in real:
+        return real[name].kind
+    return next((kind for kind in KINDS if name.endswith(kind)), "strong")
+
+
+def _generated(
+    path: Path, kind: str, classes: tuple[str, ...], clips: int, system: System, segments: bool
+) -> DataFolder:
+    rng, audio, rows = np.random.default_rng(zlib.crc32(path.name.encode())), {}, []
+    for number in range(clips):
+        file = path.parent / ".audio" / f"{path.name}_{number}.wav"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        audio[file.name] = AudioSource(file)
+        labels = rng.permutation(classes)[:EVENTS_PER_CLIP].tolist()
+        samples, spans = _tones(len(labels), system, rng)
+        soundfile.write(file, samples, system.sample_rate)
+        rows += [(file.name, *span, label) for span, label in zip(spans, labels, strict=True)]
+    events = event_table(rows)
+    tags = {clip: tuple(own["event_label"]) for clip, own in events.groupby("filename")}
+    firsts = events.drop_duplicates("filename").assign(segment=list(audio))
+    return DataFolder(
+        path,
+        audio,
+        dict.fromkeys(audio, system.window_seconds),
+        classes,
+        events=events if kind == "strong" else None,
+        tags=tags if kind == "weak" else None,
+        segments=firsts if segments else None,
+    )
 
 
 def _tones(count: int, system: System, rng: np.random.Generator) -> tuple[np.ndarray, list]:
@@ -68,15 +165,3 @@ def step_seconds(phase: Path) -> float:
     rows = map(json.loads, (phase / "history.jsonl").read_text(encoding="utf-8").splitlines())
     times = [row["step_seconds"] for row in rows if row["split"] == "train"]
     return statistics.median(times[len(times) // 2 :])
-
-
-def peak_memory(device: torch.device) -> int:
-    """Bytes: what torch has held on a GPU since the last call, or else the process's peak."""
-    if device.type != "cuda":
-        unit = 1 if sys.platform == "darwin" else 1024
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-    peak = torch.cuda.max_memory_reserved(device)
-    gc.collect()
-    torch.cuda.empty_cache()
-    torch.cuda.reset_peak_memory_stats(device)
-    return peak

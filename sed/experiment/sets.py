@@ -14,7 +14,7 @@ from scipy.special import softmax
 
 from sed.cache import digest, file_identity
 from sed.config import Decoding, System
-from sed.config.parts import Part
+from sed.config.parts import Part, code_digest
 from sed.data.feature_cache import Extractor, FeatureCache
 from sed.data.store import AudioStore
 from sed.models.backend import TorchBackend, load_network
@@ -97,6 +97,7 @@ def extractor_of(network: Network) -> Extractor | None:
     # An edit of a part's code changes its features too.
     files = {inspect.getfile(type(part)) for part in module.modules() if isinstance(part, Part)}
     code = sorted(file_identity(Path(file)) for file in files)
+    code += [code_digest(system.user_parts)] if system.user_parts else []
     times = [system.sample_rate, system.window_seconds, system.hop_seconds, system.level]
     recipe = [settings, checksum(module.state_dict()), code, times, network.encoder_is_cached]
     return Extractor(system, digest(recipe), compute)

@@ -1,87 +1,28 @@
-"""The models that teach a phase: exported ones, or earlier phases of its own experiment."""
+"""The frame scores of a phase's teachers: exported models, or earlier phases of its own."""
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 import sed
-from sed.cache import digest, file_identity
-from sed.config import Decoding, Phase, System
+from sed.cache import digest
 from sed.data.feature_cache import FeatureCache
 from sed.data.store import AudioStore, dumped
 from sed.data.stored_frames import FrameLabeller
 from sed.errors import UserError
-from sed.experiment.record import RECORD, WEIGHTS, PhaseRecord
+from sed.experiment.phase import RECORD, WEIGHTS, Teacher
 from sed.experiment.sets import cache_for, for_sets, load_predictor, predict_set
 from sed.formats.class_map import find_class
 from sed.formats.text import a_few
 from sed.loading import ensemble_of
-from sed.models.ready_made import READY_MADE, model_folder
 from sed.runtime.detector import Detector
 from sed.runtime.ensemble import joint_card
-from sed.runtime.model_card import CODE, MODEL_WEIGHTS, ModelCard, networks_in
-from sed.runtime.postprocessing import PostProcessing
 from sed.runtime.predictor import Predictor
 
 log = logging.getLogger(__name__)
-
-
-class Teacher(NamedTuple):
-    home: Path
-    card: ModelCard
-    identity: str
-    """Of all that decides its scores. Tuning its post-processing anew leaves it as it is."""
-
-
-def teachers_of(phase: Phase, exp: Path, decoding: Decoding) -> list[Teacher]:
-    """An earlier phase has no settings for decoding of its own, and takes `decoding`."""
-    entries = phase.options["teachers"] if phase.options.get("distillation_weight") else ()
-    found = [
-        _of_phase(exp / entry, decoding) if _is_phase(entry, exp) else _of_model(entry)
-        for entry in entries
-    ]
-    for home, card, _ in found:
-        if "detection" not in card.system.tasks:
-            raise UserError(f"{home} only names given segments: it has no frame scores to teach")
-    return found
-
-
-def _is_phase(entry: str, exp: Path) -> bool:
-    if len(Path(entry).parts) > 1 or entry.lower() in READY_MADE:
-        return False
-    return (exp / entry / RECORD).exists() or not Path(entry).exists()
-
-
-def _of_phase(home: Path, decoding: Decoding) -> Teacher:
-    made_by = f"`./run.sh --stage 2` trains it, unless {home.name} is a mistyped model's name"
-    record = PhaseRecord.finished(home, made_by)
-    system = System.of(record.settings)
-    decoding = replace(decoding, output="events" if system.frame_head == "none" else "frames")
-    rules = PostProcessing.fixed(decoding, record.classes)
-    provenance = {"selected_on": record.settings["valid_set"]}
-    card = ModelCard(tuple(record.classes), system, decoding, rules, provenance)
-    return Teacher(home, card, _identity(card, [home / WEIGHTS]))
-
-
-def _of_model(entry: str) -> Teacher:
-    card = ModelCard.read(home := model_folder(entry))
-    networks = [
-        _identity(ModelCard.read(at), [at / MODEL_WEIGHTS, *sorted((at / CODE).rglob("*.py"))])
-        for at in networks_in(home)
-    ]
-    return Teacher(home, card, digest(networks))
-
-
-def _identity(card: ModelCard, files: list[Path]) -> str:
-    settings, defaults = card.decoding.before_postprocessing(), Decoding().as_json()
-    # A key that a later release adds has its default here, and must not make another teacher.
-    chosen = {key: value for key, value in settings.items() if defaults[key] != value}
-    return digest([card.classes, chosen, list(map(file_identity, files))])
 
 
 class Teaching:

@@ -21,7 +21,8 @@ from sed.runtime.outputs import Outputs
 from sed.runtime.postprocessing import PostProcessing
 from sed.scoring import Collar, Settings, detection_map, evaluate, recognition_metrics
 from sed.scoring.inputs import reference_of
-from sed.training.method import Method, Validation
+from sed.training.loop import Validation
+from sed.training.task import Task
 
 SHOWN = ("psds1", "event_f1", "segment_f1", "tagging_f1", "top1")
 # Processes take whole groups of about this many windows. The batches, and so the outputs' last
@@ -59,17 +60,17 @@ def selected(store: AudioStore, pattern: str) -> AudioStore:
 
 
 class PretextValidator:
-    """The method's own loss, on about one pass over the set."""
+    """The task's own loss, on about one pass over the set."""
 
-    def __init__(self, method: Method, batches: Batches) -> None:
-        self.method, self.batches = method, batches
+    def __init__(self, task: Task, batches: Batches) -> None:
+        self.task, self.batches = task, batches
         self.steps = math.ceil(len(batches.sources[0].visits) / batches.size)
 
     def predict(self, network: Network, rank: int, size: int) -> dict[int, list[float]]:
         return {
             step: [
                 float(term)
-                for term in self.method(self.batches[step, 0, 1].to(network.device), 1).values()
+                for term in self.task(self.batches[step, 0, 1].to(network.device), 1).values()
             ]
             for step in range(rank, self.steps, size)
         }

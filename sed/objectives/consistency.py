@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from sed.config import FRACTION, Phase, setting
-from sed.config.ramps import ramp
+from sed.config.training import ramp
 from sed.data.batches import Batch
 from sed.errors import UserError
 from sed.models.network import Network

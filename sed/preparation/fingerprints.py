@@ -112,14 +112,6 @@ def try_fingerprint(source: AudioSource, whole: bool = True) -> Fingerprint | No
         return None
 
 
-def source_identity(source: AudioSource) -> str:
-    """Changes with any byte of the audio's file, and not with its path."""
-    try:
-        return digest([file_identity(source.path), _options(source)])
-    except FileNotFoundError:
-        raise UserError(f"{source.path} is gone: put it back, or `./run.sh --stage 0`") from None
-
-
 def _options(source: AudioSource) -> dict[str, object]:
     """What picks the samples out of the file, such as a channel."""
     return {name: value for name, value in vars(source).items() if name != "path"}

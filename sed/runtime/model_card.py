@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from sed.cache import digest, file_identity
 from sed.config import Decoding, System
+from sed.config.parts import OWN_FOLDERS, source_files
 from sed.config.resolution import package_keys
 from sed.errors import UserError
 from sed.files import check_version, read_json, write_json
@@ -20,6 +21,7 @@ FORMAT_VERSION = 2
 MODEL_CARD = "model.json"
 MODEL_WEIGHTS = "model.safetensors"
 MODEL_GRAPH = "model.onnx"
+HISTORY = "heard.json"
 MEMBERS = "members"
 ENSEMBLE_KEYS = ("method", "tasks", "sample_rate", "window_seconds", "hop_seconds", "frame_seconds")
 CODE = "code"
@@ -120,19 +122,13 @@ def outputs_fingerprint(folder: Path) -> str:
 
 
 def copy_code(system: System, model: Path) -> None:
-    """Copy the modules that were imported from a recipe's `local/`. Installed ones stay so."""
-    if not system.user_parts:
-        return
-    for name, module in list(sys.modules.items()):
-        source = Path(vars(module).get("__file__") or "")
-        depth = name.count(".") + (source.name == "__init__.py")
-        if source.suffix == ".py" and depth < len(source.parents) and name != "__main__":
-            home = source.parents[depth]
-            if home.name in ("local", CODE):
-                (target := model / CODE / source.relative_to(home)).parent.mkdir(
-                    parents=True, exist_ok=True
-                )
-                shutil.copyfile(source, target)
+    """Copy what the network needs of a recipe's `local/`. Installed modules stay so."""
+    for file, root in source_files(system.user_parts).items():
+        if root.name in OWN_FOLDERS:
+            (target := model / CODE / file.relative_to(root)).parent.mkdir(
+                parents=True, exist_ok=True
+            )
+            shutil.copyfile(file, target)
 
 
 def allow_code(system: System, model: Path, trusted: bool) -> None:

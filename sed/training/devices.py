@@ -1,13 +1,28 @@
 """The device that a process works on: whether it works, its name and its precision."""
 
+import resource
+import sys
+
 import torch
 
 from sed.errors import UserError
-from sed.training.method import Method
 
 GIB = 2**30
 # A CPU's step on a smaller network is mostly overhead, and gains under a tenth from bfloat16.
 LEAST_BFLOAT16_PARAMETERS = 200_000
+
+
+def count_gpus(asked: int) -> int:
+    present = torch.cuda.device_count()
+    if asked > present:
+        raise UserError(f"--ngpu is {asked}, and this machine shows {present} GPUs")
+    return present if asked < 0 else asked
+
+
+def choose_device(asked: int, job: int = 1) -> str:
+    """The device of the `job`-th of several jobs, which take the GPUs in turn. It is tried out."""
+    gpus = count_gpus(asked)
+    return str(usable_gpu((job - 1) % gpus)) if gpus else "cpu"
 
 
 def usable_gpu(index: int) -> torch.device:
@@ -39,6 +54,14 @@ def describe(device: torch.device) -> str:
     return f"{card.name} ({card.total_memory / GIB:.0f} GiB)"
 
 
+def peak_memory(device: torch.device) -> int:
+    """The most bytes that this process has held there."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_reserved(device)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
 def precision_on(device: torch.device, precision: str, fast: bool, parameters: int) -> str:
     """What the setting `precision` comes to, for a network with so many parameters."""
     if precision != "auto":
@@ -48,11 +71,6 @@ def precision_on(device: torch.device, precision: str, fast: bool, parameters: i
     else:  # Every CPU with AMX has these instructions too.
         pays = torch.cpu._is_avx512_bf16_supported() and parameters >= LEAST_BFLOAT16_PARAMETERS
     return "bfloat16" if pays and fast else "float32"
-
-
-def parameters_of(method: Method) -> int:
-    """Of one network: a teacher does not count."""
-    return sum(weight.numel() for weight in next(iter(method.candidates().values())).parameters())
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -5,7 +5,7 @@ import signal
 import time
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import nn
@@ -15,17 +15,31 @@ from sed.data.batches import Batch, Batches
 from sed.errors import UserError
 from sed.models.weights import snapshot
 from sed.training.checkpoints import load_checkpoint, newest_first, save_checkpoint
-from sed.training.compilation import eager
 from sed.training.devices import describe, is_out_of_memory
 from sed.training.distributed import DistributedContext
 from sed.training.interrupts import StopRequest, deferred_signals
 from sed.training.loader import micro_batches_of
 from sed.training.logger import TrainLogger
-from sed.training.method import Method, Validation, Validator
-from sed.training.schedules import evenly_spaced
-from sed.training.update import Updater
+from sed.training.task import Task
+from sed.training.update import Updater, eager
 
 log = logging.getLogger(__name__)
+
+
+class Validation(NamedTuple):
+    score: float
+    """Higher is better."""
+    metrics: dict[str, float]
+
+
+class Validator(Protocol):
+    """Validation in two parts, so that processes can share the first."""
+
+    def predict(self, network: Any, rank: int, size: int) -> Any:
+        """Run the network on the share of process `rank` of `size`. A signal may cut it short."""
+
+    def score(self, shares: list[Any]) -> Validation:
+        """The result from every process's share, the same however many there are."""
 
 
 class Loop:
@@ -33,7 +47,7 @@ class Loop:
 
     def __init__(
         self,
-        method: Method,
+        task: Task,
         validator: Validator,
         folder: Path,
         settings: Optimisation,
@@ -41,14 +55,14 @@ class Loop:
         planned_steps: int,
         world: DistributedContext,
     ) -> None:
-        self.method, self.folder, self.world = method.to(world.device), folder, world
+        self.task, self.folder, self.world = task.to(world.device), folder, world
         self.settings, self.run, self.planned_steps = settings, run, max(1, planned_steps)
-        self.validator, self.updater = validator, Updater(method, settings, world, run.fast)
+        self.validator, self.updater = validator, Updater(task, settings, world, run.fast)
         self.step, self.seconds = 0, 0.0
         self.history: list[dict[str, Any]] = []
         self.best: dict[str, dict[str, Any]] = {}
         if state := load_checkpoint(folder):
-            method.load_state_dict(state["method"])
+            task.load_state_dict(state["method"])
             for optimiser, saved in zip(self.updater.optimisers, state["optimisers"], strict=True):
                 optimiser.load_state_dict(saved)
             self.step, self.seconds = state["step"], state["seconds"]
@@ -68,8 +82,8 @@ class Loop:
         )
         if not self.step:
             with torch.no_grad(), self.updater.autocast():
-                world.on_main(lambda: self.method.eval().fit(batches))
-            world.copy_from_main(self.method.state_dict().values())
+                world.on_main(lambda: self.task.eval().fit(batches))
+            world.copy_from_main(self.task.state_dict().values())
         with (
             closing(
                 TrainLogger(self.folder, self.history, self.step, last, world.is_main)
@@ -92,7 +106,7 @@ class Loop:
         return self.best
 
     def _update(self, micro_batches: list[Batch]) -> dict[str, float]:
-        self.method.train()
+        self.task.train()
         progress = min(1, self.step / self.planned_steps)
         try:
             figures = self.updater.step(micro_batches, self.step, progress)
@@ -143,10 +157,10 @@ class Loop:
         )
 
     def _validate(self, logger: TrainLogger, stop: StopRequest) -> None:
-        self.method.eval()
+        self.task.eval()
         # Each process's batch statistics have seen its own share of the last batch.
-        self.world.copy_from_main(self.method.buffers())
-        networks, results = self.method.candidates(), {}
+        self.world.copy_from_main(self.task.buffers())
+        networks, results = self.task.candidates(), {}
         for name, network in networks.items():
             if (result := self._score(network, stop)) is None:
                 return
@@ -173,7 +187,7 @@ class Loop:
 
     def _restart(self) -> None:
         best = max(self.best.values(), key=lambda entry: entry["score"])
-        self.method.restart_from(best["weights"])
+        self.task.restart_from(best["weights"])
         for optimiser in self.updater.optimisers:
             optimiser.state.clear()
         log.info("Restarting from the weights of step %d", best["step"])
@@ -183,10 +197,15 @@ class Loop:
             "step": self.step,
             "seconds": self.seconds,
             "precision": self.updater.precision,
-            "method": self.method.state_dict(),
+            "method": self.task.state_dict(),
             "optimisers": [optimiser.state_dict() for optimiser in self.updater.optimisers],
             "best": self.best,
             "history": self.history,
         }
         save_checkpoint(self.folder, state)
         logger.save()
+
+
+def evenly_spaced(step: int, times: int, planned_steps: int) -> bool:
+    """Whether `step` ends one of `times` equal parts of the plan, or of its continuation."""
+    return step * times // planned_steps > (step - 1) * times // planned_steps

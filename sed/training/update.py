@@ -1,9 +1,10 @@
-"""One optimiser step on a global batch."""
+"""One optimiser step on a global batch, with its compilation and its schedule."""
 
+import logging
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,27 +14,29 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from sed.config import Optimisation
+from sed.config.training import ramp
 from sed.data.batches import Batch
 from sed.training import muon
-from sed.training.compilation import compile_blocks, eager
-from sed.training.devices import parameters_of, precision_on
+from sed.training.devices import first_line, precision_on
 from sed.training.distributed import DistributedContext
-from sed.training.method import Method
-from sed.training.schedules import rate_factor
+from sed.training.task import Task
+
+log = logging.getLogger(__name__)
 
 
 class Updater:
     def __init__(
-        self, method: Method, settings: Optimisation, world: DistributedContext, fast: bool = True
+        self, task: Task, settings: Optimisation, world: DistributedContext, fast: bool = True
     ) -> None:
-        self.method, self.settings, self.world = method, settings, world
-        groups = method.parameter_groups()
+        self.task, self.settings, self.world = task, settings, world
+        groups = task.parameter_groups()
         self.parameters = [weight for group in groups for weight in group["params"]]
         self.optimisers = _optimisers(groups, settings, fused=fast)
         self.shared = None
         if world.size > 1:
-            self.shared = DistributedDataParallel(method, find_unused_parameters=True)
-        self.precision = precision_on(world.device, settings.precision, fast, parameters_of(method))
+            self.shared = DistributedDataParallel(task, find_unused_parameters=True)
+        size = sum(weight.numel() for weight in task.network.parameters())
+        self.precision = precision_on(world.device, settings.precision, fast, size)
         # None until the first step has tried it.
         self.compiled = None if fast and world.device.type == "cuda" else False
 
@@ -51,17 +54,17 @@ class Updater:
         """Leave the global batch's gradient on the parameters; return this process's terms."""
         if self.compiled is None:
             self.compiled = compile_blocks(
-                self.method, lambda: self._terms(self.method, micro_batches[0], progress)["loss"]
+                self.task, lambda: self._terms(self.task, micro_batches[0], progress)["loss"]
             )
         seeds = np.random.SeedSequence((self.settings.seed, step, self.world.rank))
         torch.manual_seed(int(seeds.generate_state(1)[0]))
-        self.method.zero_grad()
+        self.task.zero_grad()
         totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), device=self.world.device))
         for batch in micro_batches:
             last = batch is micro_batches[-1]
             alone = self.shared.no_sync() if self.shared and not last else nullcontext()
             with alone, nullcontext() if self.compiled else eager():
-                terms = self._terms(self.shared or self.method, batch, progress)
+                terms = self._terms(self.shared or self.task, batch, progress)
                 # DistributedDataParallel averages over processes, and micro-batches must add up.
                 (terms["loss"] * self.world.size).backward()
             for name, value in terms.items():
@@ -76,13 +79,14 @@ class Updater:
         figures = dict(zip([*terms, "gradient_norm"], values.tolist(), strict=True))
         if spoilt := [name for name, value in figures.items() if not math.isfinite(value)]:
             raise FloatingPointError(", ".join(spoilt))
+        factor = rate_factor(self.settings, progress)
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
-                group["lr"] = group["peak_lr"] * rate_factor(self.settings, progress)
+                group["lr"] = group["peak_lr"] * factor
             with self.autocast():  # For Muon's matrix products.
                 optimiser.step()
-        self.method.after_step(step + 1)
-        return figures
+        self.task.after_step(step + 1)
+        return figures | {"lr": self.settings.lr * factor}
 
 
 def _optimisers(
@@ -102,3 +106,51 @@ def _optimisers(
         return [torch.optim.SGD(share(False), momentum=0.9, weight_decay=decay, nesterov=True)]
     adamw = torch.optim.AdamW(share(False), weight_decay=settings.weight_decay, fused=fused)
     return [adamw, muon.Muon(share(True), settings.weight_decay)]
+
+
+def eager() -> AbstractContextManager[None]:
+    """Inside, compiled blocks run as they are written."""
+    return torch.compiler.set_stance("force_eager")
+
+
+def compile_blocks(model: nn.Module, loss: Callable[[], Tensor]) -> bool:
+    """Compile each submodule whose class has `compilable = True`; return whether they run.
+
+    Compilation is lazy, and that of the backward pass too, so `loss` is computed and
+    differentiated once as a trial. That leaves the model's buffers and gradients as they were.
+    """
+    blocks = [module for module in model.modules() if getattr(module, "compilable", False)]
+    if not blocks:
+        return False
+    buffers = [buffer.clone() for buffer in model.buffers()]
+    try:
+        for block in blocks:
+            block.compile()
+        trained = [weight for weight in model.parameters() if weight.requires_grad]
+        torch.autograd.grad(loss(), trained, allow_unused=True)
+    except Exception as error:  # A fault that is not the compiler's shows again in the step.
+        cause = first_line(getattr(error, "inner_exception", error))
+        log.warning("Compilation failed (%s): going on in eager mode", cause)
+        return False
+    finally:
+        for buffer, before in zip(model.buffers(), buffers, strict=True):
+            buffer.copy_(before)
+    log.info("Compiled %d blocks", len(blocks))
+    return True
+
+
+def rate_factor(settings: Optimisation, progress: float) -> float:
+    """`progress` is 0 at the first step, and 1 at the planned last and after it."""
+    rise = ramp(settings.warmup_shape, progress, settings.warmup)
+    if settings.warmup_shape == "linear":
+        rise = settings.warmup_from + (1 - settings.warmup_from) * rise
+    if progress >= settings.final_from and settings.final_from < 1:
+        return rise * settings.final_to
+    if progress < settings.decay_from or settings.decay_from == 1:
+        return rise
+    done, last = (progress - settings.decay_from) / (1 - settings.decay_from), settings.decay_to
+    if settings.decay_shape == "gaussian":
+        return rise * last ** (done**2)  # exp(-k·u²), with k = -ln(last)
+    if settings.decay_shape == "step":
+        return rise * last
+    return rise * (last + (1 - last) * (1 + math.cos(math.pi * done)) / 2)

@@ -21,10 +21,9 @@ LAYERS = [
     {"models", "data"},
     {"runtime", "preparation"},
     {"scoring", "formats", "download"},
-    {"cache"},
-    {"files"},
     {"config", "annotated", "events", "progress", "program"},
-    {"intervals"},
+    {"cache", "intervals"},
+    {"files"},
     {"errors"},
 ]
 BESIDE = {
@@ -45,13 +44,16 @@ def imports_of(path):
 
 def test_imports_point_down_the_layers():
     row = {name: number for number, names in enumerate(LAYERS) for name in names}
+    assert {path.stem for path in (ROOT / "sed").glob("[!.]*")} - {"py", "__pycache__"} <= {*row}
     faults = []
     for path in (ROOT / "sed").rglob("*.py"):
         own = path.relative_to(ROOT / "sed").parts[0].removesuffix(".py")
         for name in imports_of(path):
             package, other = [*name.split("."), ""][:2]
             if package == "sed" and other in row and other not in {own, *BESIDE.get(own, ())}:
-                wrong = row[other] <= row[own] or (own, other) == ("training", "objectives")
+                # The loop is handed its objectives, and knows none but their base class.
+                is_named = (own, other) == ("training", "objectives") and ".base." not in name
+                wrong = row[other] <= row[own] or is_named
             else:
                 wrong = package == "torch" and (
                     row[own] >= FIRST_WITHOUT_TORCH or own in ("reporting", "monitoring")

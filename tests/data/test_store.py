@@ -40,18 +40,18 @@ def test_a_burst_falls_on_the_same_frames_at_every_rate(tmp_path):
         assert (loudest > loudest.max() - 0.5).nonzero()[:, 0].tolist() == list(range(50, 76))
 
 
-def test_changed_audio_is_dumped_again_and_touched_audio_keeps_its_fingerprint(tmp_path):
+def test_changed_audio_is_dumped_again_and_touched_audio_is_not(tmp_path):
     write_set(tmp_path / "data/train", random_clips(3, 0))
     dump(tmp_path)
-    before, path = store_of(tmp_path).fingerprint(), next((tmp_path / "audio").iterdir())
+    before, path = store_of(tmp_path).sample_hashes, next((tmp_path / "audio").iterdir())
     os.utime(path, (1, 1))
-    assert store_of(tmp_path).fingerprint() == before
+    assert store_of(tmp_path).sample_hashes == before
     soundfile.write(path, np.zeros(20480), RATE)
     os.utime(path, (1, 1))
     with pytest.raises(UserError, match="--stage 1"):
         store_of(tmp_path)
     dump(tmp_path)
-    assert store_of(tmp_path).fingerprint() != before
+    assert store_of(tmp_path).sample_hashes != before
     assert not store_of(tmp_path).read(path.name).any()
     assert len(list((tmp_path / "dump").rglob("*.h5"))) == 1
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from sed.cache import Artifact, file_identity
-from sed.data.hdf5 import new_hdf5
+from sed.data.store import new_hdf5
 from sed.errors import UserError
 from sed.files import atomic_path
 

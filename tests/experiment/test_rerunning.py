@@ -3,17 +3,31 @@
 import hashlib
 import logging
 import shutil
+import subprocess
+import sys
 
 import pytest
 import soundfile
 from experiment.test_cache import room_for
-from support import RATE, dump, export, folders, random_clips, tones, train, words, write_set
+from support import (
+    RATE,
+    dump,
+    export,
+    folders,
+    random_clips,
+    tones,
+    train,
+    train_arguments,
+    words,
+    write_set,
+)
 
 from sed.cache import digest, file_identity
 from sed.cli.main import run_command
+from sed.data.manifest import Manifest
 from sed.data.store import AudioStore
 from sed.errors import UserError
-from sed.files import read_json, write_json
+from sed.files import read_json
 from sed.formats.datadir import read_data_folder
 
 
@@ -52,6 +66,10 @@ def store_of(root, name="test"):
     return AudioStore(read_data_folder(root / "data" / name), root / "dump", RATE)
 
 
+def fingerprint(root):
+    return Manifest.open(root / "data/test", root / "dump", RATE).fingerprint()
+
+
 def dumped(root):
     return {path.name for path in (root / "dump").rglob("*.h5")}
 
@@ -73,6 +91,59 @@ def test_a_moved_recipe_does_nothing_again(root, finished, caplog):
     assert dumped(root) == dumped(finished)
 
 
+def test_finding_the_stages_done_imports_neither_torch_nor_pandas(root):
+    commands = [
+        ["dump", *words(sample_rate=RATE, **folders(root))],
+        train_arguments(root, root / "exp", max_steps=1),
+        ["tune", *words(exp=root / "exp", phase="train", tune="thresholds", **folders(root))],
+        ["decode", *words(exp=root / "exp", sets="test", **folders(root))],
+        train_arguments(root, root / "exp", max_steps=1, lr=0.5),
+    ]
+    commands[2] += ["--graph", "false"]
+    code = (
+        "import sys; sys.modules.update(torch=None, pandas=None)\n"
+        f"from sed.cli.main import run_command\nfor one in {commands}: run_command(one)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "lr was 0.001 and is now 0.5" in done.stderr
+
+
+def test_a_dump_and_its_data_folders_do_without_the_audio(root, tmp_path):
+    shutil.rmtree(root / "audio")
+    (root / "dump").rename(elsewhere := tmp_path / "scratch")
+    (root / "dump").symlink_to(elsewhere)
+    dump(root)
+    weights = train(root, root / "other", max_steps=1)
+    assert weights.read_bytes() == (root / "exp/train/weights.safetensors").read_bytes()
+    for name in "model", "decode":
+        shutil.rmtree(root / "exp" / name)
+    export(root, root / "exp", tune="thresholds")
+    decode(root)
+    report(root)
+
+
+def test_shards_stay_while_a_run_reads_them(root):
+    store = store_of(root)
+    expected = store.read(name := next(iter(store.places)))
+    soundfile.write(store.folder.audio[name].path, tones([], 2.56, seed=99), RATE)
+    dump(root)
+    assert (store.read(name) == expected).all()
+    old = store.shards[0].path
+    del store
+    dump(root)
+    assert not old.exists()
+
+
+def test_a_decoding_key_in_common_yaml_reaches_the_model_or_is_refused(root):
+    (root / "common.yaml").write_text("width: 32\nthreshold: 0.2\n")
+    (config := root / "decode.yaml").write_text("tune: none\n")
+    card = read_json(export(root, root / "exp", config=config) / "model.json")
+    assert {rule["threshold"] for rule in card["postprocessing"].values()} == {0.2}
+    config.write_text("threshold: 0.5\n")
+    with pytest.raises(UserError, match=r"threshold has one value in .*common\.yaml and another"):
+        export(root, root / "exp", config=config)
+
+
 def test_recipes_that_share_a_dump_spare_each_other_and_the_user(root, finished, tmp_path):
     mine = root / "dump" / str(RATE) / "mine.h5"
     mine.write_text("mine")
@@ -88,12 +159,12 @@ def test_recipes_that_share_a_dump_spare_each_other_and_the_user(root, finished,
 
 @pytest.mark.parametrize("how", ["cut", "overwritten"])
 def test_a_damaged_shard_and_damaged_outputs_on_dev_are_rebuilt(root, how):
-    before = store_of(root).fingerprint()
+    before = fingerprint(root)
     damage(shard := store_of(root).shards[0].path, how)
     with pytest.raises(UserError, match=f"{shard.name} is damaged.*--stage 1"):
         decode(root)
     dump(root)
-    assert store_of(root).fingerprint() == before
+    assert fingerprint(root) == before
     (kept,) = (root / "exp/tune").glob("*.npz")
     size = len(damage(kept, how))
     spoilt = file_identity(kept)
@@ -113,16 +184,8 @@ def test_damaged_decoded_files_are_named_and_rebuilt(root, name):
     assert (root / "exp/decode/test/notes.txt").read_text() == "mine"
 
 
-@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("changed", ["model", "audio"])
-def test_only_the_present_model_on_the_present_audio_is_scored(root, changed, version):
-    if version == 1:
-        model = digest(
-            [file_identity(root / "exp/model" / n) for n in ("model.json", "model.safetensors")]
-        )
-        stamp = {"inputs": digest([model, store_of(root).fingerprint()])}
-        for name in "started.json", "done.json":
-            write_json(root / "exp/decode/test" / name, stamp)
+def test_only_the_present_model_on_the_present_audio_is_scored(root, changed):
     report(root)
     if changed == "model":
         export(root, root / "exp", threshold=0.01, tune="none")
@@ -164,13 +227,7 @@ def test_a_set_has_the_fingerprint_that_trained_phases_hold(root):
     shard = digest([hashlib.sha256(one.tobytes()).hexdigest() for one in samples])
     labels = [folder.events.to_numpy().tolist(), None]
     expected = digest([[shard], list(folder.audio), folder.classes, None, labels])
-    assert store_of(root).fingerprint() == expected
-    shutil.rmtree(root / "dump")
-    version1 = root / "dump" / str(RATE) / f"test-{digest(str(folder.path))[:6]}"
-    version1.mkdir(parents=True)
-    (version1 / "0123456789abcdef.h5").touch()
-    assert store_of(root).fingerprint() == expected
-    assert not version1.exists()
+    assert fingerprint(root) == expected
 
 
 def test_a_full_disk_is_one_error_and_the_same_command_goes_on(root):

@@ -44,6 +44,12 @@ def test_an_encoder_a_pretext_and_a_loss_train_export_and_detect(tmp_path):
         history = (method / "exp/small" / phase / "history.jsonl").read_text()
         assert json.loads(history.splitlines()[0])[term] > 0
 
+    assert [path.name for path in method.glob("exp/small/model/code/*")] == ["my_encoder.py"]
+    for name, stage in ("local/my_loss.py", 4), ("local/my_encoder.py", 5):
+        (tmp_path / "own" / name).write_text(f"{EXAMPLES[name]}\nEDITED = True\n")
+        refused = run("./run.sh", "--stage", stage, "--train_args", TRAIN_ARGS, cwd=method)
+        assert refused.returncode and re.search("the code of .* changed", refused.stderr)
+
     model = shutil.move(method / "exp/small/model", tmp_path / "model")
     shutil.rmtree(tmp_path / "own")
     for graph in model.glob("*.onnx"):  # With its graph the model needs no code.

@@ -4,10 +4,9 @@ import os
 
 import torch
 
-from sed.cli.hardware import choose_device
 from sed.errors import UserError
 from sed.program import run_program
-from sed.training.devices import GIB
+from sed.training.devices import GIB, choose_device
 
 
 def main():

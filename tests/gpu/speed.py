@@ -8,10 +8,12 @@ from pathlib import Path
 import torch
 from torch.utils.benchmark import timer
 
-from sed.cli.hardware import choose_device
-from sed.cli.main import parse_command
-from sed.cli.trial import Recipe, Trial
-from sed.experiment.building import build, open_stores
+from sed.cli.main import parse_command, run_command
+from sed.config import Decoding, Phase, Run
+from sed.experiment.phase import TrainingJob
+from sed.experiment.rehearsal import Recipe
+from sed.experiment.training import build, open_stores
+from sed.training.devices import choose_device
 from sed.training.distributed import DistributedContext
 from sed.training.update import Updater
 
@@ -21,8 +23,8 @@ WARM_UP, TIMED = 2, 3
 def step_time(job, world, fast):
     """Of a batch that is loaded already."""
     torch.compiler.reset()
-    method, batches = build(job, open_stores(job), world)
-    updater = Updater(method.to(world.device).train(), job.phase.optimisation, world, fast)
+    task, batches = build(job, open_stores(job), world)
+    updater = Updater(task.to(world.device).train(), job.phase.optimisation, world, fast)
     parts = job.run.accumulate
     micro_batches, times = [batches[0, n, parts] for n in range(parts)], []
     for step in range(WARM_UP + TIMED):
@@ -37,8 +39,12 @@ def compare(preset, scratch, world):
     nowhere = [f"--{name}={scratch / name}" for name in ("exp", "datadir", "dumpdir")]
     where = [f"--preset={preset}", f"--local={preset.parents[2] / 'local'}", *nowhere]
     recipe = Recipe(parse_command(["rehearse", *where, "--test_sets=dev"]))
-    trial = Trial(recipe, recipe.corpus_size(scratch), scratch / "trial", clips=4)
-    job = trial.job(recipe.last, {"init": ""})
+    recipe.generate_sets(*recipe.corpus(scratch), clips=4, datadir=scratch / "datadir")
+    alone = {"init": "", "pretrained": "random", "distillation_weight": 0}
+    values = list(recipe.phases.values())[-1] | alone
+    run_command(["dump", f"--sample_rate={values['sample_rate']}", *nowhere[1:]])
+    settings = Phase.of(values), Decoding.of(values), Run.of(values)
+    job = TrainingJob(*settings, *(scratch / name for name in ("exp", "datadir", "dumpdir")))
     fast, mode = step_time(job, world, fast=True)
     try:
         plain, plain_mode = step_time(job, world, fast=False)

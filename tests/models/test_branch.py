@@ -9,10 +9,10 @@ from torch.nn import functional as F
 from sed.config import Phase, System
 from sed.errors import UserError
 from sed.experiment.sets import extractor_of
-from sed.experiment.task import Task
 from sed.models.attention import QueryPooling
 from sed.models.lora import add_lora, merged
 from sed.models.network import Network
+from sed.training.task import Task
 
 SMALL = {"window_seconds": 1.28, "width": 16, "feed_forward": 16, "conv_channels": 2}
 BESIDE = SMALL | {"encoder": "yamnet", "yamnet_layers": [3], "branch": "conv", "context": "gru"}

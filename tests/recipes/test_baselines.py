@@ -20,8 +20,7 @@ from sed.experiment.sets import recognise_segments
 from sed.models.network import Network
 from sed.objectives.base import StepOutputs
 from sed.training.distributed import DistributedContext
-from sed.training.schedules import rate_factor
-from sed.training.update import Updater
+from sed.training.update import Updater, rate_factor
 
 EGS = ROOT / "egs"
 YAMNET = r"encoder\.front_ends\."

@@ -17,11 +17,11 @@ from sed.cli.main import run_command
 from sed.cli.options import Parser
 from sed.config import Decoding
 from sed.config.files import phases_of
-from sed.data.sources import parse_batch
+from sed.config.training import parse_batch
 from sed.experiment.sets import predictor_of
-from sed.experiment.task import Task
 from sed.models.network import Network
 from sed.runtime.postprocessing import PostProcessing
+from sed.training.task import Task
 
 EGS = ROOT / "egs"
 PRESETS = sorted(EGS.glob("*/*/conf/*"))

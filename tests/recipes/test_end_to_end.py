@@ -79,7 +79,7 @@ def test_a_sweep_shares_the_phases_that_are_the_same(tone_corpus, tmp_path):
 
 
 def test_one_model_reports_recognition_and_detection_in_long_recordings(tmp_path, monkeypatch):
-    monkeypatch.setattr("sed.data.store.SHARD_SECONDS", 15)
+    monkeypatch.setattr("sed.data.manifest.SHARD_SECONDS", 15)
     for seed, name in enumerate(["train", "dev", "test"]):
         long = [
             [

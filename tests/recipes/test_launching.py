@@ -83,7 +83,7 @@ def test_decoding_has_a_job_for_each_visible_gpu(machine, visible, jobs):
 
 @pytest.mark.parametrize(
     ("stage", "call"),
-    [(-1, "download.py"), (0, "sed prepare"), (0, "sed check"), (7, "sed report")],
+    [(-1, "download.py"), (0, "sed prepare"), (7, "sed report")],
 )
 def test_sigterm_leaves_nothing_running(machine, stage, call):
     process = machine.start("./run.sh", f"--stage={stage}", f"--stop_stage={stage}", HANG_IN=call)
@@ -151,11 +151,15 @@ def test_a_failed_slurm_job_fails_the_run(machine):
     assert not machine.calls("finetune")
 
 
-def test_a_job_near_its_time_limit_saves_and_is_requeued(machine):
+@pytest.mark.parametrize(
+    ("array", "job"),
+    [({}, "77"), ({"SLURM_ARRAY_JOB_ID": "77", "SLURM_ARRAY_TASK_ID": "3"}, "77_3")],
+)
+def test_a_job_near_its_time_limit_saves_and_is_requeued(machine, array, job):
     script = "trap 'echo saved >&2; exit 143' TERM; echo ready >&2; while :; do sleep 0.05; done"
     command = "utils/slurm_job.sh", "utils/job.sh", "x.log", "bash", "-c", script
-    process = machine.start(*command, SLURM_JOB_ID="77", SLURM_JOB_NODELIST="node")
+    process = machine.start(*command, SLURM_JOB_ID="77", SLURM_JOB_NODELIST="node", **array)
     assert "ready\n" in process.stderr
     process.send_signal(signal.SIGUSR1)
     assert "saved" in process.communicate(timeout=20)[1]
-    assert machine.calls()[1:] == ["scancel --signal=TERM 77.0", "scontrol requeue 77"]
+    assert machine.calls()[1:] == [f"scancel --signal=TERM {job}.0", f"scontrol requeue {job}"]

@@ -9,10 +9,10 @@ from support import ROOT, configs, dump, folders, resolved, words, write_set
 
 from sed.cli.main import run_command
 from sed.config.files import phases_of
-from sed.experiment.task import Task
 from sed.models.lora import merged
 from sed.models.network import Network
 from sed.models.weights import snapshot
+from sed.training.task import Task
 
 DESED = ROOT / "egs/desed"
 CNN = r"branch\.(encoder|project)"

@@ -15,7 +15,7 @@ from support import RATE, ROOT, configs, dump, resolved, tones, train, write_cor
 
 import sed
 from sed.errors import UserError
-from sed.experiment.record import PhaseRecord
+from sed.experiment.phase import PhaseRecord
 
 VERSIONS = sorted(Path(__file__).parent.glob("version*"))
 

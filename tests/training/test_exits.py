@@ -14,15 +14,13 @@ import torch
 from support import ROOT, built, folders, train, train_arguments, words
 from torch import nn
 
-from sed.cli.hardware import choose_device
 from sed.cli.main import run_command
 from sed.config import Run
 from sed.errors import UserError
 from sed.training import loader
-from sed.training.compilation import compile_blocks
-from sed.training.devices import is_out_of_memory, precision_on
+from sed.training.devices import choose_device, is_out_of_memory, precision_on
 from sed.training.distributed import DistributedContext
-from sed.training.update import Updater
+from sed.training.update import Updater, compile_blocks
 
 TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
 

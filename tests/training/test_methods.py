@@ -19,15 +19,14 @@ from torch.nn import functional as F
 
 import sed
 from sed.config import Optimisation
-from sed.config.ramps import ramp
+from sed.config.training import ramp
 from sed.errors import UserError
-from sed.experiment.record import PhaseRecord
+from sed.experiment.phase import PhaseRecord
 from sed.objectives.base import StepOutputs
 from sed.runtime.model_card import ModelCard
 from sed.training.distributed import DistributedContext
-from sed.training.ema import update_teacher
-from sed.training.schedules import rate_factor
-from sed.training.update import Updater
+from sed.training.task import update_teacher
+from sed.training.update import Updater, rate_factor
 
 PRETEXT = {"block_seconds": 0.16, "frame_block_seconds": 0.64, "encoder_lr": 0}
 
@@ -44,7 +43,7 @@ def moved(before, after):
 @pytest.mark.parametrize("pretext", ["shuffle", "mask"])
 def test_each_phase_moves_exactly_its_weights(tone_corpus, tmp_path, pretext):
     teacher = MEAN_TEACHER | {"select_from": "student"}
-    start = train(tone_corpus, tmp_path, "warmup", max_steps=0)
+    start = train(tone_corpus, tmp_path, "warmup", max_steps=1)
     pretrained = train(tone_corpus, tmp_path, "pretrain", init="warmup", pretext=pretext, **PRETEXT)
     adapted = train(
         tone_corpus, tmp_path, "adapt", init="pretrain", encoder_lr=0, context_lr=0, **teacher
@@ -208,7 +207,7 @@ def test_fine_tuning_in_another_methods_recipe_is_refused(tone_corpus, tone_mode
 
 
 def test_weights_of_another_network_are_refused(tone_corpus, tmp_path):
-    train(tone_corpus, tmp_path, "adapt", max_steps=0)
+    train(tone_corpus, tmp_path, "adapt", max_steps=1)
     with pytest.raises(UserError, match="another network's"):
         train(tone_corpus, tmp_path, "finetune", init="adapt", context_layers=2)
 

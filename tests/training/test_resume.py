@@ -21,10 +21,10 @@ from support import (
 )
 
 from sed.errors import UserError
-from sed.experiment.task import Task
 from sed.experiment.validation import DetectorValidator
 from sed.files import exclusive
-from sed.training.method import Validation
+from sed.training.loop import Validation
+from sed.training.task import Task
 
 NOISY = {
     "dropout": 0.1,
@@ -210,14 +210,48 @@ def test_a_finished_last_phase_trains_further_on_its_old_schedule(
         "step",
         lambda self: (rates.append(self.param_groups[0]["lr"]), step(self)),
     )
-    settings = {"init": "adapt", "decay_from": 0, "decay_to": 0.1}
-    train(tone_corpus, tmp_path, "adapt", max_steps=0)
+    settings = {"init": "adapt", "decay_from": 0, "decay_to": 0.1, "log_steps": 1}
+    train(tone_corpus, tmp_path, "adapt", max_steps=1)
     train(tone_corpus, tmp_path, "finetune", max_steps=2, **settings)
     train(tone_corpus, tmp_path, "finetune", max_steps=4, **settings)
+    del rates[0]
     assert rates == pytest.approx([1e-3, 5.5e-4, 1e-4, 1e-4])
+    history = map(json.loads, (tmp_path / "finetune/history.jsonl").read_text().splitlines())
+    assert [row["lr"] for row in history if row["split"] == "train"] == pytest.approx(rates)
     assert json.loads((tmp_path / "finetune/phase.json").read_text())["result"]["steps"] == 4
     with pytest.raises(UserError, match="start at the last training stage"):
         train(tone_corpus, tmp_path, "adapt", max_steps=4)
+
+
+def test_a_phase_without_steps_hands_on_what_it_was_given(tone_corpus, tmp_path):
+    def last(exp, init, **settings):
+        return train(tone_corpus, tmp_path / exp, "finetune", init=init, **settings).read_bytes()
+
+    assert not train(tone_corpus, tmp_path / "a", "adapt", max_steps=0).exists()
+    assert last("a", "adapt") == last("b", "")
+    for exp in "c", "d":
+        train(tone_corpus, tmp_path / exp, "warmup", context="none")
+    train(tone_corpus, tmp_path / "c", "pretrain", init="warmup", init_parts="encoder", max_steps=0)
+    assert last("c", "pretrain") == last("d", "warmup", init_parts="encoder")
+    card = json.loads((export(tone_corpus, tmp_path / "c", "finetune") / "model.json").read_text())
+    assert [phase["steps"] for phase in card["provenance"]["phases"].values()] == [4, 0, 4]
+    assert train(tone_corpus, tmp_path / "a", "adapt", max_steps=1).exists()
+    with pytest.raises(UserError, match="the weights that it starts from changed"):
+        last("a", "adapt")
+
+
+def test_a_new_tag_starts_from_the_finished_phases_of_its_preset(tone_corpus, tmp_path):
+    (common := tmp_path / "small/common.yaml").parent.mkdir()
+    common.write_text("method: one")
+    for seed, tag in enumerate(["small", "other"]):
+        train(tone_corpus, tmp_path / "exp" / tag, "adapt", config=common, seed=seed)
+    last = {"config": common, "init": "adapt"}
+    variant, own = (
+        train(tone_corpus, tmp_path / "exp" / tag, "finetune", **last) for tag in ("lr2", "small")
+    )
+    assert variant.read_bytes() == own.read_bytes()
+    with pytest.raises(UserError, match="adapt has not finished training"):
+        train(tone_corpus, tmp_path / "exp/wide", "finetune", width=64, **last)
 
 
 def test_a_phase_begun_with_a_setting_that_is_gone_resumes_and_keeps_it_on_record(

@@ -8,7 +8,7 @@ from support import MEAN_TEACHER, built, dump, random_clips, train, train_argume
 
 from sed.errors import UserError
 from sed.experiment import validation
-from sed.experiment.phase import build_validator, open_stores
+from sed.experiment.training import build_validator, open_stores
 from sed.experiment.validation import DetectorValidator, PretextValidator
 
 PRETEXT = {"pretext": "shuffle", "frame_block_seconds": 0.64}

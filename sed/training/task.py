@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any, Self
 
+import torch
 from torch import Tensor, nn
 
 from sed.config import Phase
@@ -17,11 +18,9 @@ from sed.models.front_ends.base import FrontEnd
 from sed.models.lora import add_lora
 from sed.models.network import Network
 from sed.objectives.base import Objective, StepOutputs
-from sed.training.ema import update_teacher
-from sed.training.method import Method
 
 
-class Task(Method):
+class Task(nn.Module):
     def __init__(self, network: Network, phase: Phase) -> None:
         super().__init__()
         self.network, self.settings = network, phase.optimisation
@@ -53,10 +52,12 @@ class Task(Method):
                 self.labellers[objective.name] = labeller
 
     def fit(self, batches: Batches) -> None:
+        """Before the first step, on one process: learn what needs no gradient."""
         for objective, _ in self.weighted:
             objective.fit(self.network, batches)
 
     def forward(self, batch: Batch, progress: float) -> dict[str, Tensor]:
+        """The loss's terms. Summed over the micro-batches of a global batch they give its loss."""
         outputs = StepOutputs(self.network, self.teacher, batch, progress)
         terms: dict[str, Tensor] = {}
         for objective, weight in self.weighted:
@@ -102,6 +103,7 @@ class Task(Method):
             update_teacher(self.teacher, self.network, step, self.settings.ema)
 
     def candidates(self) -> dict[str, nn.Module]:
+        """The networks that compete to be the phase's result."""
         if self.teacher is None:
             return {"student": self.network}
         networks = {"student": self.network, "teacher": self.teacher}
@@ -144,3 +146,20 @@ def _weighted(entry: str, phase: Phase, network: Network) -> tuple[Objective, fl
     objective = part_class(name, "objective", "pretext")(phase, network)
     objective.name = name  # A user's class has none of its own.
     return objective, factor
+
+
+@torch.no_grad()
+def update_teacher(teacher: nn.Module, student: nn.Module, step: int, decay: float) -> None:
+    """A moving average: the plain mean of the steps so far, until `decay` forgets faster."""
+    pairs: list[tuple[Tensor, Tensor]] = [
+        (theirs, ours)
+        for theirs, ours in zip(teacher.parameters(), student.parameters(), strict=True)
+        if ours.requires_grad
+    ]
+    pairs += [
+        (theirs, ours)
+        for theirs, ours in zip(teacher.buffers(), student.buffers(), strict=True)
+        if ours.is_floating_point()
+    ]
+    averages, latest = map(list, zip(*pairs, strict=True))
+    torch._foreach_lerp_(averages, latest, 1 - min(1 - 1 / step, decay))

@@ -1,80 +1,73 @@
-"""From a phase's settings to what the loop needs: the task, its batches and its validator."""
+"""Training a phase: its task, batches and validator, the loop, and the weights that it keeps."""
 
+import logging
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+import shutil
+import subprocess
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-from sed.config import Decoding, Phase, Run
+from sed.cache import file_identity
+from sed.config import Phase
+from sed.config.training import SourceSpec, parse_batch
 from sed.data.augment import augmentations_of, changes_audio
 from sed.data.batches import Batches
 from sed.data.feature_cache import Extractor, FeatureCache
 from sed.data.generated import NoiseSource
-from sed.data.sources import Source, SourceSpec, parse_batch
+from sed.data.sources import Source
 from sed.data.store import AudioStore
 from sed.data.stored_frames import FrameLabeller, StoredFrames
 from sed.errors import UserError
-from sed.experiment.leakage import refuse_training_on
-from sed.experiment.record import WEIGHTS
+from sed.experiment.leakage import history_for_training
+from sed.experiment.phase import WEIGHTS, PhaseRecord, TrainingJob
 from sed.experiment.sets import extractor_of
-from sed.experiment.task import Task
-from sed.experiment.teachers import Teacher, Teaching, teachers_of
+from sed.experiment.teachers import Teaching
 from sed.experiment.validation import DetectorValidator, PretextValidator, selected
+from sed.files import atomic_path, move_aside
 from sed.formats.datadir import read_data_folder
-from sed.models.encoders.base import Encoder
 from sed.models.front_ends.base import levelled
 from sed.models.network import Network
 from sed.models.pretrained import encoders_in, find_pretrained, load_pretrained
 from sed.models.ready_made import is_ready_made
-from sed.models.weights import ENCODER_PARTS, load_weights, onto_new_classes, read_weights
+from sed.models.weights import (
+    ENCODER_PARTS,
+    load_weights,
+    onto_new_classes,
+    read_weights,
+    write_weights,
+)
 from sed.objectives.distillation import TEACHERS
-from sed.runtime.model_card import MODEL_WEIGHTS, ModelCard
+from sed.runtime.model_card import ModelCard
+from sed.training.devices import peak_memory
 from sed.training.distributed import DistributedContext
-from sed.training.method import Validator
+from sed.training.loop import Loop, Validator
+from sed.training.task import Task
 
+log = logging.getLogger(__name__)
 STATISTICS_CLIPS = 512
 
 
-@dataclass(frozen=True)
-class Job:
-    phase: Phase
-    decoding: Decoding
-    run: Run
-    folder: Path
-    datadir: Path
-    dumpdir: Path
-    init_model: Path | None = None
-    share: Path | None = None
-    """Where experiments keep the phases that they have in common."""
-    force: bool = False
-    trust_code: bool = False
-
-    def teachers(self) -> list[Teacher]:
-        return teachers_of(self.phase, self.folder.parent, self.decoding)
-
-    @property
-    def initial_weights(self) -> Path | None:
-        if self.init_model:
-            return self.init_model / MODEL_WEIGHTS
-        earlier = self.phase.optimisation.init
-        return self.folder.parent / earlier / WEIGHTS if earlier else None
+def train_phase(job: TrainingJob, record: PhaseRecord, world: DistributedContext) -> None:
+    """Train a phase that has been claimed, or go on with it, and keep its best weights."""
+    stores, record = open_stores(job), replace(record, commit=record.commit or _commit())
+    cards = {teacher.home: teacher.card for teacher in job.teachers()}
+    world.on_main(lambda: history_for_training(stores, job.init_model, cards).write(job.folder))
+    task, batches = build(job, stores, world)
+    validator = build_validator(job, stores, task)
+    world.on_main(lambda: record.write(job.folder))
+    with _logging_to(job.folder / "train.log") if world.is_main else nullcontext():
+        settings = job.phase.optimisation
+        loop = Loop(task, validator, job.folder, settings, job.run, record.planned_steps, world)
+        loop.train(batches)
+        world.on_main(lambda: _finish(loop, record))
 
 
-def open_stores(job: Job) -> dict[str, AudioStore]:
-    settings = job.phase.optimisation
-    names = [spec.set_name for spec in parse_batch(settings.batch)]
-    if settings.valid_set in names:
-        raise UserError(
-            f"{settings.valid_set} selects the checkpoint, so batch must not train on it"
-        )
-    refuse_training_on(names)
-    folders = {name: read_data_folder(job.datadir / name) for name in [*names, settings.valid_set]}
-    if len({folder.classes for folder in folders.values()}) > 1:
-        raise UserError(
-            f"classes.txt differs among {', '.join(folders)} in {job.datadir}: make it one list"
-        )
+def open_stores(job: TrainingJob) -> dict[str, AudioStore]:
+    folders = {name: read_data_folder(job.datadir / name) for name in dict.fromkeys(job.sets)}
     rate = job.phase.system.sample_rate
     return {name: AudioStore(folder, job.dumpdir, rate) for name, folder in folders.items()}
 
@@ -87,14 +80,8 @@ def with_lookups(phase: Phase) -> Phase:
     return Phase.of(values)
 
 
-def fetch_weights(job: Job) -> dict[type[Encoder], Path]:
-    """The pretrained files that the job loads; none if it starts from earlier weights."""
-    source = "random" if job.initial_weights else job.phase.optimisation.pretrained
-    return find_pretrained(job.phase.system, source)
-
-
 def build(
-    job: Job, stores: dict[str, AudioStore], world: DistributedContext
+    job: TrainingJob, stores: dict[str, AudioStore], world: DistributedContext
 ) -> tuple[Task, Batches]:
     phase, settings = job.phase, job.phase.optimisation
     torch.manual_seed(settings.seed)
@@ -133,7 +120,7 @@ def build(
     return task, batches
 
 
-def build_validator(job: Job, stores: dict[str, AudioStore], task: Task) -> Validator:
+def build_validator(job: TrainingJob, stores: dict[str, AudioStore], task: Task) -> Validator:
     system, settings, network = job.phase.system, job.phase.optimisation, task.network
     cache = FeatureCache(
         stores[settings.valid_set], extractor_of(network) if job.run.fast else None
@@ -155,9 +142,9 @@ def _add_stored_frames(sources: Iterable[Source], labellers: dict[str, FrameLabe
             }
 
 
-def _initialise(network: Network, job: Job) -> None:
+def _initialise(network: Network, job: TrainingJob) -> None:
     if job.initial_weights is None:
-        load_pretrained(network, fetch_weights(job))
+        load_pretrained(network, find_pretrained(network.system, job.phase.optimisation.pretrained))
         return
     weights = read_weights(job.initial_weights)
     parts: tuple[str, ...] = ("",)
@@ -168,3 +155,46 @@ def _initialise(network: Network, job: Job) -> None:
         weights = onto_new_classes(weights, card.classes, network)
         parts = ("encoder.", "frame_head.") if is_ready_made(card) else ("",)
     load_weights(network, weights, job.initial_weights, parts)
+
+
+def _finish(loop: Loop, record: PhaseRecord) -> None:
+    winner = max(loop.best, key=lambda name: loop.best[name]["score"])
+    for name, best in loop.best.items():
+        path = loop.folder / (WEIGHTS if name == winner else f"best_{name}.safetensors")
+        with atomic_path(path) as partial:
+            write_weights(partial, best["weights"])
+            if path.exists() and file_identity(path) != file_identity(partial):
+                move_aside(path)
+    best = loop.best[winner]
+    result = {
+        "steps": loop.step,
+        "best_step": best["step"],
+        "weights": winner,
+        "score": best["score"],
+        "seconds": round(loop.seconds, 1),
+        "precision": loop.updater.precision,
+        "peak_memory": peak_memory(loop.world.device),
+    }
+    replace(record, result=result).write(loop.folder)
+    log.info("Kept the %s of step %d in %s", winner, best["step"], loop.folder / WEIGHTS)
+
+
+@contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    handler = logging.FileHandler(path, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    logging.getLogger("sed").addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.getLogger("sed").removeHandler(handler)
+        handler.close()
+
+
+def _commit() -> str | None:
+    """The checkout that this code runs from, if it is one."""
+    root = Path(__file__).parents[2]
+    if not ((root / ".git").exists() and shutil.which("git")):
+        return None
+    command = ["git", "-C", str(root), "describe", "--always", "--dirty"]
+    return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
