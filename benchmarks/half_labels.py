@@ -10,9 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from sed.annotated import EVERY_CLASS, by_class, within
+from sed.annotations import known_ranges
 from sed.events import event_table
 from sed.formats.datadir import DataFolder, read_data_folder, write_data_folder
+from sed.intervals import EVERY_CLASS, Intervals
 
 
 def halved(folder: DataFolder, random: np.random.Generator) -> DataFolder:
@@ -21,7 +22,8 @@ def halved(folder: DataFolder, random: np.random.Generator) -> DataFolder:
         (name, onset := random.integers(2) * seconds / 2, onset + seconds / 2, EVERY_CLASS)
         for name, seconds in folder.durations.items()
     )
-    events = within(folder.events, by_class(ranges, folder.classes)).reset_index(drop=True)
+    known = known_ranges(ranges, folder.durations, folder.classes)
+    events = Intervals.of(folder.events, known.recordings, known.classes).intersect(known).table()
     return replace(folder, events=events, annotated=ranges)
 
 

@@ -114,6 +114,10 @@ class Intervals:
         onset, offset = np.maximum(self.onset, start), np.minimum(self.offset, stop)
         return replace(self, onset=onset, offset=offset)
 
+    def widened(self) -> Self:
+        """With just enough length in each point for it to overlap something."""
+        return replace(self, offset=np.maximum(self.offset, self.onset + 2 * TIME_TOLERANCE))
+
     def inside(self, durations: Mapping[str, float]) -> Self:
         """Cut at the recordings' ends, and without what has no length then."""
         ends = np.array([durations[name] for name in self.recordings], float)
@@ -145,8 +149,7 @@ class Intervals:
 
     def meet(self, ranges: "Intervals") -> tuple[np.ndarray, np.ndarray]:
         """The rows of these and of the ranges that overlap. A point meets the range it lies in."""
-        wide = replace(self, offset=np.maximum(self.offset, self.onset + 2 * TIME_TOLERANCE))
-        this, that, shared = wide.overlaps(ranges)
+        this, that, shared = self.widened().overlaps(ranges)
         return this[shared > TIME_TOLERANCE], that[shared > TIME_TOLERANCE]
 
     def intersect(self, ranges: "Intervals") -> Self:

@@ -13,14 +13,13 @@ from typing import Any
 
 import sed
 from sed.cli.hardware import add_backend_options, keep_freed_memory
-from sed.cli.label_options import add_label_options
+from sed.cli.label_options import add_source_options, sources_of
 from sed.cli.options import Parser, positive_int
 from sed.cli.score import POSITIVE, SHARE
 from sed.errors import UserError
 from sed.formats.audio import printable
 from sed.formats.class_map import find_class
 from sed.models.ready_made import READY_MADE, is_ready_made
-from sed.preparation.own.sources import CHOICES, Sources
 from sed.reporting.tables import plain_summary
 from sed.runtime.model_card import ModelCard
 from sed.runtime.postprocessing import per_class
@@ -35,26 +34,11 @@ def add_options(parser: Parser) -> None:
         required=True,
         help=f"a model's folder, or one of {', '.join(READY_MADE)}; repeated, an ensemble",
     )
-    add(
-        "--labels",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="a table or a folder of label files (default: those among the audio); may be repeated",
-    )
     add("--class_map", type=Path, metavar="FILE", help="a table of the model's classes and yours")
     add("--out", type=Path, metavar="DIR", help="write the report, as stage 7 does")
     add("--threshold", action="append", default=[], metavar="[CLASS=]VALUE", help="as for `detect`")
     add("--json", action="store_true", help="print the results as `score --json` does")
-    add(
-        "--without_labels",
-        choices=CHOICES["without_labels"],
-        default="error",
-        help="what a recording that no label file mentions is (default: an error)",
-    )
-    add_label_options(parser)
-    add("--channel", type=positive_int, help="the one to listen to, from 1 (default: their mix)")
+    add_source_options(parser)
     add("--bootstrap", type=positive_int, default=1000, help="resamples (default: %(default)s)")
     add_backend_options(parser)
     group = parser.add_argument_group("set each class's threshold, in a copy of the model in --out")
@@ -71,7 +55,10 @@ def run(options: argparse.Namespace) -> None:
     from sed.scoring.curves import expected_figures
 
     keep_freed_memory()
-    models, sources = model_folders(options.model), _sources(options)
+    models, sources = (
+        model_folders(options.model),
+        sources_of(options, train=(options.audio.resolve(),)),
+    )
     if options.out:
         from sed.experiment import evaluation_folder as folder  # Slow to import.
 
@@ -109,17 +96,6 @@ def run(options: argparse.Namespace) -> None:
         folder.write_evaluation(options.out, title, models, model, scored)
         if any(targets) and scored.results["thresholds"]:
             folder.write_tuned_model(options.out / "model", models, card, match, scored)
-
-
-def _sources(options: argparse.Namespace) -> Sources:
-    return Sources(
-        train=(options.audio.resolve(),),
-        labels=tuple(dict.fromkeys(path.resolve() for path in options.labels)),
-        without_labels=options.without_labels,
-        columns=tuple(options.columns),
-        encoding=options.encoding,
-        channel=options.channel,
-    )
 
 
 def _print(results: dict[str, Any], as_json: bool) -> None:

@@ -19,7 +19,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from sed.cli.label_options import add_label_options
+from sed.cli.label_options import add_source_options, sources_of
 from sed.cli.options import Parser, positive_int
 from sed.config import System
 from sed.config.files import flow
@@ -29,14 +29,18 @@ from sed.formats.datadir import DataFolder
 from sed.formats.text import a_few
 from sed.models.ready_made import READY_MADE
 from sed.preparation.build import build_sets, summary
-from sed.preparation.checking import class_warnings, range_warnings
+from sed.preparation.checking import (
+    class_warnings,
+    labelled_only_early,
+    overrun_warnings,
+    range_warnings,
+)
 from sed.preparation.corpus import Corpus, is_training
 from sed.preparation.own import recipe
-from sed.preparation.own.doubts import time_doubts
 from sed.preparation.own.fitting import Choice, fit_small_preset
 from sed.preparation.own.isolated import MIXED, looks_isolated, mix_isolated
 from sed.preparation.own.recordings import read_recordings
-from sed.preparation.own.sources import ALL, CHOICES, Sources, write_sources
+from sed.preparation.own.sources import ALL, CHOICES, write_sources
 from sed.preparation.own.starting import fit_to_verdicts, fit_training, front_end
 from sed.preparation.sets import classes_in, never_absent
 
@@ -46,7 +50,6 @@ PATHS = {
     "valid": "labelled audio to tune on, the set `dev` (default: 10%% of --train)",
     "test": "labelled audio to report on (default: 15%% of --train)",
     "unlabelled": "more training audio, without labels",
-    "labels": "a table, or a folder of label files (default: those among the audio)",
 }
 
 
@@ -58,15 +61,10 @@ def add_options(parser: Parser) -> None:
             f"--{name}",
             type=Path,
             action="append",
-            metavar="FILE" if name == "labels" else "AUDIO_DIR",
+            metavar="AUDIO_DIR",
             help=f"{text}; may be repeated",
         )
-    add(
-        "--without_labels",
-        choices=CHOICES["without_labels"],
-        default="error",
-        help="what a recording that no label file mentions is (default: an error)",
-    )
+    add_source_options(parser)
     add(
         "--covers",
         nargs="+",
@@ -95,8 +93,6 @@ def add_options(parser: Parser) -> None:
         metavar="NAME",
         help="the pretrained encoder, or none (default: the best at hand)",
     )
-    add_label_options(parser)
-    add("--channel", type=positive_int, metavar="N", help="use only this channel, counted from 1")
     add("--nj", type=positive_int, default=os.cpu_count() or 1, help="files probed at once")
 
 
@@ -130,27 +126,18 @@ def _isolated_sounds(options: Namespace) -> Path | None:
 
 def _write(options: Namespace, mixed: Path | None) -> None:
     folder = options.folder.resolve()
-    train, valid, test, unlabelled, labels = (
-        tuple(dict.fromkeys(path.resolve() for path in getattr(options, name) or ()))
+    folders = {
+        name: tuple(dict.fromkeys(path.resolve() for path in getattr(options, name) or ()))
         for name in PATHS
-    )
-    sources = Sources(
-        train,
-        valid,
-        test,
-        unlabelled,
-        labels,
-        options.without_labels,
-        options.split_by,
-        columns=tuple(options.columns),
-        encoding=options.encoding,
-        channel=options.channel,
-        covers=_covers(options.covers),
-    )
+    }
+    covers = _covers(options.covers)
+    sources = sources_of(options, **folders, split_by=options.split_by, covers=covers)
     corpus = read_recordings(sources)
     sets = build_sets(corpus, folder / "data", options.nj)
-    doubts = time_doubts(corpus, sets)
-    doubts += (doubt for one in sets.values() for doubt in range_warnings(one))
+    warnings = overrun_warnings(corpus, sets)
+    if not options.listened and (question := labelled_only_early(corpus, sets)):
+        raise UserError(question)
+    warnings += (warning for one in sets.values() for warning in range_warnings(one))
     _require_every_class(corpus, sets)
     _require_negatives([one for name, one in sets.items() if is_training(name)])
     small = fit_small_preset(sets.get("train") or sets["train_weak"])
@@ -165,8 +152,8 @@ def _write(options: Namespace, mixed: Path | None) -> None:
             sources = replace(sources, train=(Path("..", MIXED),))
         write_sources(draft / "local" / "recordings.yaml", sources)
         recipe.configure(draft, small, both, sets)
-    for doubt in doubts + class_warnings(list(sets.values())):
-        log.warning("warning: %s", doubt)
+    for warning in warnings + class_warnings(list(sets.values())):
+        log.warning("warning: %s", warning)
     steps = replace(small["max_steps"], value=f"×{small['max_steps'].value:g}")
     _describe(options.folder, sets, small | both | {"max_steps": steps})
 

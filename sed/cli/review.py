@@ -19,8 +19,8 @@ from sed.cli.options import Parser, positive_int
 from sed.errors import UserError
 from sed.files import write_text
 from sed.formats.audio import AudioSource, printable, probe_audio
-from sed.formats.detected import read_detections
 from sed.formats.labels import ReadOptions
+from sed.labels.detections import read_detections
 from sed.monitoring import review
 from sed.reporting.tables import plain_table
 from sed.scoring.verdicts import excerpts
@@ -74,7 +74,7 @@ def run(options: argparse.Namespace) -> None:
         detections, options.class_map, options.classes, options.encoding
     )
     if options.judged:
-        verdicts = review.read_verdicts(options.judged, reading)
+        verdicts = review.read_verdicts(options.judged, reading, detections)
         classes = sorted({*classes, *verdicts["event_label"]})
         detections = review.unsettled(detections, verdicts, options.slow or 1)
         _print_precision(detections, verdicts["right"].count())

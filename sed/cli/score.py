@@ -116,7 +116,9 @@ def run(options: argparse.Namespace) -> None:
         options.scores,
         options.operating_points,
         drop_event_free=options.protocol == "dcase2024",
-        options=replace(ReadOptions.parse(options.columns, options.encoding), soft=options.soft),
+        options=replace(
+            ReadOptions.parse(options.columns, options.encoding), soft=options.soft or None
+        ),
         annotated=options.annotated,
     )
     reference, events = inputs.reference, inputs.events

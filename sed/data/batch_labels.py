@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sed.config import System
 from sed.data.augment import AugmentParams
-from sed.data.known import known_frames, reach_of
+from sed.data.regions import known_frames, reach_of
 from sed.data.sources import Clip
 from sed.data.targets import frame_targets, padded_events, together, whole_events
 from sed.events import LIKELY

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from sed.annotated import known_ranges, ranges_by_recording, within
+from sed.annotations import known_ranges
 from sed.config import System
 from sed.config.training import SourceSpec
 from sed.data.feature_cache import FeatureCache
-from sed.data.known import known_frames, known_in, known_stretches
+from sed.data.regions import known_frames, known_in, known_stretches
 from sed.data.store import AudioStore, padded
 from sed.data.stored_frames import StoredFrames
 from sed.data.targets import cut_events
 from sed.errors import UserError
 from sed.events import CONFIDENCE
+from sed.intervals import EVERY_CLASS, Intervals
 
 NO_EVENTS = np.zeros((0, 4))
 
@@ -80,7 +80,10 @@ class Source:
         self.tags = {
             name: tuple(number[t] for t in tags) for name, tags in (folder.tags or {}).items()
         }
-        events = folder.events
+        events = None
+        if (table := folder.events) is not None:
+            table = table.assign(confidence=table.get(CONFIDENCE, 1.0)).fillna({CONFIDENCE: 1.0})
+            events = Intervals.of(table, folder.durations, folder.classes)
         self.ranges: dict[str, np.ndarray] | None = None
         stretches = [Stretch(name, 0, seconds) for name, seconds in folder.durations.items()]
         if spec.trimmed:
@@ -93,17 +96,18 @@ class Source:
             if not stretches:
                 raise UserError(f"{folder.path} has no labelled segments: take it out of batch")
         elif folder.annotated is not None and self.kind != "unlabelled" and not anywhere:
-            self.ranges = ranges_by_recording(folder.annotated, folder.classes)
+            ranges = Intervals.of(folder.annotated, classes=[*folder.classes, EVERY_CLASS])
+            self.ranges = ranges.merge(keep_points=True).by_recording()
             if events is not None:
                 known = known_ranges(folder.annotated, folder.durations, folder.classes)
-                events = within(events, known)
+                events = events.intersect(known)
             stretches = [part for whole in stretches for part in self._known_parts(whole)]
             if not stretches:
                 raise UserError(
                     f"{folder.path / 'annotated.tsv'} has no ranges, so nothing is known of the "
                     "set: add some, or take the set out of batch"
                 )
-        self.events = {} if events is None else _by_recording(events, number)
+        self.events = {} if events is None else events.by_recording()
         soft = any((own[:, 3] < 1).any() for own in self.events.values())
         self.partial = soft or self.ranges is not None
         self.visits = [(s, n) for s in stretches for n in range(self._windows_in(s))]
@@ -161,11 +165,3 @@ class Source:
         elif not self.trimmed and seconds < duration:  # Anywhere in a window of what surrounds it.
             return min(max(start + chance * spare, 0), duration - window), window
         return start, min(seconds, window)
-
-
-def _by_recording(table: pd.DataFrame, number: dict[str, int]) -> dict[str, np.ndarray]:
-    """Each recording's (rows, 4) of onset, offset, class and confidence."""
-    labels = table["event_label"].map(number).to_numpy(float)
-    confidences = table[CONFIDENCE].fillna(1) if CONFIDENCE in table else np.ones(len(table))
-    rows = np.column_stack([table[["onset", "offset"]].to_numpy(float), labels, confidences])
-    return {str(name): rows[own] for name, own in table.groupby("filename").indices.items()}

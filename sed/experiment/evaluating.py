@@ -17,16 +17,17 @@ from sed.experiment.leakage import DataHistory
 from sed.formats.audio import AudioSource, find_audio
 from sed.formats.datadir import DataFolder, read_data_folder
 from sed.formats.text import a_few
+from sed.intervals import EVERY_CLASS
 from sed.preparation.build import listed_sets
+from sed.preparation.checking import labelled_only_early, overrun_warnings
 from sed.preparation.corpus import is_training
-from sed.preparation.own.doubts import time_doubts
 from sed.preparation.own.recordings import read_recordings
 from sed.preparation.own.sources import Sources
 from sed.progress import progress
 from sed.reporting.scored_set import Predictions, ScoredSet, score_set
 from sed.runtime.detector import Detector
 from sed.scoring.inputs import reference_of
-from sed.scoring.verdicts import judge, stratified_precision, verdict_table
+from sed.scoring.verdicts import judge, stratified_precision
 
 log = logging.getLogger(__name__)
 SET_NAME = "test"  # As a recipe's, so that `compare` sets the two side by side.
@@ -48,25 +49,29 @@ def read_labelled_audio(sources: Sources, model_classes: Sequence[str]) -> Label
     if (folder / "wav.scp").is_file() and not sources.labels:
         if (data := read_data_folder(folder)).kind == "unlabelled":
             raise UserError(f"{folder} has no events.tsv or tags.tsv to score against")
+        if sources.channel:
+            audio = {n: replace(one, channel=sources.channel) for n, one in data.audio.items()}
+            data = replace(data, audio=audio)
         return LabelledAudio(data)
     corpus = read_recordings(sources)
     name = "train" if "train" in corpus.sets else "train_weak"
     if name == "train" and "train_weak" in corpus.sets:
         log.warning("Left out %d clips that have only tags", len(corpus.sets["train_weak"].audio))
     # A class that was only ever rejected counts too, and so does audio without any event.
-    classes = corpus.verdicts.classes().union(*(corpus.sets[name].tags or {}).values())
-    only = replace(
-        corpus, sets={SET_NAME: corpus.sets[name]}, classes=sorted(classes) or model_classes
-    )
+    subset = corpus.sets[name]
+    tables = (one for one in (subset.events, subset.annotated, corpus.verdicts) if one is not None)
+    named = (table["event_label"].unique() for table in tables)
+    classes = set().union(*named, *(subset.tags or {}).values()) - {EVERY_CLASS}
+    only = replace(corpus, sets={SET_NAME: subset}, classes=sorted(classes) or model_classes)
     sets = listed_sets(only, folder, os.cpu_count() or 1)
-    for doubt in time_doubts(only, sets):
-        log.warning("warning: %s", doubt)
+    for warning in filter(None, [*overrun_warnings(only, sets), labelled_only_early(only, sets)]):
+        log.warning("warning: %s", warning)
     data = replace(sets[SET_NAME], path=folder, classes=tuple(sorted(classes)))
     if not classes:
         data = replace(data, events=event_table(), tags=None)
-    if not len(verdicts := verdict_table(corpus.verdicts)):
+    if corpus.verdicts is None:
         return LabelledAudio(data)
-    return LabelledAudio(data, verdicts, find_audio(folder), sources.channel)
+    return LabelledAudio(data, corpus.verdicts, find_audio(folder), sources.channel)
 
 
 def familiarity_notes(history: DataHistory, audio: Mapping[str, AudioSource]) -> list[str]:

@@ -12,21 +12,15 @@ from urllib.parse import unquote_to_bytes
 
 import pandas as pd
 
+from sed.annotations import Annotations
 from sed.errors import UserError
 from sed.events import COLUMNS, CONFIDENCE
 from sed.files import atomic_folder, check_version, read_json, write_text
 from sed.formats.audio import AudioSource, probe_audio
-from sed.formats.labels import (
-    Labels,
-    ReadOptions,
-    check_event,
-    check_times,
-    class_name,
-    events_and_ranges,
-    join_tags,
-    read_labels,
-)
-from sed.formats.labels.ranges import ANNOTATED, limited_to
+from sed.formats.class_map import find_class
+from sed.formats.labels import ReadOptions, class_name, read_labels
+from sed.formats.labels.reading import check_annotations, check_event
+from sed.formats.labels.tables import ANNOTATED, join_tags
 from sed.formats.numbers import parse_seconds
 from sed.formats.text import Report, a_few, numbered_lines, read_text, refuse, table_text
 
@@ -82,13 +76,8 @@ def read_data_folder(path: Path, report: Report = refuse) -> DataFolder:
         report(f"{path} has both events.tsv and tags.tsv: put each kind in a set of its own")
     if tables:
         labels = _read_labels(tables[0], audio, missing, classes, report)
-        check_times(labels, durations, report)
-        events, annotated = (
-            None if table is None else table[table["filename"].isin(audio)].reset_index(drop=True)
-            for table in events_and_ranges(labels, durations, classes)
-        )
-        if labels.tags is not None:
-            tags = {name: labels.tags.get(name, ()) for name in audio}
+        check_annotations(labels, durations, report)
+        events, tags, annotated = labels.events, labels.tags, labels.annotated(durations, classes)
     elif (path / ANNOTATED).exists():
         report(f"{path} has {ANNOTATED} but no labels: add events.tsv or tags.tsv, or delete it")
     if (path / "segments").exists():
@@ -243,42 +232,37 @@ def _read_labels(
     missing: Sequence[str],
     classes: Sequence[str],
     report: Report,
-) -> Labels:
+) -> Annotations:
     """The table at `path`, with any ranges beside it."""
 
-    def read(table: Path) -> Labels:
+    def read(table: Path) -> Annotations:
         labels = read_labels(table, report, classes, options=ReadOptions({}, CODE_PAGE, soft=True))
-        _check_names(table, labels, {*audio, *missing}, classes, report)
-        return labels
+        if strangers := sorted(labels.rows.keys() - {*audio, *missing}):
+            report(
+                f"{table} names {len(strangers)} recordings that wav.scp lacks "
+                f"({a_few(strangers)}): add them there, or delete their rows"
+            )
+        listed = {label: find_class(label, classes) for label in sorted(labels.classes())}
+        for label in (label for label, one in listed.items() if not one):
+            rows = labels.table[(labels.table[["event_label", "new_label"]] == label).any(axis=1)]
+            place = rows["place"].iloc[0] or table
+            report(f"{place}: {label!r} is not in classes.txt; add it there, or respell it")
+        return labels.relabelled({label: one for label, one in listed.items() if one})
 
     labels = read(path)
-    if (labels.events if path.name == "events.tsv" else labels.tags) is None:
+    if labels.kind != ("strong" if path.name == "events.tsv" else "weak"):
         columns = " ".join(COLUMNS) if path.name == "events.tsv" else "filename event_labels"
         report(f"{path} needs the columns {columns}")
     if (ranges := path.with_name(ANNOTATED)).exists():
-        labels = limited_to(labels, read(ranges), audio)
-    elif unlisted := sorted(set(audio) - set(labels.recordings)):
+        labels = Annotations.join([labels, read(ranges)]).limited(audio)
+    elif unlisted := sorted(audio.keys() - labels.rows.keys()):
         report(
             f"{path} says nothing of {len(unlisted)} recordings in wav.scp ({a_few(unlisted)}): "
             "give each a row with only its name if it has no events, or take it out of the set"
         )
-    return replace(labels, recordings=tuple(audio))
-
-
-def _check_names(
-    path: Path, labels: Labels, recordings: set[str], classes: Sequence[str], report: Report
-) -> None:
-    if strangers := sorted(set(labels.recordings) - recordings):
-        report(
-            f"{path} names {len(strangers)} recordings that wav.scp lacks ({a_few(strangers)}): "
-            "add them there, or delete their rows"
-        )
-    first_use = {tag: str(path) for tags in (labels.tags or {}).values() for tag in tags}
-    first_use |= {span.event_label: span.place for span in labels.annotated[::-1]}
-    if labels.events is not None:
-        first_use |= zip(labels.events["event_label"][::-1], labels.places[::-1], strict=True)
-    for label in sorted(set(first_use) - {*classes, ""}):
-        report(f"{first_use[label]}: {label!r} is not in classes.txt; add it there, or respell it")
+    if labels.recordings == tuple(audio):
+        return labels
+    return replace(labels, rows={name: labels.rows.get(name, ()) for name in audio})
 
 
 def _read_segments(

@@ -58,8 +58,10 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     unicode = "utf-16" if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig"
     try:
         text = content.decode(unicode, "surrogateescape")
-        if encoding and UNDECODED.search(text):
-            text = content.decode(encoding, "surrogateescape")
+        if encoding and not content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+            named = content.decode(encoding, "surrogateescape")
+            # Bytes may be valid in both. The wrong one makes more characters of them.
+            text = named if UNDECODED.search(text) or len(named) <= len(text) else text
     except UnicodeError as error:
         raise UserError(f"{path} is not text ({error}): save it as UTF-8") from error
     if "\0" in text:

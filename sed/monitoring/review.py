@@ -16,9 +16,10 @@ from sed.formats.audio import AudioSource, name_recordings, printable, probe_aud
 from sed.formats.class_map import named_classes, read_class_map
 from sed.formats.detections import Detected, Detection, as_raven
 from sed.formats.labels import ReadOptions
-from sed.formats.labels.folders import read_label_files
-from sed.formats.labels.names import has_audio_suffix, match_names
+from sed.formats.labels.names import has_audio_suffix
 from sed.formats.text import a_few, guarded, table_text
+from sed.labels.loader import load_annotations
+from sed.labels.matching import match_recordings
 from sed.scoring.verdicts import (
     EDGES,
     band_counts,
@@ -27,7 +28,6 @@ from sed.scoring.verdicts import (
     judge,
     stratified_precision,
     stratified_sample,
-    verdict_table,
 )
 
 log = logging.getLogger(__name__)
@@ -55,13 +55,18 @@ def named_by_user(
     return detections, classes
 
 
-def read_verdicts(paths: Sequence[Path], options: ReadOptions) -> pd.DataFrame:
-    tables = []
-    for path in dict.fromkeys(paths):
-        tables.append(verdict_table(read_label_files(path, options, [])))
-        if tables[-1].empty:
-            raise UserError(f"{path} has no verdicts: name a table that the review page saved")
-    return pd.concat(tables).drop_duplicates([*COLUMNS, "right"], keep="last", ignore_index=True)
+def read_verdicts(
+    paths: Sequence[Path], options: ReadOptions, detections: pd.DataFrame
+) -> pd.DataFrame:
+    names, classes = (
+        dict.fromkeys(detections[one].unique()) for one in ("filename", "event_label")
+    )
+    labels = load_annotations(paths, options, names, classes)
+    for note in labels.notes:
+        log.info("%s", note)
+    if labels.verdicts.empty:
+        raise UserError(f"{a_few(paths)} has no verdicts: name a table that the review page saved")
+    return labels.verdicts
 
 
 def unsettled(detections: pd.DataFrame, verdicts: pd.DataFrame, slow: int) -> pd.DataFrame:
@@ -78,7 +83,7 @@ def audio_of(detections: pd.DataFrame, inputs: Sequence[Path]) -> dict[str, tupl
             raise UserError(f"{path}: no such file or folder")
     files = {printable(name): path for name, path in name_recordings(inputs).items()}
     names = list(detections["filename"].unique())
-    meant = match_names(names, files)
+    meant = match_recordings(names, files)
     if missing := [name for name in names if name not in meant]:
         fault = f"{a_few(inputs)} has no audio for {a_few(missing)}"
         if not meant:

@@ -15,14 +15,14 @@ import pandas as pd
 from sed.errors import UserError
 from sed.formats.audio import name_recordings, printable, probe_audio
 from sed.formats.coverage import Covered, from_note
-from sed.formats.detected import read_detections
 from sed.formats.labels import ReadOptions
-from sed.formats.labels.model import OFFSET_SLACK
-from sed.formats.labels.names import match_names
+from sed.formats.labels.reading import OFFSET_SLACK
 from sed.formats.numbers import parse_seconds
 from sed.formats.recorders import IN_NAME, Start
 from sed.formats.resume_cache import notes_on
 from sed.formats.text import a_few, read_text
+from sed.labels.detections import read_detections
+from sed.labels.matching import match_recordings
 from sed.monitoring.clock import Clock
 from sed.progress import progress
 
@@ -110,12 +110,13 @@ def _placed(
     names, numbers = events["filename"].cat.categories, {}
     for number, one in enumerate(recordings):
         numbers[one.name] = number
+    audio = {one.name: one.path if one.path.is_absolute() else None for one in recordings}
     paths = {printable(one.path): number for number, one in enumerate(recordings)}
     if its_only:
         found = dict.fromkeys(names, 0)
     else:
         found = {name: paths[name] for name in names if name in paths and name not in numbers}
-        matched = match_names([name for name in names if name not in found], numbers)
+        matched = match_recordings([name for name in names if name not in found], audio)
         found |= {name: numbers[known] for name, known in matched.items()}
     codes = events["filename"].cat.codes.to_numpy()
     places = np.array([found.get(name, -1) for name in names], int)[codes]

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -9,14 +10,15 @@ from pathlib import Path
 
 import pandas as pd
 
-from sed.annotated import EVERY_CLASS
+from sed.annotations import annotated_table
 from sed.errors import UserError
 from sed.events import COLUMNS, CONFIDENCE
 from sed.formats.audio import AudioSource, as_source, probe_audio
 from sed.formats.datadir import DataFolder
-from sed.formats.labels import Labels, check_event, check_times
-from sed.formats.labels.known import annotated_table
+from sed.formats.labels.reading import check_event, check_times
 from sed.formats.text import Report, a_few, refuse_all
+from sed.intervals import EVERY_CLASS
+from sed.labels.classes import match_classes
 from sed.preparation.corpus import Corpus, Subset, is_training
 from sed.preparation.sets import known_events, labels_in, listened_seconds, merge_certain, select
 from sed.preparation.splitting import Placements, split
@@ -45,7 +47,7 @@ def listed_sets(corpus: Corpus, datadir: Path, jobs: int = 1) -> dict[str, DataF
 
 
 def _checked_sets(corpus: Corpus, datadir: Path, jobs: int) -> dict[str, DataFolder]:
-    faults = list(corpus.faults)
+    corpus, faults = _in_one_spelling(corpus), list(corpus.faults)
     sets = {
         name: _probed(subset, datadir / name, jobs, faults.append)
         for name, subset in corpus.sets.items()
@@ -61,6 +63,32 @@ def _checked_sets(corpus: Corpus, datadir: Path, jobs: int) -> dict[str, DataFol
         log.info("left out %d classes that are never present (%s)", len(never), a_few(never, 10))
     unscored = tuple(corpus.unscored_classes)
     return {n: replace(one, classes=classes, unscored_classes=unscored) for n, one in sets.items()}
+
+
+def _in_one_spelling(corpus: Corpus) -> Corpus:
+    """Names that differ in letter case are one class, unless the corpus lists both."""
+    counts = Counter[str]()
+    for one in corpus.sets.values():
+        counts.update(tag for tags in (one.tags or {}).values() for tag in tags)
+        for table in one.events, one.annotated, one.segments:
+            counts.update({} if table is None else table["event_label"].value_counts().to_dict())
+    names = {old: new for old, new in match_classes(counts, corpus.classes).items() if old != new}
+    if not names:
+        return corpus
+    log.info("respelt %s", a_few(f"{old!r} as {new!r}" for old, new in names.items()))
+
+    def respelt(one: Subset) -> Subset:
+        events, annotated, segments = (
+            None if table is None else table.replace({"event_label": names})
+            for table in (one.events, one.annotated, one.segments)
+        )
+        tags = one.tags and {
+            name: tuple(dict.fromkeys(names.get(tag, tag) for tag in own))
+            for name, own in one.tags.items()
+        }
+        return replace(one, events=events, annotated=annotated, segments=segments, tags=tags)
+
+    return replace(corpus, sets={name: respelt(one) for name, one in corpus.sets.items()})
 
 
 def _finished_sets(sets: dict[str, DataFolder], merge: bool) -> dict[str, DataFolder]:
@@ -143,7 +171,7 @@ def _check_subset(
                 check_event(onset, offset, label)
             except ValueError as error:
                 report(f"{place}: {error}")
-        check_times(Labels((), subset.events, places=places, soft=True), folder.durations, report)
+        check_times(subset.events, places, folder.durations, report)
     if (ranges := subset.annotated) is not None:
         named.update(ranges["filename"])
         for clip in ranges["filename"][~ranges["onset"].between(0, ranges["offset"])]:

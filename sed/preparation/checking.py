@@ -1,20 +1,23 @@
 """Everything that is wrong with data folders, in one pass."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import permutations
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+
 from sed.errors import UserError
-from sed.formats.audio import AudioSource, probe_audio, stream_audio
+from sed.formats.audio import AudioSource, as_source, probe_audio, stream_audio
 from sed.formats.datadir import DataFolder, read_data_folder
-from sed.formats.labels.model import OFFSET_SLACK, overruns
-from sed.formats.labels.ranges import ANNOTATED
+from sed.formats.labels.reading import OFFSET_SLACK, overruns
+from sed.formats.labels.tables import ANNOTATED
 from sed.formats.tables import column_key
-from sed.formats.text import a_few
-from sed.preparation.corpus import is_training
+from sed.formats.text import a_few, refuse_all
+from sed.preparation.corpus import Corpus, Subset, is_training
 from sed.preparation.duplicates import find_originals
 from sed.preparation.fingerprints import fingerprint_of
 from sed.preparation.sets import (
@@ -28,6 +31,9 @@ from sed.preparation.sets import (
 from sed.preparation.splitting import file_of
 
 DURATION_SLACK = 0.1  # seconds
+FAR = 10.0  # Seconds past the end. An event must also overrun by its recording's length.
+EARLY = 1 / 3  # Of a recording.
+LEAST_REST = 30.0  # Seconds after the last event.
 SET_FILES = ("wav.scp", "utt2dur", "events.tsv", "tags.tsv")
 
 
@@ -88,6 +94,65 @@ def class_warnings(folders: Sequence[DataFolder]) -> list[str]:
     if dev and (untuned := sorted(labels - classes_in(dev))):
         warnings.append(f"dev has no {a_few(untuned, 10)}: their thresholds cannot be tuned")
     return warnings
+
+
+def overrun_warnings(corpus: Corpus, sets: dict[str, DataFolder]) -> list[str]:
+    """Of a user's events that end after their audio. Those that end far past it are refused."""
+    faults, late = [], []
+    for subset, events, durations in _strong_subsets(corpus, sets):
+        for row, excess in overruns(events, durations).items():
+            name, offset = events.loc[row, ["filename", "offset"]]
+            late.append(subset.places[row])
+            if excess > max(FAR, durations[name]):
+                faults.append(
+                    f"{late[-1]}: the event ends at {offset:g} s in {durations[name]:g} s of "
+                    "audio; give its times in seconds, not in samples or milliseconds"
+                )
+    refuse_all(faults)
+    warning = (
+        f"{len(late)} events end over a second after their audio ({a_few(late)}): "
+        "is it cut short, or do they run on into the next file?"
+    )
+    return [warning] if late else []
+
+
+def labelled_only_early(corpus: Corpus, sets: dict[str, DataFolder]) -> str | None:
+    """The question to ask where long recordings have labels only near their start."""
+    for subset, events, durations in _strong_subsets(corpus, sets):
+        ends = events.groupby("filename")["offset"].agg(["max", "size"])
+        ends["duration"] = ends.index.map(durations).astype(float)
+        long = ends[ends["duration"] > LEAST_REST]
+        if (ranges := subset.annotated) is not None:  # Its own ranges are the user's word.
+            long = long[long.index.isin(ranges["filename"][ranges["offset"] == np.inf])]
+        share = long["max"].clip(lower=1e-3) / long["duration"]
+        # How likely it is, in powers of ten, that events at random times all come so early.
+        chance = long["size"] * np.log10(share)
+        early = (share < EARLY) & (long["duration"] - long["max"] > LEAST_REST)
+        if not (early.mean() > 0.7 and chance[early].sum() < -3):
+            early &= chance < -6
+        if early.any():
+            last = long["max"][early].max()
+            return (
+                f"{early.sum()} recordings have labels only in their first {last:g} s, of up to "
+                f"{long['duration'][early].max():g} s ({a_few(long.index[early])}). If the rest "
+                "has no events, add --listened all. If only the start of each recording was "
+                f"labelled, say how many seconds, as in --listened {np.ceil(last):g}, or list what "
+                "was listened to in an annotated.tsv"
+            )
+    return None
+
+
+def _strong_subsets(
+    corpus: Corpus, sets: dict[str, DataFolder]
+) -> Iterator[tuple[Subset, pd.DataFrame, dict[str, float]]]:
+    """With their events, and the durations that the finished sets have for them."""
+    probed = {
+        one.audio[n]: seconds for one in sets.values() for n, seconds in one.durations.items()
+    }
+    for subset in corpus.sets.values():
+        if subset.events is not None:
+            sources = {name: as_source(source) for name, source in subset.audio.items()}
+            yield subset, subset.events, {n: probed[s] for n, s in sources.items() if s in probed}
 
 
 def range_warnings(folder: DataFolder) -> list[str]:

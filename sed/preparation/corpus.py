@@ -1,15 +1,16 @@
 """What a preparation script returns: a corpus's sets, as its own files list them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
 
+from sed.annotations import Annotations
 from sed.errors import UserError
 from sed.formats.audio import AudioSource
-from sed.formats.labels import Labels, ReadOptions, events_and_ranges, read_labels
-from sed.formats.labels.ranges import limited_by, ranges_beside
+from sed.formats.labels import ReadOptions
+from sed.labels.loader import load_annotations
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,20 @@ class Subset:
         cls, table: Path, audio_folder: Path, hold_out: Mapping[str, float] | None = None
     ) -> "Subset":
         """The files that a table of events, of tags or of bare names lists."""
-        labels = read_labels(table, options=ReadOptions(soft=True))
-        if ranges := ranges_beside(table):
-            labels = limited_by(labels, read_labels(ranges), labels.recordings) or labels
-        events, annotated = events_and_ranges(labels, {})
+        labels = load_annotations([table], ReadOptions(soft=True))
         audio = {name: audio_folder / name for name in labels.recordings}
-        return cls(audio, events, labels.tags, None, hold_out or {}, labels.places, (), annotated)
+        return replace(cls.of(audio, labels), hold_out=hold_out or {})
+
+    @classmethod
+    def of(
+        cls,
+        audio: Mapping[str, AudioSource | Path],
+        labels: Annotations,
+        classes: Iterable[str] = (),
+    ) -> "Subset":
+        """`classes` are any that the labels may not name themselves."""
+        annotated = labels.annotated({}, classes)
+        return cls(audio, labels.events, labels.tags, places=labels.places, annotated=annotated)
 
 
 @dataclass(frozen=True)
@@ -54,7 +63,7 @@ class Corpus:
     merge: whether to join same-class events that overlap or touch.
     unscored_classes: left out of detection mAP.
     faults: mistakes that the script found; they are listed together with any others.
-    verdicts: of a user's own folders, all that is said of the training recordings with times.
+    verdicts: of a user's own folders, any judged spans in the strongly labelled training audio.
     """
 
     sets: Mapping[str, Subset]
@@ -63,7 +72,7 @@ class Corpus:
     merge: bool = True
     unscored_classes: Sequence[str] = ()
     faults: Sequence[str] = ()
-    verdicts: Labels = field(default_factory=lambda: Labels(()))
+    verdicts: pd.DataFrame | None = None
 
 
 def is_training(name: str) -> bool:

@@ -2,24 +2,19 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from itertools import compress
 
+import numpy as np
 import pandas as pd
 
-from sed.annotated import (
-    EVERY_CLASS,
-    known_ranges,
-    known_seconds,
-    whole_recordings,
-    within,
-    without,
-)
+from sed.annotations import known_ranges, whole_recordings
 from sed.errors import UserError
 from sed.events import CONFIDENCE, event_table, likely_events, merge_touching
 from sed.formats.datadir import DataFolder
 from sed.formats.text import a_few
+from sed.intervals import EVERY_CLASS, Intervals
 from sed.preparation.corpus import tags_of
 
-ANY = "any"  # The label of the stretches in which some class is known.
 LEAST_ABSENCE = 0.01  # Seconds.
 
 
@@ -35,19 +30,20 @@ def known_events(folder: DataFolder) -> pd.DataFrame:
     # Recordings without audio have no duration, and count in a split all the same.
     ends = dict.fromkeys(folder.audio, float("inf"))
     ranges = known_ranges(folder.annotated, ends, events["event_label"].unique().tolist())
-    return events.loc[within(events, ranges).index.unique()]
+    inside, _ = Intervals.of(events, ranges.recordings, ranges.classes).meet(ranges)
+    return events.iloc[np.unique(inside)]
 
 
-def listened(folder: DataFolder) -> pd.DataFrame:
+def listened(folder: DataFolder) -> Intervals:
     """The stretches in which anything is known."""
     ranges = None if folder.annotated is None else folder.annotated.assign(event_label=EVERY_CLASS)
-    return known_ranges(ranges, folder.durations, [ANY])
+    return known_ranges(ranges, folder.durations, [EVERY_CLASS])
 
 
 def listened_seconds(folder: DataFolder) -> float:
     if folder.annotated is None:
         return sum(folder.durations.values())
-    return float(known_seconds(listened(folder)).sum())
+    return float(listened(folder).length.sum())
 
 
 def never_absent(folders: Iterable[DataFolder]) -> list[str]:
@@ -55,13 +51,13 @@ def never_absent(folders: Iterable[DataFolder]) -> list[str]:
     folders = [one for one in folders if one.kind != "unlabelled"]
     if all(one.annotated is None for one in folders):
         return []
-    present, absent = set(), set()
+    present, absent = set[str](), set[str]()
     for folder in folders:
         events = known_events(folder)
         present.update(events["event_label"])
         ranges = known_ranges(folder.annotated, folder.durations, folder.classes)
-        seconds = known_seconds(without(ranges, events))
-        absent.update(seconds.index[seconds > LEAST_ABSENCE])
+        gaps = ranges.subtract(Intervals.of(events, ranges.recordings, ranges.classes))
+        absent.update(compress(ranges.classes, gaps.class_seconds() > LEAST_ABSENCE))
     return sorted(present - absent)
 
 

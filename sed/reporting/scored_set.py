@@ -15,9 +15,9 @@ from sed.config import Decoding
 from sed.errors import UserError
 from sed.events import CONFIDENCE
 from sed.formats.datadir import DataFolder
-from sed.formats.detected import read_detections
 from sed.formats.scores import FrameScores, read_probabilities, read_score_folder
 from sed.formats.text import a_few
+from sed.labels.detections import read_detections
 from sed.reporting.experiment import RESULTS_VERSION, selection_notes
 from sed.scoring import Collar, Reference, Settings, threshold_curves
 from sed.scoring.curves import beside_expected

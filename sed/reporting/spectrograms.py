@@ -25,8 +25,8 @@ from sed.formats.audio import AudioSource, Recording, printable, read_audio
 from sed.formats.audio.arrays import ArrayRecording
 from sed.formats.audio.samples import ToMono
 from sed.formats.detections import Detected, Detection
-from sed.formats.labels.names import match_names
 from sed.formats.text import a_few
+from sed.labels.matching import match_recordings
 from sed.reporting.figures import COLOURS, drawing, wrapped
 from sed.reporting.templates import data_url
 
@@ -271,6 +271,6 @@ def _rows_of(name: str, events: pd.DataFrame) -> pd.DataFrame:
         return events
     if not name:
         raise UserError(f"the events are of several recordings ({a_few(names)}): pick one's rows")
-    if not (own := match_names([name], names)):
+    if not (own := match_recordings([name], names)):
         log.warning("warning: no event is of %s; they are of %s", name, a_few(names))
     return events[events["filename"].isin(list(own.values()))]

@@ -2,23 +2,24 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
 
+from sed.annotations import RANGE, REJECTED, WEAK, Annotations, Row
 from sed.errors import UserError
 from sed.events import CONFIDENCE, LIKELY, event_table, likely_events
 from sed.formats.datadir import DataFolder
-from sed.formats.labels import Labels, ReadOptions, check_times, events_and_ranges, read_durations
-from sed.formats.labels.folders import read_label_files
-from sed.formats.labels.model import overruns
-from sed.formats.labels.names import match_names, recording_name
-from sed.formats.labels.ranges import limited_to
-from sed.formats.labels.recognition import read_annotated
+from sed.formats.labels import ReadOptions, read_annotated, read_durations
+from sed.formats.labels.names import recording_name
+from sed.formats.labels.reading import check_annotations, overruns
 from sed.formats.scores import FrameScores, read_score_folder
 from sed.formats.text import a_few, refuse, refuse_all, refuse_undecoded
+from sed.labels.classes import match_classes
+from sed.labels.loader import load_annotations
+from sed.labels.matching import match_recordings
 from sed.scoring.reference import Reference
 
 TABLE_SUFFIXES = (".tsv", ".csv", ".txt", ".xlsx", ".json", ".rttm")
@@ -59,35 +60,39 @@ def reference_of(folder: DataFolder, classes: Sequence[str] | None = None) -> Re
 
 
 def read_detections(
-    path: Path, recordings: Collection[str], partial: bool, options: ReadOptions, notes: list[str]
+    path: Path, truth: Annotations, options: ReadOptions, notes: list[str]
 ) -> pd.DataFrame:
-    """The events, under the reference's names. A `partial` one need not list every recording."""
-    labels = read_label_files(path, options, notes)
-    if labels.events is None:
+    """The events, under the reference's names. A partial one need not list every recording."""
+    labels = load_annotations([path], options, classes=truth.classes())
+    notes += labels.notes
+    if labels.kind != "strong":
         raise UserError(f"{path} has no events: it needs filename, onset, offset and event_label")
-    if labels.rejected:
+    for place in labels.of_kind(REJECTED)["place"][:1]:
         raise UserError(
-            f"{labels.rejected[0].place}: the row is marked as rejected, and verdicts belong in "
-            "--ref; if these are all detections, add --columns verdict=none"
+            f"{place}: the row is marked as rejected, and verdicts belong in --ref; if these are "
+            "all detections, add --columns verdict=none"
         )
-    listed = list(labels.events["filename"].unique())
-    names = match_names(listed, recordings)
+    events, recordings = labels.detections, truth.rows
+    listed = list(events["filename"].unique())
+    names = match_recordings(listed, recordings, options.ignores("folder"))
     if listed == [recording_name(path)] and not names and len(recordings) == 1:
         names = dict(zip(listed, recordings, strict=True))
         notes.append(f"{path.name} names no recording, and is taken to be of {a_few(recordings)}.")
-    known = labels.events["filename"].isin(names)
-    if partial and names and not known.all():
-        others = a_few(name for name in listed if name not in names)
-        notes.append(f"Detections in recordings that the reference lacks are left out ({others}).")
-    for row in () if partial and names else (~known).to_numpy().nonzero()[0][:1]:
-        name = labels.events["filename"].iloc[row]
-        refuse_undecoded(labels.places[row], [name, *recordings])
-        raise UserError(
-            f"{labels.places[row]}: the reference does not list {name!r}, or not as one recording "
-            f"of its own (it has {a_few(recordings, 2)}); match the names, or if that recording "
-            "has no events give it a row there with only its name"
+    if others := [name for name in listed if name not in names]:
+        if not (truth.partial and names):
+            place = next(row.place for row in labels.rows[others[0]] if row.place)
+            refuse_undecoded(place, [others[0], *recordings])
+            raise UserError(
+                f"{place}: the reference does not list {others[0]!r}, or not as one recording of "
+                f"its own (it has {a_few(recordings, 2)}); match the names, or if that recording "
+                "has no events give it a row there with only its name. Where only the folders "
+                "differ, add --columns folder=none"
+            )
+        notes.append(
+            f"Detections in recordings that the reference lacks are left out ({a_few(others)})."
         )
-    return labels.events[known].assign(filename=lambda own: own["filename"].map(names).astype(str))
+    events = events[events["filename"].isin(names)]
+    return events.assign(filename=events["filename"].map(names).astype(str))
 
 
 def operating_point_files(folder: Path) -> list[Path]:
@@ -103,23 +108,26 @@ def operating_point_files(folder: Path) -> list[Path]:
     return files
 
 
-def listed_durations(
-    path: Path, ref: Path, labels: Labels, encoding: str | None, notes: list[str]
-) -> dict[str, float]:
-    """Under the reference's names, where it has the recording."""
-    listed = read_durations(path, encoding)
-    names = match_names(labels.recordings, listed)
+def with_durations(
+    labels: Annotations, path: Path, ref: Path, options: ReadOptions, notes: list[str]
+) -> tuple[Annotations, dict[str, float]]:
+    """The labels with the recordings that only `path` lists, and the durations by their names."""
+    listed = read_durations(path, options.encoding)
+    names = match_recordings(labels.recordings, listed, options.ignores("folder"))
     if absent := [name for name in labels.recordings if name not in names]:
         refuse_undecoded(f"{ref} or {path}", [*absent, *listed])
         raise UserError(f"{path} lacks {len(absent)} recordings of {ref}: add {a_few(absent)}")
     ours = {theirs: name for name, theirs in names.items()}
     durations = {ours.get(name, name): seconds for name, seconds in listed.items()}
-    if not labels.partial and (unlabelled := sorted(set(durations) - set(labels.recordings))):
+    if not (others := sorted(durations.keys() - labels.rows.keys())):
+        return labels, durations
+    if not labels.partial:
         notes.append(
             f"Recordings that {path.name} lists and {ref.name} does not are scored as having "
-            f"no events: {len(unlabelled)} ({a_few(unlabelled)})."
+            f"no events: {len(others)} ({a_few(others)})."
         )
-    return durations
+    rows = dict.fromkeys(others, () if labels.partial else (Row(labels.kind),))
+    return replace(labels, rows={**labels.rows, **rows}), durations
 
 
 def check_spelling(true: set[str], found: set[str], source: Path, notes: list[str]) -> None:
@@ -149,36 +157,41 @@ def note_late(found: pd.DataFrame, seconds: dict[str, float], notes: list[str]) 
 
 def read_reference(
     ref: Path, annotated: Path | None, options: ReadOptions, notes: list[str]
-) -> Labels:
+) -> Annotations:
     """`annotated` takes the place of any ranges that come with the labels."""
-    labels = read_label_files(ref, options, notes)
-    if labels.events is None and labels.tags is None:
+    labels = load_annotations([ref], options)
+    notes += labels.notes
+    if labels.kind == "unlabelled":
         raise UserError(f"{ref} has no labels: it needs filename, onset, offset and event_label")
+    if labels.kind == "strong" and labels.kinds[WEAK]:
+        raise UserError(f"{ref} holds both tags and times: name the files of one kind")
     if annotated:
         ranges = read_annotated(annotated, options)
-        if not (names := match_names(ranges.recordings, labels.recordings)):
+        if not (names := match_recordings(ranges.recordings, labels.rows)):
             raise UserError(f"{annotated} names none of the recordings of {ref}: match the names")
-        labels = limited_to(replace(labels, annotated=()), ranges.renamed(names), labels.recordings)
+        ranges = ranges.renamed({name: names.get(name, name) for name in ranges.rows})
+        ranges = ranges.relabelled(match_classes(ranges.labels(), labels.classes()))
+        rows = {name: [r for r in own if r.kind != RANGE] for name, own in labels.rows.items()}
+        labels = Annotations.join([replace(labels, rows=rows), ranges]).limited(rows)
     if labels.events is not None and CONFIDENCE in labels.events:
-        unlikely = (labels.events[CONFIDENCE] <= LIKELY).sum()
-        if labels.soft:
-            notes.append(f"Soft labels count as events where they are above {LIKELY}.")
-        elif labels.detected:
-            notes.append(
-                f"{ref.name} has confidences, as detections do. Every row counts as a true event, "
-                f"the {unlikely} at or below {LIKELY} too. If they are soft labels, add --soft."
-            )
+        notes.append(f"Soft labels count as events where they are above {LIKELY}.")
+    elif labels.detected and labels.scored:
+        unlikely = (labels.present[CONFIDENCE] <= LIKELY).sum()
+        notes.append(
+            f"{ref.name} has confidences, as detections do. Every row counts as a true event, "
+            f"the {unlikely} at or below {LIKELY} too. If they are soft labels, add --soft."
+        )
     return labels
 
 
 def known_ranges(
-    labels: Labels, seconds: dict[str, float], classes: Sequence[str]
+    labels: Annotations, seconds: dict[str, float], classes: Sequence[str]
 ) -> pd.DataFrame | None:
-    """Of the recordings that are scored. Beside partial labels, an unlisted one is unknown."""
-    partial = (*labels.partial, *(seconds.keys() - labels.recordings)) if labels.partial else ()
-    everything = replace(labels, recordings=tuple(seconds), partial=partial)
-    known = events_and_ranges(everything, seconds, classes)[1]
-    return untimed(known) if labels.events is None else known
+    """Of the recordings that are scored."""
+    if len(seconds) < len(labels.rows):
+        labels = labels.renamed({name: name for name in seconds})
+    known = labels.annotated(seconds, classes)
+    return untimed(known) if labels.kind == "weak" else known
 
 
 def read_inputs(
@@ -195,11 +208,11 @@ def read_inputs(
     notes: list[str] = []
     labels = read_reference(ref, annotated, options, notes)
     truth = tags_as_events(labels.tags or {}) if labels.events is None else labels.events
-    truth = likely_events(truth) if labels.soft else truth.drop(columns=CONFIDENCE, errors="ignore")
+    truth = likely_events(truth)
     seconds = dict.fromkeys(labels.recordings, 0.0)
     if durations:
-        seconds = listed_durations(durations, ref, labels, options.encoding, notes)
-        check_times(labels, seconds, refuse)
+        labels, seconds = with_durations(labels, durations, ref, options, notes)
+        check_annotations(labels, seconds, refuse)
         if len(late := overruns(truth, seconds)):
             notes.append(
                 f"{len(late)} reference events end up to {late.max():g} s after their recording; "
@@ -211,7 +224,7 @@ def read_inputs(
     ignored = {role for role in ("filename", "confidence") if options.ignores(role)}
     kept_columns = {role: name for role, name in options.columns.items() if role not in ignored}
     theirs = replace(options, columns=kept_columns, soft=False)
-    tables = [read_detections(path, seconds, bool(labels.partial), theirs, notes) for path in files]
+    tables = [read_detections(path, labels, theirs, notes) for path in files]
     refuse_all(options.unmet())
     if durations and events:
         note_late(tables[-1], seconds, notes)

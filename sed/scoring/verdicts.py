@@ -7,30 +7,13 @@ thin bands of confidence get more than their share of the sample, and are weight
 import numpy as np
 import pandas as pd
 
-from sed.events import CONFIDENCE, event_table
-from sed.formats.labels import Labels
-from sed.formats.labels.names import match_names
+from sed.annotations import rounding_of
+from sed.events import COLUMNS, CONFIDENCE
 from sed.intervals import Intervals
 from sed.scoring.bootstrap import TAIL
 
-ROUNDING = 0.02  # Seconds, by which Raven or a spreadsheet may move a time.
 EDGES = np.array([0, 0.2, 0.4, 0.6, 0.8, 1])  # Of the bands of confidence.
 BANDS = len(EDGES) - 1
-
-
-def verdict_table(labels: Labels) -> pd.DataFrame:
-    """The judged spans, each with the `file` that has it.
-
-    `right` is 1, 0, or NaN for a class that was given and not detected.
-    """
-    kinds = (labels.accepted, 1.0), (labels.rejected, 0.0), (labels.relabelled, np.nan)
-    tables = [
-        event_table(one[:4] for one in spans).assign(
-            right=right, file=[one.place.rpartition(", ")[0] for one in spans]
-        )
-        for spans, right in kinds
-    ]
-    return pd.concat(tables, ignore_index=True)
 
 
 def excerpts(detections: pd.DataFrame, longest: float) -> pd.DataFrame:
@@ -42,52 +25,43 @@ def excerpts(detections: pd.DataFrame, longest: float) -> pd.DataFrame:
 
 
 def judge(detections: pd.DataFrame, verdicts: pd.DataFrame) -> pd.DataFrame:
-    """The detections with a column `right`: NaN, or the last verdict on it or on its excerpt.
+    """The detections with a column `right`: the verdict on each or on its excerpt, or NaN.
 
-    A file whose spans are mostly other ones is about another model's detections. Counting those
-    that coincide would judge this model only where the two agree, and where it may have trained.
+    The verdicts are those of `Annotations`, under the detections' names. A file whose spans are
+    mostly other ones is about another model's detections. Counting those that coincide would judge
+    this model only where the two agree, and where it may have trained.
     """
-    verdicts = verdicts.dropna(subset="right")
-    found, said = _encoded(detections, verdicts)
+    found, said, verdicts = _comparable(detections, verdicts)
     this, that, _ = found.overlaps(said)
     before, after = said.onset[that] - found.onset[this], found.offset[this] - said.offset[that]
-    same = (np.abs(before - after) < 2 * ROUNDING) & (before > -ROUNDING)
+    slack = rounding_of(said.length[that])
+    same = (np.abs(before - after) < 2 * slack) & (before > -slack)
     matched = pd.Series(np.isin(np.arange(len(said)), that[same]))
-    comparable = (said.recording > 0) & (said.label > 0)
-    share = matched.where(comparable).astype(float).groupby(verdicts["file"].to_numpy())
-    same &= share.transform("mean").to_numpy()[that] > 0.5
-    last = np.full(len(found), -1)
-    np.maximum.at(last, this[same], that[same])
-    return detections.assign(right=np.append(verdicts["right"].to_numpy(float), np.nan)[last])
+    same &= matched.groupby(verdicts["file"].to_numpy()).transform("mean").to_numpy()[that] > 0.5
+    # Verdicts on two excerpts of one detection must agree.
+    votes = pd.Series(verdicts["right"].fillna(0.5).to_numpy(float)[that[same]])
+    right = votes.groupby(this[same]).mean().reindex(range(len(found)))
+    return detections.assign(right=right.where(right.isin([0, 1])).to_numpy())
 
 
 def is_known(detections: pd.DataFrame, verdicts: pd.DataFrame) -> np.ndarray:
     """Whether verdicts on its class, whichever model's they were, cover most of each detection."""
-    found, said = _encoded(detections, verdicts)
+    given = verdicts[verdicts["new_label"] != ""]
+    settled = verdicts.dropna(subset="right"), given.assign(event_label=given["new_label"])
+    found, said, _ = _comparable(detections, pd.concat(settled))
     this, _, shared = found.overlaps(said.merge())
     return np.bincount(this, shared, len(found)) > found.length / 2
 
 
-def _encoded(detections: pd.DataFrame, verdicts: pd.DataFrame) -> tuple[Intervals, Intervals]:
-    """Verdicts on other recordings or classes get numbers that no detection has."""
-    (recording, names), (label, classes) = (
-        pd.factorize(detections[column]) for column in ("filename", "event_label")
-    )
-    names, classes = pd.Index(list(names)), pd.Index(list(classes))
-    # File by file, since a page gives a recording's name, and Raven its whole path.
-    known = dict.fromkeys(names)
-    spelt = {
-        file: match_names(own.unique(), known) for file, own in verdicts.groupby("file")["filename"]
-    }
-    meant = [spelt[file].get(name) for file, name in verdicts[["file", "filename"]].to_numpy()]
-    numbers = names.get_indexer(meant), classes.get_indexer(verdicts["event_label"])
-
-    def spans(table: pd.DataFrame, recording: np.ndarray, label: np.ndarray) -> Intervals:
-        onset, offset = table["onset"].to_numpy(float), table["offset"].to_numpy(float)
-        offset = np.maximum(offset, onset + ROUNDING / 2)  # A point overlaps nothing.
-        return Intervals(recording + 1, label + 1, onset, offset, [None, *names], [None, *classes])
-
-    return spans(detections, recording, label), spans(verdicts, *numbers)
+def _comparable(
+    detections: pd.DataFrame, verdicts: pd.DataFrame
+) -> tuple[Intervals, Intervals, pd.DataFrame]:
+    """Both as intervals, and the rows of the verdicts on the detections' recordings and classes."""
+    found = Intervals.of(detections[COLUMNS])
+    verdicts = verdicts[verdicts["filename"].isin(found.recordings)]
+    verdicts = verdicts[verdicts["event_label"].isin(found.classes)]
+    said = Intervals.of(verdicts[COLUMNS], found.recordings, found.classes)
+    return found.widened(), said.widened(), verdicts
 
 
 def strata(detections: pd.DataFrame) -> tuple[np.ndarray, pd.Index]:

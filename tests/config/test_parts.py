@@ -20,16 +20,17 @@ LAYERS = [
     {"objectives"},
     {"models", "data"},
     {"runtime", "preparation"},
-    {"scoring", "formats", "download"},
-    {"config", "annotated", "events", "progress", "program"},
+    {"scoring"},
+    {"labels"},
+    {"formats", "download"},
+    {"config", "annotations", "events", "progress", "program"},
     {"cache", "intervals"},
     {"files"},
     {"errors"},
 ]
 BESIDE = {
     "__main__": {"cli"},
-    "scoring": {"formats"},
-    "annotated": {"events"},
+    "annotations": {"events"},
 }
 FIRST_WITHOUT_TORCH = 5
 

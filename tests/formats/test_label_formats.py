@@ -7,7 +7,7 @@ import pympi
 import pytest
 
 from sed.errors import UserError
-from sed.formats.labels import NotLabelsError, ReadOptions, events_and_ranges, read_labels
+from sed.formats.labels import NotLabelsError, ReadOptions, read_labels
 
 RAVEN = "Selection\tView\tBegin Time (s)\tEnd Time (s)\t"
 OWL = [["a", 1.5, 2.5, "owl"]]
@@ -50,6 +50,9 @@ def raven(columns, *selections):
         ("# by hand\n1.5\t2.5\towl", ""),
         ("start,end,label,valid\n1.5,2.5,owl,yes", ""),
         ("start,end,label,valid\n1.5,2.5,owl,no", "verdict=none"),
+        ("start,end,label,reviewed,is_validation\n1.5,2.5,owl,no,0", ""),
+        ("start,end,labels\n0,1,[]\n1.5,2.5,['owl']", ""),
+        ("start,end,owl,wren\n0,1.5,0,0\n1.5,2.5,1,0", ""),
         ("start,end,label,juvenile\n1.5,2.5,owl,no", ""),
         ("start,end,label,confidence\n1.5,2.5,owl,high", ""),
         ("Starttime,Endtime,owl,wren\n1.5,2.5,POS,NEG\n4,5,NEG,NEG", ""),
@@ -61,7 +64,7 @@ def raven(columns, *selections):
 )
 def test_one_owl(read, text, columns):
     labels = read(text, *columns.split())
-    assert events_and_ranges(labels, {})[1] is None
+    assert labels.annotated({}) is None
     assert rows(labels) == OWL
 
 
@@ -72,6 +75,13 @@ def test_one_owl(read, text, columns):
         ("1\t2\t#N/A", "row 1: the label #N/A is a spreadsheet's error"),
         ("1.5\t2.5\t0.3\towl", "fit no known layout.*--columns"),
         ("1.5\t2.5\t0.3", "fit no known layout"),
+        ("start,end,label,Valid\n1,2,owl,no", "--columns verdict=Valid; .*verdict=none"),
+        ("start,end,label,x\n1,2,owl,NOT_PRESENT", "--columns verdict=x"),
+        ("start,end,label,confidence,correct\n1,2,owl,0.9,", "--columns verdict=correct"),
+        ("1\t2\towl\tyes\n3\t4\towl\tno", "--columns verdict=4"),
+        ("start,end,label,score,Heard as\n1,2,owl,1,owl\n3,4,owl,1,dog", "new_label='Heard as'"),
+        ("start,end,Art,flag\n1,2,owl,1\n3,4,owl,0", "no column 'label'"),
+        ("file,owl,wren\na.wav,1,0", "if owl, wren are classes"),
         ("x\tstreet\t1\t2\tcar", "fit no known layout"),
         ("x.wav\t1\t2\tcar\nTotal", "row 2: 'Total' is no recording"),
         ("name,start,end,label\nx,1,2,owl\ny,1,2,owl", "no column 'filename'"),
@@ -123,6 +133,10 @@ def test_a_code_page_is_never_guessed(read, label, encoding):
         assert rows(read(table.format(label).encode(saved), encoding=encoding))[1][3] == label
 
 
+def test_a_named_code_page_holds_for_bytes_that_are_also_utf8(read):
+    assert rows(read("1\t2\t猫头鹰".encode("gbk"), encoding="gbk"))[0][3] == "猫头鹰"
+
+
 def test_one_foreign_byte_does_not_garble_the_rest(read):
     table = "start,end,label,note\n1,2,Grünfink,5".encode() + b"\xb0C\n"
     assert rows(read(table))[0][3] == "Grünfink"
@@ -169,7 +183,9 @@ def test_kaleidoscope_before_and_during_review(read):
     reviewed = read(table.format('"PIPPIP,PIPPYG"', "Noise"))
     assert rows(reviewed) == [["x.wav", 1, 3, "PIPPIP"], ["x.wav", 1, 3, "PIPPYG"]]
     assert (reviewed.recordings, reviewed.detected) == (("x.wav", "y.wav"), False)
-    assert [span.filename for span in read(table.format("PIPPIP", "")).unknown] == ["y.wav"]
+    assert read(table.format("PIPPIP", "")).annotated({"x.wav": 2, "y.wav": 2}).values.tolist() == [
+        ["x.wav", 0, 2, ""]
+    ]
 
 
 def test_tiers_are_all_read_or_one_is_chosen(read):
@@ -186,7 +202,8 @@ def test_tiers_are_all_read_or_one_is_chosen(read):
 
 def test_elans_dependent_tiers_and_media_offset(read, tmp_path):
     document = pympi.Eaf()
-    document.add_linked_file("a.wav", time_origin=500)
+    document.add_linked_file("camera.mp4", mimetype="video/mp4")
+    document.add_linked_file("file:///C:/old/a.wav", time_origin=500)
     document.add_annotation("default", 1000, 2000, "owl")
     document.add_linguistic_type("note", "Symbolic_Association", timealignable=False)
     document.add_tier("call", "note", parent="default")
@@ -194,8 +211,8 @@ def test_elans_dependent_tiers_and_media_offset(read, tmp_path):
     document.to_file(str(tmp_path / "saved.eaf"))
     saved = (tmp_path / "saved.eaf").read_bytes()
     labels = read(saved, name="a.eaf")
-    assert (rows(labels), labels.notes) == (OWL, ("unused tiers: call",))
-    assert rows(read(saved, "label=call", name="a.eaf")) == [["a", 1.5, 2.5, "hoot"]]
+    assert (rows(labels), labels.notes) == ([["a.wav", 1.5, 2.5, "owl"]], ("unused tiers: call",))
+    assert rows(read(saved, "label=call", name="a.eaf")) == [["a.wav", 1.5, 2.5, "hoot"]]
     for damaged in saved[:900], '<ANNOTATION_DOCUMENT FORMAT="3.0"/>':
         with pytest.raises(UserError, match="ELAN document"):
             read(damaged, name="a.eaf")
@@ -223,35 +240,78 @@ BOTH = [[1, 2, "owl"], [3, 4, "owl"]]
 
 
 @pytest.mark.parametrize(
-    ("text", "known"),
+    ("text", "column", "known"),
     [
-        (raven("Annotation\tValid", "1\t2\towl\tyes", "3\t4\towl\tno"), BOTH),
-        (raven("Annotation\tConfidence\tValid", "1\t2\towl\t0.3\tyes"), BOTH[:1]),
-        ("start,end,label,x\n1,2,owl,PRESENT\n1,2,jay,NOT_PRESENT", [[1, 2, "jay"], [1, 2, "owl"]]),
-        ("start,end,label,false positive\n1,2,owl,\n3,4,owl,x", BOTH),
-        ("1\t2\towl\tyes\n3\t4\towl\tno", BOTH),
-        ("file,label,present\na,owl,1\na,jay,0\nb,jay,", [[0, 20, "jay"], [0, 20, "owl"]]),
-        ("start,end,label,verified\n1,2,owl,TRUE\n3,4,owl,", BOTH[:1]),
-        ("start,end,label,verdict\n1,2,owl,accept\n3,4,owl,maybe", BOTH[:1]),
-        ("start,end,label,verdict,new_label\n1,2,owl,accept,NA\n3,4,owl,NA,NA", BOTH[:1]),
-        ("start,end,label,verdict,new_label\n1,2,jay,relabel,owl", [[1, 2, "jay"], [1, 2, "owl"]]),
-        ("Starttime,Endtime,owl\n1,2,POS\n1.5,4,UNK", [[0, 2, "owl"], [4, 20, "owl"]]),
-        (jams(time=0, duration=5), [[0, 5, ""]]),
+        (raven("Annotation\tValid", "1\t2\towl\tyes", "3\t4\towl\tno"), "Valid", BOTH),
+        ("start,end,label,x\n1,2,owl,PRESENT\n3,4,owl,NOT_PRESENT", "x", BOTH),
+        ("start,end,label,false positive\n1,2,owl,\n3,4,owl,x", "false positive", BOTH),
+        ("1\t2\towl\tyes\n3\t4\towl\tno", "4", BOTH),
+        ("file,label,ok\na,owl,1\na,jay,0\nb,jay,", "ok", [[0, 20, "jay"], [0, 20, "owl"]]),
+        ("start,end,label,verified\n1,2,owl,TRUE\n3,4,owl,", "verified", BOTH[:1]),
+        ("start,end,label,verdict\n1,2,owl,accept\n3,4,owl,maybe", "", BOTH[:1]),
+        ("start,end,label,verdict,new_label\n1,2,owl,accept,NA\n3,4,owl,NA,NA", "", BOTH[:1]),
+        ("start,end,label,verdict,new_label\n1,2,jay,relabel,owl", "", [[1, 2, "jay"], BOTH[0]]),
+        (
+            raven("Species\tScore\tManual ID", "1\t2\tjay\t.8\towl", "3\t4\towl\t.8\tNot_Reviewed"),
+            "",
+            [[1, 2, "jay"], BOTH[0]],
+        ),
+        ("Starttime,Endtime,owl\n1,2,POS\n1.5,4,UNK", "", [[0, 2, "owl"], [4, 20, "owl"]]),
+        (
+            "IN FILE,OFFSET,DURATION,MANUAL ID\na,1,1,owl\na,3,1,NoID",
+            "",
+            [[0, 3, "owl"], [4, 20, "owl"]],
+        ),
+        (jams(time=0, duration=5), "", [[0, 5, ""]]),
     ],
 )
-def test_what_is_only_partly_said(read, text, known):
-    labels = read(text)
-    events, annotated = events_and_ranges(labels, {"a": 20})
-    assert annotated.to_numpy().tolist() == [["a", *row] for row in known]
-    assert labels.tags == {"a": ("owl",), "b": ()} or events.to_numpy().tolist() == [
-        ["a", *BOTH[0]]
-    ]
+def test_what_is_only_partly_said(read, text, column, known):
+    labels = read(text, *[f"verdict={column}"] * bool(column))
+    assert labels.annotated({"a": 20}).to_numpy().tolist() == [["a", *row] for row in known]
+    assert labels.tags == {"a": ("owl",), "b": ()} or rows(labels) == [["a", *BOTH[0]]]
 
 
-@pytest.mark.parametrize("column", ["verdict", "Valid"])
-def test_detections_that_await_their_verdicts_say_nothing(read, column):
-    labels = read(f"start,end,label,confidence,{column}\n1,2,owl,0.9,")
-    assert [len(table) for table in events_and_ranges(labels, {})] == [0, 0]
+def test_detections_that_await_their_verdicts_say_nothing(read):
+    labels = read("start,end,label,confidence,verdict\n1,2,owl,0.9,")
+    assert (len(labels.events), len(labels.annotated({})), len(labels.detections)) == (0, 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("AUTO ID*,MANUAL ID\na,1,1,owl,wren\na,3,1,owl,\na,5,1,NoID,", [["wren"], ["owl"]]),
+        ("scientific_name,common_name,confidence\na,0,3,Strix aluco,owl,0.8", [["owl", 0.8]]),
+    ],
+)
+def test_kaleidoscopes_rows_as_detections(read, text, found):
+    detections = read(f"IN FILE,OFFSET,DURATION,{text}").detections
+    assert detections.iloc[:, 3:].to_numpy().tolist() == found
+
+
+@pytest.mark.parametrize("cell", ["\"['owl', 'wren']\"", "['owl' 'wren']", "owl;wren"])
+def test_a_cell_may_list_classes(read, cell):
+    events = rows(read(f"start,end,labels\n0,5,{cell}\n5,10,[]\n10,15,owl"))
+    assert [row[1:] for row in events] == [[0, 5, "owl"], [0, 5, "wren"], [10, 15, "owl"]]
+    assert read(f"file,label\na,{cell}\nb,[]\nc,owl").tags["a"] == ("owl", "wren")
+
+
+@pytest.mark.parametrize("time", ["1.2345678901234", "1.2345678906543"])
+def test_a_point_has_no_length_however_many_digits_it_has(read, time):
+    grid = GRID.format(1) + f'"TextTier" "x" 0 9 1 {time} "owl\nfar away"'
+    for text in grid, f"start,end,label\n{time},{time},owl far away":
+        [(_, onset, offset, label)] = rows(read(text))
+        assert (onset, label) == (offset, "owl far away")
+
+
+def test_files_are_known_by_what_they_hold(read):
+    with pytest.raises(UserError, match="a binary TextGrid: save it as a text file"):
+        read(b"ooBinaryFile\x08TextGrid\0\0", name="a.TextGrid")
+    layer = (
+        '<sv><model type="sparse" sampleRate="2"/><point frame="3" duration="2" label="owl"/></sv>'
+    )
+    assert rows(read(layer, name="a.xml")) == OWL
+    with pytest.raises(NotLabelsError):
+        read("<recorder><start>dawn</start></recorder>", name="a.xml")
 
 
 def test_a_relabelled_row_needs_its_class(read):
@@ -265,28 +325,27 @@ def test_a_relabelled_row_needs_its_class(read):
         "0\t1\towl\t0.7",
         "0 1 tawny owl 0.7",
         "a.wav,0,1,owl,0.7",
-        "start,end,label,confidence\n0,1,owl,0.7\n1,2,owl,0.9",
         jams(confidence=0.7),
     ],
 )
 def test_soft_labels_keep_their_confidence(read, text):
-    assert events_and_ranges(read(text), {})[0]["confidence"][0] == 0.7
+    assert read(text).events["confidence"][0] == 0.7
 
 
 def test_a_table_without_detections_keeps_its_confidence_column(read):
-    assert "confidence" in read("filename\tonset\toffset\tevent_label\tconfidence\n").events
+    assert "confidence" in read("filename\tonset\toffset\tevent_label\tconfidence\n").detections
 
 
 def test_birdnets_grid_is_no_soft_labels(read):
     header = "Start (s),End (s),Scientific name,Common name,Confidence\n"
     labels = read(header + "0,3,Strix aluco,owl,0.7\n3,6,Strix aluco,owl,0.4")
-    assert labels.detected and not labels.soft
+    assert labels.detected and "confidence" not in labels.events
 
 
 def test_ranges_that_cover_the_recording_leave_nothing_out(read):
     labels = read("a 1 0 12\na 1 12 20\n", name="a.uem")
-    assert events_and_ranges(labels, {"a": 20}, ["owl"])[1] is None
-    assert events_and_ranges(labels, {"a": 21})[1].to_numpy().tolist() == [["a", 0, 20, ""]]
+    assert labels.annotated({"a": 20}, ["owl"]) is None
+    assert labels.annotated({"a": 21}).to_numpy().tolist() == [["a", 0, 20, ""]]
 
 
 @pytest.mark.parametrize(
@@ -305,7 +364,7 @@ def test_a_table_of_annotated_ranges(read, text, expected):
         with pytest.raises(UserError, match=expected):
             read(text, name="annotated.tsv")
     else:
-        assert [span[1:4] for span in read(text, name="annotated.tsv").annotated] == expected
+        assert [row[1:4] for row in read(text, name="annotated.tsv").rows["a"]] == expected
 
 
 @pytest.mark.parametrize(("columns", "encoding"), [(["onset"], None), (["x=y"], None), ([], "x")])

@@ -111,7 +111,7 @@ def test_no_rows_is_not_the_same_as_no_labels(write):
 
 def test_confidence_is_kept(write):
     labels = read_labels(write("filename,onset,offset,event_label,confidence\na,1,2,dog,0.25\n"))
-    assert labels.events["confidence"].tolist() == [0.25]
+    assert labels.detections["confidence"].tolist() == [0.25]
 
 
 def test_tags_in_a_cell_or_a_row_each(write):

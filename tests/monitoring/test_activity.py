@@ -17,7 +17,7 @@ from support import tones
 from sed.cli.main import run_command
 from sed.errors import UserError
 from sed.formats.coverage import Covered
-from sed.formats.detected import read_detections
+from sed.labels.detections import read_detections
 from sed.monitoring.activity import PERIODS, Placed, activity
 from sed.monitoring.clock import time_zone
 from sed.monitoring.survey import sites_of

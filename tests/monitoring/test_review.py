@@ -16,9 +16,9 @@ from support import RATE, tones
 
 from sed.cli.main import run_command
 from sed.errors import UserError
-from sed.formats.detected import read_detections
 from sed.formats.detections import FORMATS, Detected, Detection
 from sed.formats.labels import read_labels
+from sed.labels.detections import read_detections
 from sed.scoring.verdicts import stratified_precision, stratified_sample
 
 FORMULA = '=HYPERLINK("x")'

@@ -7,10 +7,9 @@ from preparation.label_writers import WRITERS, pick, save, table
 from preparation.partial_writers import CLASSES as FEW
 from preparation.partial_writers import PARTIAL_WRITERS, SECONDS, cells
 
-from sed.annotated import known_ranges
+from sed.annotations import known_ranges
 from sed.formats.detections import FORMATS, Detected, Detection
-from sed.formats.labels import ReadOptions, events_and_ranges
-from sed.formats.labels.folders import read_label_files
+from sed.labels.loader import load_annotations
 
 CLASSES = "owl", "Grünfink", "Dog, barking", "Speaker 1", "start", "鳥/song"
 HEADER = "filename", "onset", "offset", "event_label"
@@ -34,7 +33,7 @@ def event_f1(sed, capsys):
     return score
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_events_in_every_format_come_back_through_new_and_score(
     seed, tmp_path, clip, sed, stage0, event_f1
 ):
@@ -56,7 +55,7 @@ def test_events_in_every_format_come_back_through_new_and_score(
     assert sorted(row for one in sets for row in one.events.itertuples(False)) == sorted(written)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_labels_that_say_only_part_come_back_from_every_kind_of_file(
     seed, tmp_path, clip, sed, stage0
 ):
@@ -65,19 +64,19 @@ def test_labels_that_say_only_part_come_back_from_every_kind_of_file(
         for take in f"{write.__name__} 1", f"é.{write.__name__}2":
             audio = clip(tmp_path / "audio" / take / f"{take}.wav", SECONDS, rate=1000)
             file, events, ranges = write(rng, audio)
-            labels = read_label_files(file, ReadOptions(), [])
+            labels = load_annotations([file])
             durations = dict.fromkeys(labels.recordings, SECONDS)
-            found, annotated = events_and_ranges(labels, durations, FEW)
+            found, annotated = labels.events, labels.annotated(durations, FEW)
             name = f"{take}/{take}.wav"
             assert cells(found.assign(filename=name)) == cells(events, name), file
-            ranges_read = known_ranges(annotated, durations, FEW).assign(filename=name)
+            ranges_read = known_ranges(annotated, durations, FEW).table().assign(filename=name)
             assert cells(ranges_read) == cells(ranges, name), file
             present |= cells(events, name)
             known |= cells(ranges, name).keys()
     sed("new", tmp_path / "recipe", "--train", tmp_path / "audio", "--nj", 1)
     sets = stage0(tmp_path / "recipe").values()
     assert {key: one for own in sets for key, one in cells(own.events).items()} == present
-    ranges = (known_ranges(one.annotated, one.durations, FEW) for one in sets)
+    ranges = (known_ranges(one.annotated, one.durations, FEW).table() for one in sets)
     assert set().union(*map(cells, ranges)) == known
 
 

@@ -180,10 +180,11 @@ def test_events_far_past_the_end_are_refused(recordings, tmp_path, sed, caplog):
     assert "4 events end over a second after their audio" in caplog.text
 
 
-@pytest.mark.parametrize(("last", "pointed_out"), [(29, True), (400, False)])
-def test_recordings_labelled_only_at_their_start(
-    recordings, tmp_path, sed, caplog, last, pointed_out
-):
-    audio = recordings(f"3\t4\towl\n{last}\t{last + 1}\towl".encode(), seconds=600)
-    sed("new", tmp_path / "recipe", "--train", audio)
-    assert ("4 recordings have labels only in their first" in caplog.text) == pointed_out
+def test_new_asks_about_recordings_labelled_only_at_their_start(recordings, tmp_path, sed, stage0):
+    audio = recordings(b"3\t4\towl\n29\t30\towl", seconds=600)
+    with pytest.raises(UserError, match=r"4 recordings have labels only in .*--listened 30"):
+        sed("new", tmp_path / "recipe", "--train", audio)
+    sed("new", tmp_path / "recipe", "--train", audio, "--listened", "1:00")
+    assert stage0(tmp_path / "recipe")["dev"].annotated.iloc[0, 1:].tolist() == [0, 60, ""]
+    sed("new", tmp_path / "all", "--train", audio, "--listened", "all")
+    sed("new", tmp_path / "late", "--train", recordings(b"3\t4\towl\n400\t401\towl", seconds=600))

@@ -25,7 +25,7 @@ def test_every_format_beside_the_audio_gives_the_same_event(read):
         "e.jams": json.dumps({"annotations": [{"namespace": "tag_open", "data": [seen]}]}),
         "f.rttm": "SPEAKER f 1 0.5 0.5 <NA> <NA> dog <NA> <NA>",
         "g.csv": "Start;End;Class\n0,5;1;dog\n",
-        "all.csv": HEADER + "h,0.5,1,dog\na,0,2,overruled\n",
+        "all.csv": HEADER + "h,0.5,1,dog\na,0.5,1,Dog\n",
         "README.txt": "Recorded at the start of May.",
     }
     audio = [f"{name}.wav" for name in "abcdefgh"]
@@ -238,8 +238,3 @@ def test_two_files_for_one_recording_must_agree(read):
         with pytest.raises(UserError, match=r"labels\.csv and \S*old\.csv both label"):
             read(files | {"train/old.csv": HEADER + row}, given)
     assert len(read(files, tables)["train"].events) == 2
-
-
-def test_an_overruled_file_is_named(read, caplog):
-    read({"train/a.wav": None, "train/a.txt": TRACK, "l.csv": HEADER + "a,0,1,owl"}, ["l.csv"])
-    assert "a.txt: unused for recordings that a preferred file labels" in caplog.text

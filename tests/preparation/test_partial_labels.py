@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from sed.annotated import known_ranges
+from sed.annotations import known_ranges
 from sed.errors import UserError
 
 HEADER = "file,start,end,label\n"
@@ -133,13 +133,15 @@ def test_folders_with_different_classes(tmp_path, clip, sed, stage0, capsys, cap
     def covered():
         found = {}
         for one in stage0(recipe).values():
-            for name, *_, label in rows(known_ranges(one.annotated, one.durations, one.classes)):
+            for name, *_, label in rows(
+                known_ranges(one.annotated, one.durations, one.classes).table()
+            ):
                 found.setdefault(name.split("/")[0], set()).add(label)
         return {folder: " ".join(sorted(classes)) for folder, classes in found.items()}
 
-    with pytest.raises(UserError, match="no label has the class 'Owl'"):
-        sed("new", recipe, *folders, "--covers", tmp_path / "dogs", "dog", "Owl")
-    sed("new", recipe, *folders, "--covers", tmp_path / "dogs", "dog", "owl")
+    with pytest.raises(UserError, match="no label has the class 'owls'"):
+        sed("new", recipe, *folders, "--covers", tmp_path / "dogs", "dog", "owls")
+    sed("new", recipe, *folders, "--covers", tmp_path / "dogs", "dog", "Owl")
     assert f"{tmp_path / 'birds'}: jay, owl" in caplog.text
     assert covered() == {"dogs": "dog owl", "birds": "jay owl", "quiet": "dog jay owl"}
     file = recipe / "local/recordings.yaml"

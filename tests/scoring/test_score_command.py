@@ -117,7 +117,7 @@ def test_score_tables_as_people_save_them(score, table):
         ("ref.tsv", "quiet.wav\t\t\t", "a.wav\t4\t5\tcat", "no column for cat"),
         ("ref.tsv", "1\t3", "11\t13", "ref.tsv, row 2: the onset 11 is past the end"),
         ("events.tsv", "quiet", "other", "events.tsv, row 3: the reference does not list 'other"),
-        ("events.tsv", "dog", "Dog", "'Dog' where the reference has 'dog'"),
+        ("events.tsv", "dog", "Dog.", "'Dog.' where the reference has 'dog'"),
         ("durations.tsv", "a.wav", "b.wav", "durations.tsv lacks 1 recordings"),
         ("durations.tsv", "a.wav", "b.wav\t5\na.wav", r"lacks the tables of 1 of 3 .*b\.tsv"),
     ],

@@ -10,7 +10,7 @@ from support import DIFFSED, MEAN_TEACHER, built, dump, train_arguments, write_s
 from training.gradients import gradient
 
 from sed.config import System
-from sed.data.known import reach_of
+from sed.data.regions import reach_of
 from sed.errors import UserError
 from sed.events import event_table
 from sed.formats.datadir import read_data_folder, write_data_folder

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from sed.annotations import Annotations
 from sed.errors import UserError
 from sed.formats.audio import find_audio
-from sed.formats.labels import join_labels, read_labels
+from sed.formats.labels import read_labels
 from sed.preparation.corpus import Corpus, Subset, locate
 
 SPLITS = {"train": "train", "dev": "validate", "test": "test"}
@@ -18,12 +19,14 @@ def read_split(folder: Path, split: str) -> Subset:
     annotations = locate(folder, f"annotations/{split}", within=["URBAN-SED_v2.0.0"])
     clips = annotations.parents[1] / "audio" / split
     tracks = sorted(annotations.glob("[!.]*.txt"))
-    labels = join_labels([read_labels(track, recording=f"{track.stem}.wav") for track in tracks])
+    labels = Annotations.join(
+        [read_labels(track, recording=f"{track.stem}.wav") for track in tracks]
+    )
     audio = {name: clips / name for name in labels.recordings}
     for clip in find_audio(clips) if clips.is_dir() else ():
         if clip.name not in audio:
             raise UserError(f"{clip} has no .txt in {annotations}: unpack the archive again")
-    return Subset(audio, labels.events, places=labels.places)
+    return Subset.of(audio, labels)
 
 
 def read_corpus(folder: Path) -> Corpus:

@@ -4,15 +4,15 @@ import math
 import re
 from typing import Any
 
+from sed.annotations import RANGE, Annotations
 from sed.errors import UserError
-from sed.formats.labels.model import Labels
 from sed.formats.labels.reading import UNNAMED, Reading
 from sed.formats.numbers import parse_number, parse_seconds
 
 JAMS_NAMESPACES = re.compile(r"scaper|sound_event|tag_.*|segment_open")
 
 
-def read_jams(reading: Reading, document: Any) -> Labels:
+def read_jams(reading: Reading, document: Any) -> Annotations:
     """Scaper's events without its background, or open tags and segments that have times."""
     recording, reading.soft = reading.own_recording(), True
     with reading.laid_out_as("JAMS"):
@@ -39,11 +39,11 @@ def read_jams(reading: Reading, document: Any) -> Labels:
         whole = (document.get("file_metadata") or {}).get("duration")
         stop = math.inf if whole and stop >= seconds(whole) else stop
         if start > 0 or stop < math.inf:
-            reading.add_annotated(str(reading.path), recording, start, stop)
+            reading.add_row(RANGE, str(reading.path), recording, start, stop)
     return reading.labels()
 
 
-def read_detected(reading: Reading, document: Any) -> Labels:
+def read_detected(reading: Reading, document: Any) -> Annotations:
     with reading.laid_out_as("`detect --format json`"):
         for recording in document:
             name = str(recording["filename"])

@@ -9,12 +9,12 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
+from sed.annotations import Annotations
 from sed.errors import UserError
-from sed.formats.labels.model import Labels, NotLabelsError
 from sed.formats.labels.names import has_audio_suffix
-from sed.formats.labels.reading import SPREADSHEET_ERROR, UNNAMED, Reading
+from sed.formats.labels.reading import SPREADSHEET_ERROR, UNNAMED, NotLabelsError, Reading
 from sed.formats.labels.sheet import Sheet
-from sed.formats.labels.table import read_plain_table
+from sed.formats.labels.tables import read_plain_table
 from sed.formats.numbers import is_number, parse_seconds
 from sed.formats.tables import MAX_CELLS, QUOTED, Cells, Row, unquoted
 from sed.formats.text import a_few, numbered_lines
@@ -27,7 +27,7 @@ NO_ROW = re.compile(r'"?\\"?([\s,;]|$)|sep=.$')
 SAMPLE = 200  # Rows that decide the layout.
 
 
-def read_headerless(reading: Reading, text: str) -> Labels:
+def read_headerless(reading: Reading, text: str) -> Annotations:
     rows = _below_title(reading, _rows(reading, text))
     width = max((len(cells) for _, cells in rows), default=0)
     if width * len(rows) > MAX_CELLS:

@@ -2,31 +2,34 @@
 
 import re
 
+from sed.annotations import UNJUDGED, UNKNOWN, Annotations
 from sed.errors import UserError
-from sed.formats.labels.model import Labels
 from sed.formats.labels.sheet import Sheet
+from sed.formats.tables import column_key
 
 HEADINGS = ("IN FILE", "MANUAL ID", "AUTO ID", "TOP1MATCH")
+NO_ID = "noid"  # Something is there, and nobody knows what.
 
 
 def is_kaleidoscope(sheet: Sheet) -> bool:
     return sheet.has("IN FILE") and sheet.has("OFFSET") and not sheet.has("start", "onset")
 
 
-def read_kaleidoscope(sheet: Sheet) -> Labels:
+def read_kaleidoscope(sheet: Sheet) -> Annotations:
     """MANUAL ID is the class. Until someone fills it in, the rows are the program's detections."""
     reading = sheet.reading
     onset, length = sheet.take("onset", ["OFFSET"]), sheet.take("duration", ["DURATION"])
     label = sheet.take("label", ["MANUAL ID"])
+    automatic = sheet.take("automatic", ["AUTO ID", "TOP1MATCH", "common name"])
     if "label" not in sheet.chosen and not (label and any(sheet[label])):
-        label = sheet.take("label", ["AUTO ID", "TOP1MATCH"]) or label
-        reading.detected = bool(sheet.rows)
+        label, reading.detected = automatic or label, bool(sheet.rows)
     if not (onset and length and label):
         raise UserError(sheet.lacking("label" if length else "duration"))
     names = sheet.recordings(sheet.file_column(["IN FILE"]))
     if (folder := sheet.take("folder", ["FOLDER"])) and not reading.options.ignores("filename"):
         names = [f"{a}/{b}" if a and b else b for a, b in zip(sheet[folder], names, strict=True)]
     seconds = sheet.clock(onset, length)
+    scores = sheet.confidences(blank=1.0) if reading.detected else [None] * len(names)
     for index, (name, cell) in enumerate(zip(names, sheet[label], strict=True)):
         with reading.at(f"row {sheet.rows[index]}") as place:
             start = seconds(onset, index)
@@ -35,7 +38,12 @@ def read_kaleidoscope(sheet: Sheet) -> Labels:
                 if species.lower() == "noise":
                     reading.mention(name)
                     reading.notes.append("rows marked Noise are no events")
+                elif column_key(species) in ("", NO_ID):
+                    reading.add_row(UNKNOWN, place, name, start, stop)
                 else:
-                    reading.add(place, name, start, stop, species, verdict=bool(species) or None)
+                    reading.add(place, name, start, stop, species, scores[index])
+            guess = sheet[automatic][index] if automatic and name and not cell else ""
+            if column_key(guess) not in ("", NO_ID, "noise"):
+                reading.add_row(UNJUDGED, place, name, start, stop, guess)
     sheet.taken.update(filter(lambda column: not sheet.is_text(column), sheet.columns))
     return sheet.labels()

@@ -1,15 +1,16 @@
 """Label Studio's exports: JSON, JSON-MIN and CSV."""
 
 import json
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from sed.annotations import Annotations
 from sed.errors import UserError
 from sed.formats.labels.documents import seconds
-from sed.formats.labels.model import Labels
 from sed.formats.labels.names import has_audio_suffix
 from sed.formats.labels.reading import UNNAMED, Reading
 from sed.formats.labels.sheet import Sheet
@@ -41,7 +42,7 @@ def is_label_studio(sheet: Sheet) -> bool:
     return any(REGIONS.match(next(filter(None, one), "")) for one in sheet.columns.values())
 
 
-def read_label_studio_table(sheet: Sheet) -> Labels:
+def read_label_studio_table(sheet: Sheet) -> Annotations:
     tasks = {}
     for index, row in enumerate(sheet.rows):
         with sheet.reading.at(f"row {row}"):
@@ -53,11 +54,11 @@ def read_label_studio_table(sheet: Sheet) -> Labels:
     return _read_tasks(sheet.reading, tasks)
 
 
-def read_label_studio(reading: Reading, tasks: Iterable[Any]) -> Labels:
+def read_label_studio(reading: Reading, tasks: Iterable[Any]) -> Annotations:
     return _read_tasks(reading, {f"task {n}": task for n, task in enumerate(tasks, start=1)})
 
 
-def _read_tasks(reading: Reading, tasks: Mapping[str, Any]) -> Labels:
+def _read_tasks(reading: Reading, tasks: Mapping[str, Any]) -> Annotations:
     """Regions are events. In a project that has none, choices are clip tags."""
     with reading.laid_out_as("a Label Studio export"):
         by_recording = defaultdict(list)
@@ -73,10 +74,12 @@ def _read_tasks(reading: Reading, tasks: Mapping[str, Any]) -> Labels:
             raise UserError(f"{reading.path} has no labelled regions: export it as full JSON")
         for where, recording, regions, choices in chosen:
             with reading.at(where) as place:
-                reading.add_tags(recording, choices if tagged else ())
+                reading.mention(recording)
+                for choice in choices if tagged else ():
+                    reading.add(place, recording, 0, math.inf, choice)
                 for onset, offset, label in _events(regions):
                     reading.add(place, recording, onset, offset, label)
-    return reading.labels(tagged)
+    return reading.labels("weak" if tagged else "strong")
 
 
 def _annotations(reading: Reading, where: str, task: Any) -> list[Annotation]:

@@ -2,10 +2,10 @@
 
 import math
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
+from sed.annotations import Annotations
 from sed.errors import UserError
-from sed.formats.labels.model import Labels
 from sed.formats.labels.names import name_parts
 from sed.formats.labels.reading import UNNAMED
 from sed.formats.labels.sheet import LABEL, Sheet
@@ -19,7 +19,8 @@ MEASUREMENT = re.compile(
     re.IGNORECASE,
 )
 REMARK = re.compile(
-    r"notes?|comments?|remarks?|analyst|annotator|observer|reviewer|quality|site|date", re.I
+    r"notes?|comments?|remarks?|analyst|annotator|observer|reviewe[rd]|checked|quality|site|date",
+    re.I,
 )
 NO_CALL = "nocall"  # BirdNET's row for a file without detections.
 ROUNDING = 0.01  # Seconds.
@@ -29,7 +30,7 @@ def is_raven(sheet: Sheet) -> bool:
     return sheet.has("Begin Time") and sheet.has(*HEADINGS)
 
 
-def read_raven(sheet: Sheet) -> Labels:
+def read_raven(sheet: Sheet) -> Annotations:
     """Begin Time runs on through a sequence of files, and File Offset starts again in each."""
     reading = sheet.reading
     begin, end = sheet.take("onset", ["Begin Time"]), sheet.take("offset", ["End Time"])
@@ -46,6 +47,7 @@ def read_raven(sheet: Sheet) -> Labels:
     labels = sheet[label] if label else [""] * len(names)
     selection = find_column(sheet.columns, ["Selection"])
     numbers = sheet[selection] if selection else [""] * len(names)
+    elsewhere = _on_other_channels(sheet, numbers)
     seconds = sheet.clock(begin, end, *filter(None, [within]))
     starts: dict[str, float] = {}  # Of each file, in the sequence's time.
     selections: dict[Hashable, tuple[int, float, float, float]] = {}
@@ -68,11 +70,33 @@ def read_raven(sheet: Sheet) -> Labels:
             pieces = [(name, onset - start, offset - start)]
             if ends_in and name_parts(ends_in)[-1] != name_parts(name)[-1]:
                 pieces = list(_across_files(onset, offset, name, ends_in, starts))
-            said = labels[index] or UNNAMED, confidences[index], verdicts[index]
+            said = (
+                labels[index] or UNNAMED,
+                confidences[index],
+                None if elsewhere[index] else verdicts[index],
+            )
             for piece, first, second in pieces:
-                reading.add(place, piece, round(first, 9), second, *said)
+                reading.add(place, piece, first, second, *said)
     sheet.taken.update(filter(MEASUREMENT.fullmatch, sheet.columns))
+    if label:
+        sheet.refuse_unnamed_corrections(label)
     return sheet.labels()
+
+
+def _on_other_channels(sheet: Sheet, numbers: Sequence[str]) -> list[bool]:
+    """The rows of selections that lack the channel in use. It may hear them too, or it may not."""
+    column, wanted = sheet.take("channel", ["Channel"]), str(sheet.reading.options.channel)
+    if not (column and sheet.reading.options.channel):
+        return [False] * len(numbers)
+    rows = list(zip(numbers, sheet[column], strict=True))
+    here = {number for number, channel in rows if number and channel == wanted}
+    elsewhere = [channel not in ("", wanted) and number not in here for number, channel in rows]
+    if any(elsewhere):
+        sheet.reading.notes.append(
+            f"selections on other channels than {wanted} count as unknown; if they hold for every "
+            "channel, add --columns channel=none"
+        )
+    return elsewhere
 
 
 def _class_column(sheet: Sheet) -> str | None:

@@ -1,23 +1,91 @@
-"""The state that every format's reader fills in."""
+"""What the readers of all formats share: the user's options, and the checks on each row."""
 
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
+from sed.annotations import (
+    ACCEPTED,
+    DETECTION,
+    EVENT,
+    RANGE,
+    REJECTED,
+    TAG,
+    UNJUDGED,
+    UNKNOWN,
+    Annotations,
+    Kind,
+    Row,
+)
 from sed.errors import UserError
-from sed.events import event_table
-from sed.formats.labels.model import SPANS, Labels, Span, check_label, check_span, class_name
-from sed.formats.labels.options import ReadOptions
-from sed.formats.labels.verdicts import Verdict
+from sed.events import CONFIDENCE
 from sed.formats.text import FORMULA, Report, check_decoded
 
+ROLES = (
+    *("filename", "onset", "offset", "duration", "label", "confidence", "verdict", "new_label"),
+    *("folder", "channel"),
+)
+ALIASES = {"file": "filename", "event_label": "label", "start": "onset", "end": "offset"}
+NONE = "none"  # The file has no such column, whatever its header suggests.
 UNNAMED = "event"  # The class of a region that was marked and given no text.
 SPREADSHEET_ERROR = re.compile(r"#(REF!|N/A|VALUE!|NAME\?|DIV/0!|NUM!|NULL!|SPILL!|##+)")
+OFFSET_SLACK = 1.0  # Seconds. The official DESED labels overrun their clips by this much.
+# Right, wrong, not judged, or the class that the span holds in place of its own.
+Verdict = bool | str | None
+
+
+class NotLabelsError(UserError):
+    """Nothing in the file looks like a label, as in a README or a list of sites."""
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """`columns` maps roles to names, for each file that has them; `met` collects those roles.
+
+    `soft` says whether a plain table's confidences are soft labels. Where it is None, a table that
+    looks like those is refused. `channel` is the one that is listened to.
+    """
+
+    columns: Mapping[str, str] = field(default_factory=dict)
+    encoding: str | None = None
+    soft: bool | None = False
+    channel: int | None = None
+    met: set[str] = field(default_factory=set, compare=False)
+
+    @classmethod
+    def parse(cls, columns: Iterable[str], encoding: str | None) -> "ReadOptions":
+        """From words such as `onset=tmin`."""
+        named = {}
+        for word in columns:
+            role, _, name = (part.strip() for part in word.partition("="))
+            role = ALIASES.get(role.lower(), role.lower())
+            if role not in ROLES or not name:
+                raise UserError(
+                    f"--columns {word}: expected ROLE=NAME, with a role of {', '.join(ROLES)}"
+                )
+            named[role] = NONE if name.lower() == NONE else name
+        try:
+            "".encode(encoding or "utf-8")
+        except LookupError as error:
+            raise UserError(f"--encoding {encoding}: name one such as cp1252 or gbk") from error
+        return cls(named, encoding)
+
+    def ignores(self, role: str) -> bool:
+        return self.columns.get(role) == NONE
+
+    def unmet(self) -> list[str]:
+        """A fault for each name that none of the files read so far had."""
+        return [
+            f"--columns {role}={name}: no label file has a column or tier of that name"
+            for role, name in self.columns.items()
+            if name != NONE and role not in self.met
+        ]
 
 
 class Reading:
@@ -38,11 +106,8 @@ class Reading:
         self.judged = False  # The rows are verdicts, and say nothing of the rest of a recording.
         self.covers: tuple[str, ...] = ()  # The only classes that the file speaks of, if any.
         self.notes: list[str] = []
-        self._tags: dict[str, dict[str, None]] = {}  # Every recording, in the file's order.
-        self._events: list[tuple[str, float, float, str]] = []
-        self._confidences: list[float | None] = []
-        self._places: list[str] = []
-        self._spans: dict[str, list[Span]] = {kind: [] for kind in SPANS}
+        self._file, self._unscored = str(path), options.ignores("confidence")
+        self._rows: dict[str, list[Row]] = {}
         self._checked = {name: name for name in classes}
 
     def own_recording(self) -> str:
@@ -52,10 +117,9 @@ class Reading:
         self.mention(self.recording)
         return self.recording
 
-    def mention(self, recording: str) -> None:
+    def mention(self, recording: str) -> list[Row]:
         """The file labels this recording, if only as having no events."""
-        if recording not in self._tags:
-            self._tags[recording] = {}
+        return self._rows.setdefault(recording, [])
 
     @contextmanager
     def at(self, where: str) -> Iterator[str]:
@@ -86,68 +150,49 @@ class Reading:
         confidence: float | None = None,
         verdict: Verdict = True,
     ) -> None:
-        """An event, or a span with another `verdict`."""
-        offset = round(offset, 9)
-        self.mention(recording)
-        check_span(onset, offset)
-        if self.judged or verdict is not True:
-            self.add_verdict(place, recording, onset, offset, label, verdict)
-        if verdict:
-            self._events.append(
-                (recording, onset, offset, self._class(label if verdict is True else verdict))
-            )
-            self._confidences.append(confidence)
-            self._places.append(place)
-
-    def add_verdict(
-        self, place: str, recording: str, onset: float, offset: float, label: str, verdict: Verdict
-    ) -> None:
-        span = Span(recording, onset, offset, label and self._class(label), place)
-        new = self._class(verdict) if isinstance(verdict, str) else None
-        if verdict is True or new == span.event_label:
-            self._spans["accepted"].append(span)
-            return
-        self._spans["unknown" if verdict is None else "rejected"].append(span)
-        if new:
-            self._spans["relabelled"].append(span._replace(event_label=new))
-
-    def add_tags(self, recording: str, tags: Iterable[str]) -> None:
-        self.mention(recording)
-        self._tags[recording].update(dict.fromkeys(map(self._class, tags)))
-
-    def add_annotated(
-        self, place: str, recording: str, onset: float, offset: float, label: str = ""
-    ) -> None:
-        self.mention(recording)
+        """An event, or a span with another `verdict`. Without an end, it is a tag."""
+        rows, onset, offset = self.mention(recording), round(onset, 9), round(offset, 9)
         check_span(onset, onset if offset == math.inf else offset)
-        span = Span(recording, onset, round(offset, 9), label and self._class(label), place)
-        self._spans["annotated"].append(span)
+        score = math.nan if confidence is None or self._unscored else confidence
+        label, new = label if verdict is None and not label else self._class(label), ""
+        if self.judged:
+            new = self._class(verdict) if isinstance(verdict, str) else ""
+            is_right = verdict is True or (new and new.casefold() == label.casefold())
+            kind = UNJUDGED if verdict is None else ACCEPTED if is_right else REJECTED
+            new = "" if is_right else new
+        elif verdict is None:
+            kind = UNKNOWN
+        elif offset == math.inf:
+            kind = TAG
+        elif self.soft or (math.isnan(score) and not self.detected):
+            kind = EVENT
+        else:
+            kind = DETECTION
+        rows.append(Row(kind, onset, offset, label, score, new, self._file, place))
 
-    def labels(self, tagged: bool = False, timed: bool = True) -> Labels:
-        events, scores = None, self._confidences
-        # What a person has judged is certain, whatever the detector's score was.
-        ignored = self.judged or self.options.ignores("confidence")
-        scored = not ignored and (scores.count(None) < len(scores) if scores else self.scored)
-        if timed and not tagged:
-            events = event_table(self._events)
-            if scored:
-                filled = [1.0 if score is None else score for score in scores]
-                events["confidence"] = pd.Series(filled, dtype=float)
-        unsure = scored and scores.count(None) + scores.count(1) < len(scores)
-        spans: dict[str, Any] = {kind: tuple(own) for kind, own in self._spans.items()}
-        covered = tuple(map(self._class, self.covers))
-        return Labels(
-            tuple(self._tags),
-            events,
-            {name: tuple(tags) for name, tags in self._tags.items()} if tagged else None,
-            tuple(self._places),
-            partial=tuple(self._tags) if self.judged else (),
-            covers=dict.fromkeys(self._tags, covered) if covered else {},
-            soft=self.soft and unsure,
-            detected=self.detected or (unsure and not self.soft),
-            notes=tuple(dict.fromkeys(self.notes)),
-            **spans,
+    def add_row(
+        self, kind: str, place: str, recording: str, onset: float, offset: float, label: str = ""
+    ) -> None:
+        """A stretch that is no event. An empty label means every class."""
+        rows, onset, offset = self.mention(recording), round(onset, 9), round(offset, 9)
+        check_span(onset, onset if offset == math.inf else offset)
+        label = label and self._class(label)
+        rows.append(Row(kind, onset, offset, label, file=self._file, place=place))
+
+    def labels(self, kind: Kind = "strong") -> Annotations:
+        rows = self._rows
+        unsure = (
+            r for own in rows.values() for r in own if r.kind == DETECTION and r.confidence != 1
         )
+        detected = self.detected or any(unsure)
+        if kind != "unlabelled" and not self.judged:
+            covered = [
+                Row(kind, event_label=one and self._class(one)) for one in self.covers or [""]
+            ]
+            for own in rows.values():
+                own += covered
+        notes = tuple(dict.fromkeys(self.notes))
+        return Annotations(rows, kind, self.scored and not self._unscored, detected, notes)
 
     def _class(self, text: str) -> str:
         if text not in self._checked:
@@ -165,3 +210,77 @@ class Reading:
 def unguarded(cell: str) -> str:
     """Without the apostrophe by which `detect` keeps a spreadsheet from running the cell."""
     return cell[1:] if cell.startswith("'") and FORMULA.match(cell[1:]) else cell
+
+
+def one_line(text: str) -> str:
+    """The text of an editor's box, in which Enter makes a line break."""
+    return re.sub(r"\s*[\t\n\r]\s*", " ", text).strip()
+
+
+def class_name(text: str) -> str:
+    """One spelling for names that look the same: composed accents and ordinary spaces."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ").strip()
+
+
+def check_span(onset: float, offset: float, duration: float = math.inf) -> None:
+    """Raise a ValueError that says why this is no stretch of a recording of that duration.
+
+    An offset may pass the audio's end, as official labels do. An onset may not.
+    """
+    if not math.isfinite(onset + offset):
+        raise ValueError("a time is not a number; give both in seconds")
+    if onset < 0:
+        raise ValueError(f"the onset {onset:g} is negative; count from the recording's start")
+    if offset < onset:
+        raise ValueError(f"the offset {offset:g} is before the onset {onset:g}; swap or mend them")
+    if onset > duration:
+        raise ValueError(_past_the_end(onset, duration))
+
+
+def _past_the_end(onset: float, duration: float) -> str:
+    return (
+        f"the onset {onset:g} is past the end of its recording ({duration:g} s); "
+        "times are seconds from the recording's start"
+    )
+
+
+def check_event(onset: float, offset: float, label: str, duration: float = math.inf) -> None:
+    """Raise a ValueError that says why this cannot be an event."""
+    check_span(onset, offset, duration)
+    check_label(label)
+
+
+def check_label(label: str) -> None:
+    if not label:
+        raise ValueError("the event has no label; name its class, or delete it")
+    if "\n" in label or "\t" in label or "\0" in label:
+        raise ValueError(f"the label {label[:40]!r} holds a tab or a line break; remove that")
+
+
+def overruns(events: pd.DataFrame, durations: Mapping[str, float]) -> pd.Series:
+    """By how many seconds events end after their audio, for those where that is suspicious."""
+    seconds = events["offset"] - events["filename"].map(durations).astype(float)
+    return seconds[seconds > OFFSET_SLACK + 1e-6]
+
+
+def check_times(
+    rows: pd.DataFrame, places: Iterable[str], durations: Mapping[str, float], report: Report
+) -> None:
+    """Report the rows that begin after their recording's end, and soft labels out of range."""
+    places, ends = list(places), rows["filename"].map(durations).to_numpy(float)
+    for row in (rows["onset"].to_numpy() > ends).nonzero()[0]:
+        report(f"{places[row]}: {_past_the_end(rows['onset'].iloc[row], ends[row])}")
+    for row in (
+        (~rows[CONFIDENCE].between(0, 1)).to_numpy().nonzero()[0] if CONFIDENCE in rows else ()
+    ):
+        report(
+            f"{places[row]}: the confidence {rows[CONFIDENCE].iloc[row]:g} is not between 0 and 1; "
+            "mend it, or add --columns confidence=none"
+        )
+
+
+def check_annotations(labels: Annotations, durations: Mapping[str, float], report: Report) -> None:
+    ranges = labels.of_kind(RANGE, REJECTED)
+    check_times(ranges[["filename", "onset"]], ranges["place"], durations, report)
+    if labels.events is not None:
+        check_times(labels.events, labels.places, durations, report)

@@ -2,7 +2,7 @@
 
 import re
 
-from sed.formats.labels.model import Labels
+from sed.annotations import RANGE, Annotations
 from sed.formats.labels.names import name_parts
 from sed.formats.labels.reading import UNNAMED, Reading
 from sed.formats.numbers import parse_seconds
@@ -20,7 +20,7 @@ ENDING = re.compile(r"(.+?)(?: (<NA>|NA|\d*\.\d+) (?:<NA>|NA|[\d.,]+)| <NA>)?")
 NAMELESS = ("", "na", "waveform", "stream", "audio", "file")  # What programs write for no id.
 
 
-def read_rttm(reading: Reading, text: str) -> Labels:
+def read_rttm(reading: Reading, text: str) -> Annotations:
     """SPEAKER lines, whose speaker is the class."""
     lines = _lines(text)
     for row, line in lines:
@@ -40,7 +40,7 @@ def read_rttm(reading: Reading, text: str) -> Labels:
     return reading.labels()
 
 
-def read_uem(reading: Reading, text: str) -> Labels:
+def read_uem(reading: Reading, text: str) -> Annotations:
     """Lines of file, channel, onset and offset."""
     for row, line in _lines(text):
         with reading.at(f"row {row}") as place:
@@ -48,8 +48,8 @@ def read_uem(reading: Reading, text: str) -> Labels:
                 raise ValueError("expected file channel onset offset")
             recording = _recording(reading, fields[0])
             onset, offset = map(parse_seconds, fields[2:])
-            reading.add_annotated(place, recording, onset, offset)
-    return reading.labels(timed=False)
+            reading.add_row(RANGE, place, recording, onset, offset)
+    return reading.labels("unlabelled")
 
 
 def _lines(text: str) -> list[tuple[int, str]]:

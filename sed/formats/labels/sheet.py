@@ -1,21 +1,14 @@
 """The columns of a label table: which plays each role, and which are left unused."""
 
 import re
+import shlex
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from sed.annotations import Annotations, Kind
 from sed.errors import UserError
-from sed.formats.labels.model import Labels
 from sed.formats.labels.names import has_audio_suffix
-from sed.formats.labels.reading import Reading, unguarded
-from sed.formats.labels.verdicts import (
-    AWAITING,
-    NEW_LABEL,
-    RELABEL,
-    VERDICT,
-    Verdict,
-    read_verdicts,
-)
+from sed.formats.labels.reading import Reading, Verdict, unguarded
 from sed.formats.numbers import decimal_mark, is_number, parse_number, parse_seconds, plain_numbers
 from sed.formats.tables import Cells, column_key, find_column
 from sed.formats.text import a_few
@@ -47,6 +40,28 @@ OTHER_UNIT = re.compile(r"(?<![a-z])(samples?|frames?|min(ute)?s?|hours?)\)?$", 
 FILE_LIKE = re.compile("file|clip|record(ing)?(id|name)?$|video|audio|wav|ytid|path|^name$|^id$")
 NOTHING = frozenset(("", "nan", "na", "n/a", "#n/a", "null", "none", "-"))
 TOTALS = ("total", "sum", "grandtotal")
+
+NEW_LABEL = (
+    *("new label", "new class", "corrected label", "correct label", "new species", "manual id"),
+)
+RELABEL = ("relabel", "relabeled", "relabelled")
+RIGHT = ("present", "accept", "accepted", "correct", "valid", "confirmed", "tp", "pos", "positive")
+WRONG = ("notpresent", "absent", "reject", "rejected", "incorrect", "invalid", "wrong", "fp", "neg")
+JUDGEMENTS: dict[str, Verdict] = dict.fromkeys((*RIGHT, "truepositive"), True)
+JUDGEMENTS |= dict.fromkeys((*WRONG, *RELABEL, "negative", "falsepositive"), False)
+ANSWERS = dict.fromkeys(("yes", "y", "true", "t", "ok"), True)
+ANSWERS |= dict.fromkeys(("no", "n", "false", "f"), False)
+FLAGS = {"1": True, "1.0": True, "0": False, "0.0": False, "-1": False}
+NOT_JUDGED = ("", "noid", "notreviewed", "unreviewed", "unchecked", "unknown", "unsure", "unk")
+# The names of columns that may hold verdicts. Under the latter, `yes` rejects a row.
+APPROVING = re.compile(
+    "(is|manual(ly)?|human)?(valid(ated)?|verified|correct|presen(t|ce)|accept(ed)?|confirmed"
+    "|approved|truepositive|decision|keep|ok|tp|true|real|good|use|include|qc)"
+    "|validation|verification|.+verdict|verdict.+"
+)
+DISAPPROVING = re.compile(
+    "(is)?(reject(ed)?|falsepos(itive)?|fp|absent|excluded?|deleted?|discard|invalid|incorrect)"
+)
 
 
 class Sheet:
@@ -158,59 +173,80 @@ class Sheet:
         return scores
 
     def verdicts(self) -> Sequence[Verdict]:
-        """Each row's. Without a verdict column all are accepted.
-
-        Verdicts say nothing of the rest of a recording. A column that merely approves of all the
-        rows, which no detector found, is a second look at complete labels.
-        """
-        verdicts: list[bool | None] = [True] * len(self.rows)
-        if self.reading.options.ignores("verdict"):
-            return verdicts
-        new, named = self.take("new_label", NEW_LABEL), self.take("verdict", [VERDICT])
-        scored = self.has(*CONFIDENCES)
-        columns = [named] if named else self.unused()
-        # A detector's table to which the column was added, and in which nothing is judged yet.
-        blank = [one for one, cells in self.columns.items() if scored and not any(cells)]
-        awaiting = [] if named else [one for one in blank if AWAITING.fullmatch(column_key(one))]
-        found = []
-        for column in *columns, *awaiting:
-            if said := read_verdicts(column, self[column], certain=column in (named, *awaiting)):
-                found.append(column)
-                self._note_unclear(column, said)
-                verdicts = [one and other for one, other in zip(verdicts, said, strict=True)]
-        self.taken.update(found)
-        self.reading.judged = bool(named or (found and (scored or not all(verdicts))))
-        if found:
-            return self._relabelled(verdicts, self[found[0]], new)
-        self.taken.discard(new or "")
-        return verdicts
-
-    def _note_unclear(self, column: str, said: Sequence[bool | None]) -> None:
-        words = {cell for cell, one in zip(self[column], said, strict=True) if cell and one is None}
-        if words:
-            self.reading.notes.append(
-                f"rows with {a_few(map(repr, sorted(words)))} under {column!r} count as not judged"
-            )
-
-    def _relabelled(
-        self, verdicts: Sequence[bool | None], words: Sequence[str], column: str | None
-    ) -> list[Verdict]:
-        cells = self[column] if column else [""] * len(words)
-        names = ["" if cell.lower() in NOTHING else cell for cell in cells]
-        for row, word, name in zip(self.rows, words, names, strict=True):
+        """Each row's. They stand under `verdict`, or as a second class beside a detector's."""
+        ignores, accepted = self.reading.options.ignores, [True] * len(self.rows)
+        if ignores("verdict"):
+            return accepted
+        column, new = self.take("verdict", ["verdict"]), self.take("new_label", NEW_LABEL)
+        if not (column or (new and (self.has(*CONFIDENCES) or "new_label" in self.chosen))):
+            self.taken.discard(new or "")
+            self._refuse_unnamed_verdicts()
+            return accepted
+        self.reading.judged = True
+        names = ["" if cell.lower() in NOTHING else cell for cell in self[new]] if new else None
+        if not column:
+            words = JUDGEMENTS | ANSWERS | dict.fromkeys(NOT_JUDGED) | {"noise": False}
+            return [words.get(column_key(name), name) for name in names or ()]
+        said = _judgements(column, self[column])
+        if unclear := {c for c, one in zip(self[column], said, strict=True) if c and one is None}:
+            shown = a_few(map(repr, sorted(unclear)))
+            self.reading.notes.append(f"rows with {shown} under {column!r} count as not judged")
+        names = names or [""] * len(said)
+        for row, word, name in zip(self.rows, self[column], names, strict=True):
             if not name and column_key(word) in RELABEL:
                 self.reading.report(
                     f"{self.path}, row {row}: {word!r} needs the right class, under new_label"
                 )
-        return [name or verdict for name, verdict in zip(names, verdicts, strict=True)]
+        return [name or verdict for name, verdict in zip(names, said, strict=True)]
+
+    def _refuse_unnamed_verdicts(self) -> None:
+        """To pass over a column of verdicts would make true events of the rejected rows."""
+        scored = self.has(*CONFIDENCES)
+        for column in (one for one in self.columns if one not in self.taken):
+            key, cells = column_key(column), set(self[column])
+            plain = JUDGEMENTS | (ANSWERS if re.fullmatch(r"column\d+", key) else {})
+            worded = any(cells) and all(column_key(cell) in plain for cell in cells if cell)
+            if not (worded or APPROVING.fullmatch(key) or DISAPPROVING.fullmatch(key)):
+                continue
+            said = _judgements(column, list(cells))
+            judges = any(one is not None for one in said) or (scored and cells == {""})
+            if judges and (scored or not all(said)):
+                name = shlex.quote(column.removeprefix("column "))
+                raise UserError(
+                    f"{self.path}: if {column!r} says which rows are right, add --columns "
+                    f"verdict={name}; if every row is, add --columns verdict=none"
+                )
+
+    def refuse_unnamed_corrections(self, label: str) -> None:
+        """A column that repeats a detector's class in some of the rows may hold a listener's."""
+        options = self.reading.options
+        if self.reading.judged or options.ignores("verdict") or options.ignores("new_label"):
+            return
+        for column in self.unused() if self.reading.scored else ():
+            pairs = set(zip(self[column], self[label], strict=True))
+            repeats = {a.casefold() == b.casefold() for a, b in pairs if b}
+            if len(repeats) > 1 and not find_column([column], ["Scientific name", "Species code"]):
+                raise UserError(
+                    f"{self.path}: if {column!r} holds the classes that a listener gave, add "
+                    f"--columns new_label={shlex.quote(column)}; if not, --columns new_label=none"
+                )
 
     def is_text(self, column: str) -> bool:
         return not all(map(is_number, filter(None, self[column][:100])))
 
-    def labels(self, tagged: bool = False, timed: bool = True) -> Labels:
+    def labels(self, kind: Kind = "strong") -> Annotations:
         if unused := self.unused():
             self.reading.notes.append(f"unused columns: {a_few(map(repr, unused), 8)}")
-        return self.reading.labels(tagged, timed)
+        return self.reading.labels(kind)
+
+
+def _judgements(column: str, cells: Sequence[str]) -> list[Verdict]:
+    """Each cell of a column of verdicts as right, wrong or not judged."""
+    answers = ANSWERS | FLAGS
+    if DISAPPROVING.fullmatch(column_key(column)):
+        answers = {word: not yes for word, yes in answers.items()} | {"x": False, "": True}
+    words = JUDGEMENTS | answers
+    return [words.get(cell if cell in FLAGS else column_key(cell) or cell) for cell in cells]
 
 
 def require_column(path: Path, columns: Iterable[str], names: Sequence[str]) -> str:

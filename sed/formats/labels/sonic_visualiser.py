@@ -2,11 +2,11 @@
 
 from xml.etree import ElementTree
 
+from sed.annotations import Annotations
 from sed.errors import UserError
-from sed.formats.labels.model import Labels
-from sed.formats.labels.reading import UNNAMED, Reading
+from sed.formats.labels.reading import UNNAMED, Reading, one_line
 from sed.formats.labels.sheet import Sheet
-from sed.formats.labels.table import read_plain_table
+from sed.formats.labels.tables import read_plain_table
 from sed.formats.tables import column_key
 
 LAYERS = ({"time", "value", "duration", "label"}, {"time", "label"})
@@ -17,7 +17,7 @@ def is_layer(sheet: Sheet) -> bool:
     return set(map(column_key, sheet.columns)) in (*LAYERS, BOXES)
 
 
-def read_layer_table(sheet: Sheet) -> Labels:
+def read_layer_table(sheet: Sheet) -> Annotations:
     if time := sheet.take("onset", ["time"]):
         sheet.chosen["onset"] = time
         if not sheet.has("duration"):
@@ -26,7 +26,7 @@ def read_layer_table(sheet: Sheet) -> Labels:
     return read_plain_table(sheet, UNNAMED)
 
 
-def read_svl(reading: Reading) -> Labels:
+def read_svl(reading: Reading) -> Annotations:
     """Points count samples, at the rate of their model."""
     try:
         root = ElementTree.parse(reading.path).getroot()
@@ -41,8 +41,6 @@ def read_svl(reading: Reading) -> Labels:
         for number, point in enumerate(root.iter("point"), start=1):
             with reading.at(f"point {number}") as place:
                 first, length = int(point.attrib["frame"]), int(point.get("duration", 0))
-                label = point.get("label", "").strip() or UNNAMED
-                reading.add(
-                    place, recording, round(first / rate, 9), (first + length) / rate, label
-                )
+                label = one_line(point.get("label", "")) or UNNAMED
+                reading.add(place, recording, first / rate, (first + length) / rate, label)
     return reading.labels()

@@ -1,11 +1,15 @@
 """Annotations in tiers: Praat's TextGrid, and ELAN's .eaf and its export with a column per tier."""
 
+import os
 import re
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import PureWindowsPath
+from urllib.parse import unquote
 
+from sed.annotations import Annotations
 from sed.errors import UserError
-from sed.formats.labels.model import Labels
-from sed.formats.labels.reading import UNNAMED, Reading
+from sed.formats.labels.names import has_audio_suffix, name_parts
+from sed.formats.labels.reading import UNNAMED, Reading, one_line
 from sed.formats.labels.sheet import Sheet
 from sed.formats.tables import find_column
 from sed.formats.text import a_few
@@ -18,7 +22,7 @@ SCHEMA = "{http://www.w3.org/2001/XMLSchema-instance}noNamespaceSchemaLocation"
 ELAN_TIME = re.compile(r"(begin time|end time|duration)\W+(ss\.msec|hh:mm:ss\.ms|msec)", re.I)
 
 
-def read_textgrid(reading: Reading, text: str) -> Labels:
+def read_textgrid(reading: Reading, text: str) -> Annotations:
     """An interval without text is a gap between events."""
     values = (
         found[2] or found[1].replace('""', '"').strip()
@@ -44,7 +48,7 @@ def read_textgrid(reading: Reading, text: str) -> Labels:
     return reading.labels()
 
 
-def read_elan(reading: Reading) -> Labels:
+def read_elan(reading: Reading) -> Annotations:
     import pympi
 
     document = pympi.Eaf()
@@ -58,11 +62,7 @@ def read_elan(reading: Reading) -> Labels:
         ) from error
     if not document.tiers:
         raise UserError(f"{reading.path} is an ELAN document without tiers: annotate it first")
-    # ELAN's times are the master media's, which a linked sound file may start before.
-    shifts = {int(media.get("TIME_ORIGIN") or 0) for media in document.media_descriptors} or {0}
-    if len(shifts) > 1:
-        raise UserError(f"{reading.path}: its media have different offsets; unlink all but one")
-    shift, dependent = shifts.pop(), []
+    (recording, shift), dependent = _linked_recording(reading, document.media_descriptors), []
     tiers: dict[str, list[Entry]] = {}
     with reading.laid_out_as("an ELAN document with times for every annotation"):
         for name in document.get_tier_names():
@@ -77,15 +77,38 @@ def read_elan(reading: Reading) -> Labels:
                     document.get_annotation_data_for_tier(name), start=1
                 )
             ]
-    _add_tiers(reading, reading.own_recording(), tiers, dependent)
+    _add_tiers(reading, recording, tiers, dependent)
     return reading.labels()
+
+
+def _linked_recording(reading: Reading, media: Sequence[Mapping[str, str]]) -> tuple[str, int]:
+    """The medium that the file is named after, or else its first sound, and that one's offset.
+
+    ELAN's times are the master medium's, which a linked file may start before.
+    """
+    linked: list[tuple[bool, bool, int, str, str | None]] = []
+    for medium in media:
+        url = unquote(medium.get("RELATIVE_MEDIA_URL") or medium.get("MEDIA_URL") or "")
+        url = url.removeprefix("file:").lstrip("/")
+        is_there = os.path.isfile(reading.path.parent / url)  # noqa: PTH113 (never raises)
+        name = os.path.normpath(url) if is_there else PureWindowsPath(url).name
+        is_own = name_parts(name)[-1] == name_parts(reading.recording or "")[-1]
+        is_sound = "audio" in (medium.get("MIME_TYPE") or "")
+        linked.append((not is_own, not is_sound, len(linked), name, medium.get("TIME_ORIGIN")))
+    *_, name, origin = min(linked, default=(True, True, 0, "", None))
+    if not has_audio_suffix(name) or reading.options.ignores("filename"):
+        name = reading.own_recording()
+    if sum(not one[1] for one in linked) > 1:
+        reading.notes.append("of its linked sounds, it labels only one")
+    with reading.laid_out_as("an ELAN document"):
+        return name, int(origin or 0)
 
 
 def is_elan_table(sheet: Sheet) -> bool:
     return any(map(ELAN_TIME.fullmatch, sheet.columns))
 
 
-def read_elan_table(sheet: Sheet) -> Labels:
+def read_elan_table(sheet: Sheet) -> Annotations:
     reading = sheet.reading
     begin, end = sheet.take("onset", ["Begin Time"]), sheet.take("offset", ["End Time"])
     if not begin or not end:
@@ -141,4 +164,4 @@ def _add_tiers(
         for where, onset, offset, text in tiers[name]:
             with reading.at(where) as place:
                 label = name if by_tier or not text.strip() else text
-                reading.add(place, recording, onset, offset, label)
+                reading.add(place, recording, onset, offset, one_line(label))

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sed.annotated import within
 from sed.events import COLUMNS, event_table
 from sed.formats.audio import AudioSource, probe_audio, read_audio
 from sed.formats.datadir import DataFolder
-from sed.preparation.sets import ANY, known_events, listened
+from sed.intervals import Intervals
+from sed.preparation.sets import known_events, listened
 
 WINDOW_STEP = 0.16  # The encoders' strides divide it.
 LONGEST_WINDOW = 10.0
@@ -82,9 +82,9 @@ def _remove_background(train: DataFolder, events: pd.DataFrame | None, window: f
     filled = lengths.sum() / sum(train.durations.values())
     # The short spans of verdicts were chosen for their events, and would overstate it.
     stretches = listened(train)
-    if train.annotated is not None and len(long := stretches[_lengths(stretches) > window / 2]):
-        inside = within(events.assign(event_label=ANY), long)
-        filled = _lengths(inside).sum() / _lengths(long).sum()
+    if train.annotated is not None and len(long := stretches[stretches.length > window / 2]):
+        inside = Intervals.of(events, long.recordings).classless().intersect(long)
+        filled = inside.length.sum() / long.length.sum()
     longest = lengths.groupby(events["event_label"]).median()
     if longest.max() > window / 4:
         return Choice(False, f"{longest.idxmax()} usually lasts {longest.max():.3g} s")

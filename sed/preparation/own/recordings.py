@@ -4,21 +4,22 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
+from sed.annotations import ACCEPTED, RANGE, REJECTED, STRONG, UNJUDGED, Annotations
 from sed.errors import UserError
-from sed.formats.audio import AudioSource, find_audio, printable
-from sed.formats.labels import Labels, ReadOptions, events_and_ranges
-from sed.formats.text import a_few, refuse_all
+from sed.events import CONFIDENCE
+from sed.formats.audio import AudioSource, find_audio, printable, probe_audio
+from sed.formats.labels import ReadOptions
+from sed.formats.labels.reading import check_times
+from sed.formats.text import Report, a_few, refuse_all
+from sed.labels.discovery import LabelSearch
 from sed.preparation.corpus import Corpus, Subset
-from sed.preparation.own.covering import cover_folders
-from sed.preparation.own.discovery import LabelFinder
-from sed.preparation.own.found import Found
-from sed.preparation.own.matching import AudioIndex
+from sed.preparation.own.coverage import kind_of, settle_coverage
 from sed.preparation.own.sources import ROLES, Sources
-from sed.preparation.own.unmentioned import settle_unmentioned
 
 log = logging.getLogger(__name__)
 HELD_OUT = {"test": "test", "valid": "dev"}  # A role's set.
@@ -27,36 +28,40 @@ HELD_OUT = {"test": "test", "valid": "dev"}  # A role's set.
 def read_recordings(sources: Sources) -> Corpus:
     roles, ids = _find_recordings(sources)
     faults: list[str] = []
-    index = AudioIndex({path: ids[path] for path in ids if roles[path] != "unlabelled"})
-    folders = [*sources.train, *sources.valid, *sources.test]
+    # Until they are in their sets, where ids may repeat, recordings go by their paths.
+    paths = {printable(path): path for path in ids if roles[path] != "unlabelled"}
     options = ReadOptions.parse(sources.columns, sources.encoding)
-    options = replace(options, soft=sources.soft_labels)
-    found = LabelFinder(index, options, faults.append).search(sources.labels, folders)
-    settle_unmentioned(sources, roles, found, faults.append)
-    cover_folders(sources, roles, found, faults.append)
-    classes, said = found.classes(), {}
+    options = replace(options, soft=sources.soft_labels, channel=sources.channel)
+    folders = [*sources.train, *sources.valid, *sources.test]
+    search = LabelSearch(paths, folders, options, faults.append, sources.ignore)
+    labels = search.search(sources.labels)
+    _say_how_taken(labels)
+    _check_ranges(labels, paths, faults.append)
+    role_of = {one: roles[path] for one, path in paths.items()}
+    labels = settle_coverage(labels, search, sources, role_of)
+    classes = set(labels.present["event_label"])
+    kinds = {one: kind_of(labels.rows.get(one, ())) for one in paths}
+    parts: dict[tuple[str, str], Annotations] = {}
 
-    def audio(named: dict[str, Path]) -> dict[str, AudioSource]:
+    def audio(named: Mapping[str, Path]) -> dict[str, AudioSource]:
         return {name: AudioSource(path, channel=sources.channel) for name, path in named.items()}
 
     def subsets(role: str) -> list[Subset]:
         """The role's strongly and weakly labelled recordings, as far as it has them."""
         made = []
-        for timed in True, False:
-            paths = [path for path in ids if roles[path] == role and path in found.said]
-            if own := {path: ids[path] for path in paths if found.said[path].timed == timed}:
-                labels = said[role, timed] = found.labels(own, timed)
-                events, annotated = events_and_ranges(labels, {}, classes)
-                named = audio({name: path for path, name in own.items()})
-                made.append(
-                    Subset(named, events, labels.tags, places=labels.places, annotated=annotated)
-                )
-        gone = _gone(role, sources, roles, found)
-        return [replace(one, missing=gone) for one in made[:1]] + made[1:]
+        for kind in "strong", "weak":
+            if own := [one for one in paths if role_of[one] == role and kinds[one] == kind]:
+                rows = {ids[paths[one]]: labels.rows[one] for one in own}
+                part = parts[role, kind] = Annotations(rows, kind)
+                subset = Subset.of(audio({ids[paths[n]]: paths[n] for n in own}), part, classes)
+                tags = part.tags and {name: sorted(tags) for name, tags in part.tags.items()}
+                made.append(replace(subset, tags=tags))
+        missing = _missing(role, sources, role_of, search)
+        return [replace(one, missing=missing) for one in made[:1]] + made[1:]
 
     sets = {"train_weak" if one.events is None else "train": one for one in subsets("train")}
     if not sets:
-        mend = "judge some rows of the table" if found.judged else "add --labels"
+        mend = "judge some rows of the table" if labels.kinds[UNJUDGED] else "add --labels"
         refuse_all(faults or [f"no recording in {a_few(sources.train)} has labels: {mend}"])
     hold_out = {}
     for role, name in HELD_OUT.items():
@@ -70,10 +75,43 @@ def read_recordings(sources: Sources) -> Corpus:
             faults.append(f"no recording in {a_few(getattr(sources, role))} has labels: add them")
     best = next(iter(sets))
     sets[best] = replace(sets[best], hold_out=hold_out)
-    if spare := _unlabelled(sources, roles, found):
-        sets["train_unlabelled"] = Subset(audio(_ids(spare, [*sources.unlabelled, *sources.train])))
-    verdicts = said.get(("train", True), Labels(()))
+    spare = [path for path in ids if roles[path] == "unlabelled"]
+    if sources.without_labels == "unlabelled":
+        spare += (paths[one] for one in paths if role_of[one] == "train" and not kinds[one])
+    if spare:
+        named = _ids(sorted(spare), [*sources.unlabelled, *sources.train])
+        sets["train_unlabelled"] = Subset(audio(named))
+    strong = parts.get(("train", STRONG))
+    verdicts = strong.verdicts if strong and len(strong.verdicts) else None
     return Corpus(sets, origin=_origins(sources, ids).get, faults=faults, verdicts=verdicts)
+
+
+def _say_how_taken(labels: Annotations) -> None:
+    for note in labels.notes:
+        log.warning("warning: %s", note)
+    if labels.events is not None and CONFIDENCE in labels.events:
+        log.info(
+            "%s: the confidences are taken as soft labels. If every row is a true event, add "
+            "--columns confidence=none",
+            a_few(labels.present["file"][(labels.events[CONFIDENCE] != 1).to_numpy()].unique()),
+        )
+    if labels.kinds[ACCEPTED] or labels.kinds[REJECTED]:
+        right, relabelled = labels.verdicts["right"], (labels.verdicts["new_label"] != "").sum()
+        log.info(
+            "%s: %d spans are accepted, %d rejected (%d of them relabelled) and %d disputed. "
+            "Verdicts say nothing of the rest of a recording",
+            a_few(labels.of_kind(ACCEPTED, REJECTED)["file"].unique()),
+            *((right == 1).sum(), (right == 0).sum(), relabelled, right.isna().sum()),
+        )
+
+
+def _check_ranges(labels: Annotations, paths: Mapping[str, Path], report: Report) -> None:
+    """The events are checked with the sets, which no longer know where a range was written."""
+    ranges, durations = labels.of_kind(RANGE, REJECTED), {}
+    for one in ranges["filename"][ranges["onset"] > 0].unique():
+        with suppress(UserError):  # Reported with the rest of the audio.
+            durations[one] = probe_audio(paths[one]).duration
+    check_times(ranges[["filename", "onset"]], ranges["place"], durations, report)
 
 
 def _find_recordings(sources: Sources) -> tuple[dict[Path, str], dict[Path, str]]:
@@ -127,24 +165,20 @@ def _origins(sources: Sources, ids: dict[Path, str]) -> dict[str, str]:
     return origins
 
 
-def _unlabelled(sources: Sources, roles: dict[Path, str], found: Found) -> list[Path]:
-    allowed = ("unlabelled", "train") if sources.without_labels == "unlabelled" else ("unlabelled",)
-    return sorted(path for path, role in roles.items() if role in allowed and path not in found)
-
-
-def _gone(role: str, sources: Sources, roles: dict[Path, str], found: Found) -> list[str]:
+def _missing(
+    role: str, sources: Sources, role_of: Mapping[str, str], search: LabelSearch
+) -> list[str]:
     """A listed recording without audio belongs to the folder in its name, or to its table's set."""
     homes = {folder.name: one for one in ROLES for folder in getattr(sources, one)}
-    gone = [
-        track.relative_to(folder).with_suffix("").as_posix()
-        for track in found.orphans
-        for folder in getattr(sources, role)
-        if track.is_relative_to(folder)
-    ]
-    for file, names in found.gone.items():
-        usual = Counter(roles[path] for path in found.covers[file]).most_common(1)
+    missing: list[str] = []
+    for file, names in search.missing.items():
+        if file not in search.files:  # It is a track.
+            folders = filter(file.is_relative_to, getattr(sources, role))
+            missing += (file.relative_to(one).with_suffix("").as_posix() for one in folders)
+            continue
+        ((usual, _),) = Counter(map(role_of.get, search.files[file].rows)).most_common(1)
         for name in names:
             named = [homes[part] for part in PureWindowsPath(name).parts[:-1] if part in homes]
-            if role == (named[-1] if named else usual[0][0] if usual else "train"):
-                gone.append(name)
-    return list(dict.fromkeys(map(_as_id, gone)))
+            if role == (named[-1] if named else usual):
+                missing.append(name)
+    return list(dict.fromkeys(map(_as_id, missing)))

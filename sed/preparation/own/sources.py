@@ -11,7 +11,7 @@ from sed.errors import UserError
 from sed.files import check_version, write_text
 from sed.formats.text import read_text
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3  # Adds `ignore` and `listened`.
 ALL: Literal["all"] = "all"
 # Version 1 took every folder to cover every class, and every row for a certain event.
 VERSION_1 = {"covers": ALL, "soft_labels": False}
@@ -23,6 +23,8 @@ CHOICES = {
 COMMENTS = {
     "train": "Folders of audio. A relative path starts at this file's folder.",
     "labels": "Tables, or folders of label files, besides those beside the audio.",
+    "ignore": "Label files to pass over, as in [metadata.csv, 'old/*.txt'].",
+    "listened": "For how many seconds from its start each recording was labelled, or all.",
     "soft_labels": "Whether the confidences in tables that `labels` names are soft labels.",
     "covers": "The classes that each folder was labelled for, as in {/data/farm: [cow, pig],\n"
     "# /data/yard: all}, or just `all`. Where folders differ in their classes, one that is not\n"
@@ -52,6 +54,8 @@ class Sources:
     channel: int | None = None
     soft_labels: bool = True
     covers: Mapping[Path, Sequence[str]] | Literal["all"] = field(default_factory=dict)
+    ignore: tuple[str, ...] = ()
+    listened: float | Literal["all"] = ALL
 
 
 def write_sources(path: Path, sources: Sources) -> None:
@@ -106,6 +110,10 @@ def _checked(path: Path, name: str, value: Any) -> Any:
         if not isinstance(value, bool):
             raise UserError(f"{path}: soft_labels must be true or false")
         return value
+    if name == "listened":
+        if value != ALL and not (type(value) in (int, float) and value > 0):
+            raise UserError(f"{path}: listened must be a number of seconds, or all")
+        return value if value == ALL else float(value)
     if name == "covers":
         return _covers(path, value or {})
     if name == "encoding":
@@ -113,8 +121,8 @@ def _checked(path: Path, name: str, value: Any) -> Any:
     if name == "columns" and isinstance(value, dict):
         return tuple(f"{role}={column}" for role, column in value.items())
     listed = value if isinstance(value, list) else [value] if value else []
-    if name == "columns":
-        return tuple(map(str, listed))
+    if name in ("columns", "ignore"):
+        return tuple(filter(None, map(str, listed)))
     return tuple(_located(path, one) for one in listed)
 
 

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable, Mapping
 
-from sed.annotated import known_ranges, known_seconds
+import pandas as pd
+
+from sed.annotations import known_ranges
 from sed.errors import UserError
 from sed.formats.datadir import DataFolder
-from sed.formats.labels import Labels
 from sed.preparation.own.fitting import NARROW_RATE, WIDE_RATE, Choice
 from sed.preparation.sets import known_events, listened_seconds
 
@@ -77,16 +78,18 @@ def fit_training(sets: Mapping[str, DataFolder], fitted: Mapping[str, Choice]) -
     return choices
 
 
-def fit_to_verdicts(sets: Mapping[str, DataFolder], verdicts: Labels) -> dict[str, Choice]:
+def fit_to_verdicts(
+    sets: Mapping[str, DataFolder], verdicts: pd.DataFrame | None
+) -> dict[str, Choice]:
     """What any preset needs where labels are mostly verdicts on a detector's detections."""
-    spans = (*verdicts.accepted, *verdicts.rejected, *verdicts.relabelled)
 
     def is_judged(folder: DataFolder | None) -> bool:
-        if folder is None or folder.annotated is None:
+        if folder is None or folder.annotated is None or verdicts is None:
             return False
-        judged = sum(one.offset - one.onset for one in spans if one.filename in folder.audio)
-        known = known_seconds(known_ranges(folder.annotated, folder.durations, folder.classes))
-        return judged > JUDGED_SHARE * known.sum()
+        own = verdicts[verdicts["filename"].isin(folder.audio)]
+        judged = ((own["offset"] - own["onset"]) * (1 + (own["new_label"] != ""))).sum()
+        known = known_ranges(folder.annotated, folder.durations, folder.classes)
+        return judged > JUDGED_SHARE * known.length.sum()
 
     choices = {}
     if is_judged(sets.get("train")):

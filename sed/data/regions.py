@@ -1,8 +1,7 @@
-"""What is known of a window whose labels say only part. Ranges are (ranges, 3), as events are."""
+"""The annotated regions of a training window. Ranges are (ranges, 3), as its events are."""
 
 import numpy as np
 
-from sed.annotated import known_at
 from sed.config import System
 from sed.data.targets import cut_events, frames_touched, joined
 
@@ -12,10 +11,11 @@ def known_in(
 ) -> np.ndarray:
     """A recording's ranges in the window that holds `seconds` from `start`, by single classes.
 
-    The padding is known to be silent for the classes that were listened for up to it.
+    A range of every class has the number after the last class. The padding is known to be silent
+    for the classes that were listened for up to it.
     """
     cut = cut_events(ranges, start, start + seconds)
-    general = cut[:, 2] < 0  # Of every class.
+    general = cut[:, 2] == classes
     each = np.repeat(cut[general], classes, axis=0)
     each[:, 2] = np.tile(np.arange(classes), general.sum())
     known = np.concatenate([cut[~general], each])
@@ -25,7 +25,11 @@ def known_in(
 
 def known_frames(known: np.ndarray, system: System, classes: int) -> np.ndarray:
     """(frames, classes), true where a frame's middle lies in a range."""
-    return known_at(known, (np.arange(system.frames) + 0.5) * system.frame_seconds, classes)
+    middles = (np.arange(system.frames) + 0.5) * system.frame_seconds
+    steps, columns = np.zeros((system.frames + 1, classes), np.int32), known[:, 2].astype(int)
+    np.add.at(steps, (np.searchsorted(middles, known[:, 0]), columns), 1)
+    np.add.at(steps, (np.searchsorted(middles, known[:, 1]), columns), -1)
+    return steps[:-1].cumsum(axis=0) > 0
 
 
 def reach_of(events: np.ndarray, known: np.ndarray, system: System) -> np.ndarray:

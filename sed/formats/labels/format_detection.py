@@ -3,27 +3,23 @@
 import json
 import re
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 
+from sed.annotations import Annotations
 from sed.errors import UserError
-from sed.events import CONFIDENCE
 from sed.formats.labels import documents, kaleidoscope, label_studio, raven, sonic_visualiser, tiers
 from sed.formats.labels.headerless import read_headerless
-from sed.formats.labels.model import Labels, NotLabelsError
-from sed.formats.labels.options import ReadOptions
-from sed.formats.labels.ranges import is_ranges, read_ranges
-from sed.formats.labels.reading import Reading
+from sed.formats.labels.reading import NotLabelsError, Reading, ReadOptions
 from sed.formats.labels.rttm import read_rttm, read_uem
 from sed.formats.labels.sheet import HEADINGS, MILLISECONDS, OFFSET, ONSET, Sheet
-from sed.formats.labels.table import read_plain_table
+from sed.formats.labels.tables import is_ranges, read_plain_table, read_ranges
 from sed.formats.numbers import is_number
 from sed.formats.tables import HEADER_WITHIN, SHEETS, column_key, read_cells
 from sed.formats.text import Report, check_readable, read_text, refuse
 
 LABEL_SUFFIXES = (
     *(".txt", ".lab", ".ann", ".tsv", ".csv", *SHEETS),
-    *(".rttm", ".uem", ".jams", ".json", ".textgrid", ".eaf", ".svl"),
+    *(".rttm", ".uem", ".jams", ".json", ".textgrid", ".eaf", ".svl", ".xml"),
 )
 IN_MILLISECONDS = (f"{name} {unit}" for name in (*ONSET, *OFFSET) for unit in MILLISECONDS)
 HEADING_KEYS = frozenset(
@@ -45,7 +41,7 @@ def read_labels(
     classes: Collection[str] = (),
     recording: str | None = None,
     options: ReadOptions | None = None,
-) -> Labels:
+) -> Annotations:
     """Read a label file of any format as given: nothing is merged or sorted.
 
     Known `classes` keep their commas in a list of tags. `recording` is the one that the file
@@ -60,6 +56,12 @@ def read_labels(
         return sonic_visualiser.read_svl(reading)
     if suffix in SHEETS or is_ranges(reading.path):
         return _read_table(reading)
+    if suffix == ".textgrid" and reading.path.read_bytes().startswith(b"ooBinaryFile"):
+        raise UserError(f"{path} is a binary TextGrid: save it as a text file in Praat")
+    if suffix == ".xml":
+        if re.search(rb"<sv[\s>]", reading.path.read_bytes()[:1000]):
+            return sonic_visualiser.read_svl(reading)
+        raise NotLabelsError(f"{path} is XML, but not Sonic Visualiser's: export it as a table")
     text = read_text(reading.path, reading.options.encoding)
     top = text[:100_000].lstrip()
     if suffix in (".json", ".jams") or re.match(r'\[\s*[{\[\]]|\{\s*"', top):
@@ -96,41 +98,40 @@ def _is_header(line: str, keys: frozenset[str]) -> bool:
     return known > 2 or not any(map(is_number, cells))
 
 
-def read_annotated(path: Path, options: ReadOptions) -> Labels:
+def read_annotated(path: Path, options: ReadOptions) -> Annotations:
     """A UEM file, or a table like annotated.tsv under any name."""
     if path.suffix.lower() == ".uem":
         return read_labels(path, options=options)
     return _read_table(Reading(path, refuse, (), None, options), ranges=True)
 
 
-def _read_table(reading: Reading, ranges: bool = False) -> Labels:
+def _read_table(reading: Reading, ranges: bool = False) -> Annotations:
     cells = read_cells(reading.path, _keys(reading), reading.report, reading.options.encoding)
     sheet = Sheet(reading, cells)
     if ranges or is_ranges(reading.path):
         return read_ranges(sheet)
     if read := next((read for is_one, read in TABLES if is_one(sheet)), None):
         return read(sheet)
-    # BirdNET's tables lie on a grid too.
     is_birdnet = sheet.has("Scientific name") and sheet.has("Common name")
-    reading.soft = reading.options.soft and not is_birdnet
+    reading.soft = bool(reading.options.soft) and not is_birdnet
     labels = read_plain_table(sheet)
-    if labels.detected and not is_birdnet and _is_grid(labels):
-        return replace(labels, soft=True, detected=False)
+    if reading.options.soft is None and labels.detected and not is_birdnet and _is_grid(labels):
+        raise UserError(
+            f"{reading.path} has confidences on a grid of times: add --soft if they are soft "
+            "labels, or --columns confidence=none if every row is a true event"
+        )
     return labels
 
 
-def _is_grid(labels: Labels) -> bool:
-    """Whether most rows begin where another of their class ends, as soft labels do."""
-    if (events := labels.events) is None or CONFIDENCE not in events:
-        return False
-    events = events.head(5000)
-    names, classes = events["filename"].tolist(), events["event_label"].tolist()
-    ends = set(zip(names, classes, events["offset"].tolist(), strict=True))
-    starts = zip(names, classes, events["onset"].tolist(), strict=True)
-    return 4 * sum(start in ends for start in starts) > len(events)
+def _is_grid(labels: Annotations) -> bool:
+    """Whether many rows begin where another of their class ends, which detections do not."""
+    rows = labels.present.head(5000)
+    ends = set(zip(rows["filename"], rows["event_label"], rows["offset"], strict=True))
+    starts = zip(rows["filename"], rows["event_label"], rows["onset"], strict=True)
+    return 4 * sum(start in ends for start in starts) > len(rows)
 
 
-def _read_json(reading: Reading, text: str) -> Labels:
+def _read_json(reading: Reading, text: str) -> Annotations:
     try:
         document = json.loads(text)
     except (ValueError, RecursionError) as error:

@@ -1,4 +1,4 @@
-"""Detections as DataFrames: reading back what `detect` wrote, and writing tables of them."""
+"""A table of detections, read back as a DataFrame."""
 
 import logging
 from pathlib import Path
@@ -9,9 +9,10 @@ import pandas as pd
 from sed.errors import UserError
 from sed.events import COLUMNS, CONFIDENCE
 from sed.formats.labels import ReadOptions, class_name
-from sed.formats.labels.folders import read_label_files
 from sed.formats.labels.reading import unguarded
 from sed.formats.text import check_readable
+from sed.labels.classes import match_classes
+from sed.labels.loader import load_annotations
 
 log = logging.getLogger(__name__)
 HEADERS = [*COLUMNS, CONFIDENCE], [*COLUMNS, CONFIDENCE, "clock_time"]
@@ -22,15 +23,15 @@ def read_detections(path: Path, options: ReadOptions | None = None) -> pd.DataFr
     """An event table whose names are categories. The confidence is NaN where the file has none."""
     options = options or ReadOptions()
     if path.is_dir() or (events := _as_written(path)) is None:
-        notes: list[str] = []
-        labels = read_label_files(path, options, notes)
-        for note in notes:
+        labels = load_annotations([path], options)
+        for note in labels.notes:
             log.info("%s", note)
-        if labels.events is None:
+        if labels.kind != "strong":
             raise UserError(f"{path} has no onsets and offsets: name what `detect` wrote")
-        if labels.rejected or labels.unknown:
-            raise UserError(f"{path} has verdicts: name the detections as `detect` wrote them")
-        events = labels.events.astype(dict.fromkeys(NAMES, "category"))
+        events = labels.detections.astype(dict.fromkeys(NAMES, "category"))
+    else:
+        names = match_classes(events["event_label"].value_counts().to_dict())
+        events["event_label"] = events["event_label"].map(names).astype("category")
     return events.reindex(columns=[*COLUMNS, CONFIDENCE])
 
 
