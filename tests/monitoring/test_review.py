@@ -54,7 +54,7 @@ def table(path):
 
 
 def spans(kind):
-    return sorted(span[:4] for span in kind)
+    return sorted(kind[["filename", "onset", "offset", "event_label"]].itertuples(False, None))
 
 
 def skewed(rng, count=3000):
@@ -125,7 +125,7 @@ def test_every_format_of_detect_gives_the_same_picks(site, tmp_path, form):
     for number, source in enumerate(sources):
         review(source, "audio", "--out", out := f"picks{number}.tsv")
         table(out).assign(verdict="reject").to_csv(out, sep="\t", index=False)
-        rejected = spans(read_labels(tmp_path / out).rejected)
+        rejected = spans(read_labels(tmp_path / out).verdicts)
         assert [(n.split("/audio/")[-1], *rest) for n, *rest in rejected] == expected
 
 
