@@ -19,13 +19,13 @@ def uniform(seed, count):
     return 2 * np.random.default_rng(seed).random(count) - 1
 
 
-def waveform():
+def waveform(rate=16000):
     """Ten seconds: a tone from 1 s to 3 s, a sweep and three bursts, over faint noise."""
-    n = np.arange(160_000)
-    t = n / 16000
+    n = np.arange(10 * rate)
+    t = n / rate
     tone = 0.3 * np.sin(2 * np.pi * 440 * t) * ((t >= 1) & (t < 3))
     sweep = 0.2 * np.sin(2 * np.pi * (200 * (t - 4) + 1200 * (t - 4) ** 2)) * ((t >= 4) & (t < 7))
-    bursts = 0.4 * uniform(1, len(n)) * ((t >= 7.5) & (t < 9) & (n % 8000 < 3200))
+    bursts = 0.4 * uniform(1, len(n)) * ((t >= 7.5) & (t < 9) & (n % (rate // 2) < rate // 5))
     return (0.01 * uniform(0, len(n)) + tone + sweep + bursts).astype(np.float32)
 
 

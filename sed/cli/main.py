@@ -19,6 +19,7 @@ COMMANDS = {
     "review": "check detections by ear, for their precision and for labels",
     "summarise": "count detections by site, class and hour or day",
     "export": "write a model's ONNX graph, to run it without torch",
+    "convert": "make a model of a checkpoint from a paper's own code",
     "score": "score any system's output",
     "evaluate": "score a model on a folder of labelled audio",
     "compare": "put experiments side by side",

@@ -11,7 +11,7 @@ from pathlib import Path
 from sed.cli.configs import COMMAND_LINE, add_folders, add_settings, print_settings, read_settings
 from sed.cli.hardware import add_gpu_option, become_torchrun, keep_freed_memory, under_torchrun
 from sed.cli.options import Parser, boolean, positive_int
-from sed.config import Decoding, Phase, Run
+from sed.config import Decoding, Phase, Run, System
 from sed.config.files import COMMON
 from sed.config.resolution import Resolved
 from sed.errors import UserError
@@ -58,7 +58,7 @@ def _resolved(options: argparse.Namespace) -> Resolved:
                 "or learn from it with --teachers"
             )
         allow_code(system, options.init_model, options.trust_code)
-        theirs = system.as_json()
+        theirs = System.of(system.as_json()).as_json()  # Keys newer than it keep their defaults.
         if is_ready_made(card):
             theirs = fine_tuning_settings(card)
             if origins.get("encoder_lr") != COMMAND_LINE:  # Another encoder's rate could ruin it.

@@ -2,7 +2,10 @@ from functools import partial
 
 import pytest
 import torch
+from support import ROOT, configs, resolved
 
+from sed.config.parts import part_class
+from sed.models import Network
 from sed.objectives import block_shuffle, frame_shuffle
 from sed.objectives.mat_sed import block_mask
 
@@ -87,3 +90,28 @@ def test_the_shortest_window_is_still_shuffled():
         lambda g: block_shuffle(FRAMES[:8], 2, 0.25, 0, 0, g),
     ):
         assert any((corrupt(generator(seed)).frames[:, 0].diff() < 0).any() for seed in SEEDS)
+
+
+def views_of(preset):
+    """A DESED preset's pretext, without noise, and on a network that is quick to build."""
+    small = ["--encoder", "conv", "--width", "8", "--heads", "2", "--block_noise", "0"]
+    phase = resolved([*configs(ROOT / "egs/desed" / preset, "pretrain"), *small])[0]
+    pretext = part_class(phase.curriculum.pretext, "pretext")(phase, Network(phase.system, "a"))
+    return pretext.corrupt(FRAMES, generator(0))
+
+
+def test_jitters_authors_shuffle_the_blocks_of_the_frame_view():
+    def blocks(frames):
+        return sorted(frames[:, 0].view(200, 5).sort().values.tolist())
+
+    paper, authors = views_of("jitter/conf/paper"), views_of("jitter/conf/authors")
+    assert blocks(paper["block_shuffle"].frames) == blocks(FRAMES)
+    assert blocks(authors["block_shuffle"].frames) == blocks(authors["frame_shuffle"].frames)
+    assert (authors["frame_shuffle"].frames != FRAMES).view(50, 20, 8).sum(1).max() == 15
+
+
+def test_mat_seds_released_code_scores_blocks_that_it_did_not_mask():
+    paper, authors = (views_of(f"mat_sed/conf/{name}")["mask"] for name in ("paper", "authors"))
+    assert torch.equal(paper.scored, authors.scored)
+    assert torch.equal(authors.frames, FRAMES)
+    assert not torch.equal(paper.frames, FRAMES)

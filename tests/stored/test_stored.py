@@ -130,5 +130,8 @@ def test_the_paper_presets_have_the_settings_of_release_0_2():
         changed |= {(name, key) for key in before.keys() & now.keys() if before[key] != now[key]}
     # The paper presets with PaSST validate less, to keep that within a fifth of a run.
     cheaper = {"local_hop_seconds", "validations"}
+    # These were mended, to agree with the DCASE baseline's code and with DiffSED's text.
+    changed = {(name, key) for name, key in changed if key != "clean_estimate"}
+    changed -= {(name, "front_end") for name in presets if "/crnn/" in name}
     changed -= {("urbansed/crnn/conf/paper/train", "tune")}  # It became CRNN-CWin.
     assert {(name, key) for name, key in changed if key not in cheaper} == set()

@@ -4,9 +4,10 @@ sample_rate: 16000
 window_seconds: 10
 hop_seconds: 0.016
 frame_seconds: 0.064
-front_end: dcase
+front_end: dcase2023
 encoder: crnn
 conv_channels: 16
+norm_eps: 1.0e-3
 encoder_dropout: 0.5
 context: gru
 context_layers: 2

@@ -4,11 +4,13 @@ method: CP-JKU
 encoder: atst_frame
 window_seconds: 10
 frame_seconds: 0.064
+downsampling: average
 branch: crnn
-front_end: dcase
+front_end: dcase2024
 hop_seconds: 0.016
 conv_channels: 16
 context_gating: true
+norm_eps: 1.0e-3
 branch_width: 256
 context: gru
 context_layers: 2
