@@ -1,4 +1,4 @@
-# DiffSED as published.
+# DiffSED as published. docs/diffsed.md says how we read what its text leaves open.
 method: DiffSED
 sample_rate: 44100
 window_seconds: 10
@@ -17,6 +17,7 @@ frame_head: none
 decoder: diffsed
 decoder_layers: 3
 num_queries: 30
+learned_queries: true
 signal_scale: 0.4
 
 batch: [train=48, train_weak=16]
