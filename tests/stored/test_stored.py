@@ -1,6 +1,7 @@
 """What a release stored must open in every later one. Never regenerate a version's folder."""
 
 import json
+import shlex
 import shutil
 import zlib
 from pathlib import Path
@@ -11,13 +12,27 @@ import pinned
 import pytest
 import torch
 from safetensors.numpy import load_file, save_file
-from support import RATE, ROOT, configs, dump, resolved, tones, train, write_corpus
+from support import (
+    RATE,
+    ROOT,
+    configs,
+    dump,
+    random_clips,
+    resolved,
+    tones,
+    train,
+    write_corpus,
+    write_set,
+)
 
 import sed
+from sed.cli.main import run_command
 from sed.errors import UserError
 from sed.experiment.phase import PhaseRecord
+from sed.models.weights import write_weights
 
 VERSIONS = sorted(Path(__file__).parent.glob("version*"))
+FIRST = VERSIONS[0]
 
 
 def rebuilt_model(version, folder):
@@ -36,24 +51,49 @@ def detections(model):
     return sed.load(model, "cpu").detect(tones([(0.5, 1.5, "low")], 4), sample_rate=RATE)
 
 
-@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
-def test_a_stored_model_finds_the_same_events(version, tmp_path):
-    found = detections(rebuilt_model(version, tmp_path)).drop(columns="filename")
-    expected = pd.read_csv(version / "events.tsv", sep="\t")
+def test_a_model_of_version_1_finds_the_same_events(tmp_path):
+    found = detections(rebuilt_model(FIRST, tmp_path)).drop(columns="filename")
+    expected = pd.read_csv(FIRST / "events.tsv", sep="\t")
     assert len(expected) > 2
     pd.testing.assert_frame_equal(found, expected, atol=2e-3, check_dtype=False)
 
 
-@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
-def test_a_stored_phase_keeps_its_settings(version):
-    stored = json.loads((version / "phase.json").read_text())
-    record = PhaseRecord.read(version)
+def test_a_phase_of_version_1_keeps_its_settings():
+    stored = json.loads((FIRST / "phase.json").read_text())
+    record = PhaseRecord.read(FIRST)
     expected = stored["settings"] | {"front_end": [stored["settings"]["front_end"]]}
     assert {key: record.settings[key] for key in expected} == expected
     assert record.result == stored["result"]
 
 
-FIRST = VERSIONS[0]
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda path: path.name)
+def test_a_stored_recipe_keeps_its_phase_and_its_events(version, tmp_path, monkeypatch, caplog):
+    """`new` wrote it, and `commands.txt` is what its own copy of utils/ ran."""
+    write_set(tmp_path / "source/train", random_clips(24, 0))
+    shutil.copy(tmp_path / "source/train/events.tsv", tmp_path / "audio")
+    recipe = shutil.copytree(version / "recipe", tmp_path / "recipe")
+    monkeypatch.chdir(recipe / "diffsed")
+    weights = Path("exp/small/train/weights.safetensors")
+    seeded = pinned.seeded_weights(json.loads((recipe / "tensors.json").read_text()))
+    if version == FIRST:
+        save_file(seeded, weights)
+    else:
+        write_weights(weights, {name: torch.from_numpy(value) for name, value in seeded.items()})
+    caplog.set_level("INFO", "sed")
+    for command in map(shlex.split, (recipe / "commands.txt").read_text().splitlines()):
+        run_command(command + ["--graph=false"] * (command[0] == "tune"))
+    assert "train is trained and its inputs are unchanged" in caplog.text
+
+    shutil.copy(weights, recipe / "model.safetensors")  # Beside the model.json of that release.
+    expected = pd.read_csv(recipe / "events.tsv", sep="\t")
+    names = expected["filename"].unique()
+    model = sed.load(recipe, "cpu")
+    detected = [model.detect(tmp_path / "audio" / name).assign(filename=name) for name in names]
+    decoded = pd.read_csv("exp/small/decode/test/events.tsv", sep="\t")
+    for found in decoded, pd.concat(detected, ignore_index=True):
+        pd.testing.assert_frame_equal(found, expected, atol=5e-3, check_dtype=False)
+
+
 TRAINING = json.loads((FIRST / "training.json").read_text())
 
 
