@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +27,7 @@ from sed.preparation.sets import (
     merge_certain,
     never_absent,
 )
-from sed.preparation.splitting import file_of
+from sed.preparation.splitting import file_of, find_leaks
 
 DURATION_SLACK = 0.1  # seconds
 FAR = 10.0  # Seconds past the end. An event must also overrun by its recording's length.
@@ -235,17 +234,10 @@ def _label_warnings(folder: DataFolder) -> list[str]:
 
 def _leaks(folders: Sequence[DataFolder], jobs: int) -> list[str]:
     originals = find_originals((one for folder in folders for one in folder.audio.values()), jobs)
-    leaks = []
-    for folder, guarded in permutations(folders, 2):
-        name = folder.path.name
-        if is_training(guarded.path.name) or not (is_training(name) or name == "dev"):
-            continue
-        held = {file_of(originals[source]) for source in guarded.audio.values()}
-        if shared := [
-            clip for clip, one in folder.audio.items() if file_of(originals[one]) in held
-        ]:
-            leaks.append(
-                f"{folder.path} shares {len(shared)} recordings with {guarded.path} "
-                f"({a_few(shared)}): remove them from {name}"
-            )
-    return leaks
+    sets = {str(folder.path): folder for folder in folders}
+    leaks = find_leaks(sets, lambda folder, name: {file_of(originals[folder.audio[name]])})
+    return [
+        f"{path} shares {len(shared)} recordings with {guarded} ({a_few(shared)}): "
+        f"remove them from {sets[path].path.name}"
+        for path, guarded, shared in leaks
+    ]

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, lru_cache
@@ -19,13 +20,14 @@ from sed.events import COLUMNS
 from sed.files import atomic_folder, carry_over, exclusive, move_aside, read_json, write_text
 from sed.formats.audio import AudioSource, find_audio, probe_audio, read_audio
 from sed.formats.datadir import DataFolder, read_data_folder
-from sed.formats.text import table_text
+from sed.formats.text import a_few, table_text
 from sed.preparation.corpus import is_training
 from sed.preparation.duplicates import find_originals
 from sed.progress import progress
 
 log = logging.getLogger(__name__)
 LABELS = "events.tsv"
+NO_CLASS = re.compile(r"-.+|_?(noise|backgrounds?([ _]noise)?|silence|other|negatives?)_?", re.I)
 BACKGROUND_DB = -45.0
 SILENCE_DB = -40.0  # Below a sound's peak.
 FADE_SECONDS = 0.005
@@ -179,6 +181,11 @@ def _sounds_by_class(folder: Path) -> dict[str, list[Path]]:
         if path.parent == folder:
             raise UserError(f"{path} has no class: move it into a folder named after its class")
         by_class.setdefault(path.relative_to(folder).parts[0], []).append(path)
+    if negatives := [str(folder / label) for label in by_class if NO_CLASS.fullmatch(label)]:
+        raise UserError(
+            f"{a_few(negatives)}: such a name marks sounds that are no class, as for BirdNET. Move "
+            "them to a folder outside, and give that as --backgrounds; rename any that is a class"
+        )
     if not by_class:
         raise UserError(f"{folder} has no audio: it needs a folder of sounds for each class")
     return by_class

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -240,18 +240,29 @@ def choose_held_out(
     return set(members[min(order, key=lambda g: sum(left[label] == 1 for label in classes[g]))])
 
 
-def drop_leaks(sets: dict[str, DataFolder], identity: Identity) -> None:
-    """Remove from training what `dev` or a test set has, and from `dev` what a test set has."""
-    for guarded in sorted(sets, key=lambda name: name == "dev"):
-        if is_training(guarded):
+def find_leaks(
+    sets: Mapping[str, DataFolder], identity: Identity
+) -> Iterator[tuple[str, str, list[str]]]:
+    """What training shares with `dev` or a test set, and `dev` with a test set.
+
+    Yields the set that must give way, the one that it leaks from, and the recordings. The caller
+    may drop those before it takes the next.
+    """
+    for guarded in sorted(sets, key=lambda key: sets[key].path.name == "dev"):
+        if is_training(sets[guarded].path.name):
             continue
         held = set().union(*(identity(sets[guarded], name) for name in sets[guarded].audio))
-        for name, folder in sets.items():
-            if name == guarded or not (is_training(name) or name == "dev"):
-                continue
-            if leaks := [clip for clip in folder.audio if held & identity(folder, clip)]:
-                log.warning(
-                    "%s: dropped %d clips that share their audio or its origin with %s (%s)",
-                    *(name, len(leaks), guarded, a_few(leaks)),
-                )
-                sets[name] = select(folder, folder.audio.keys() - leaks)
+        for key, folder in sets.items():
+            gives_way = is_training(folder.path.name) or folder.path.name == "dev"
+            names = folder.audio if gives_way and key != guarded else ()
+            if leaks := [name for name in names if held & identity(folder, name)]:
+                yield key, guarded, leaks
+
+
+def drop_leaks(sets: dict[str, DataFolder], identity: Identity) -> None:
+    for name, guarded, leaks in find_leaks(sets, identity):
+        log.warning(
+            "%s: dropped %d clips that share their audio or its origin with %s (%s)",
+            *(name, len(leaks), guarded, a_few(leaks)),
+        )
+        sets[name] = select(sets[name], sets[name].audio.keys() - leaks)

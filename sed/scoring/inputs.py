@@ -244,6 +244,9 @@ def read_inputs(
         known = known_ranges(labels, seconds, classes)
         needed = list(seconds) if known is None else list(known["filename"].unique())
         frames, columns = read_score_folder(scores, needed)
+        spelt = match_classes(columns, classes)
+        if len(set(spelt.values())) == len(columns):
+            columns = list(spelt.values())
         check_spelling(true_classes, set(columns), scores, notes)
         if absent := [name for name in classes if name not in columns]:
             raise UserError(f"{scores}: the tables have no column for {a_few(absent)}; add one")

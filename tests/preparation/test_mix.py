@@ -76,3 +76,11 @@ def test_a_damaged_clip_is_mixed_again_and_corrected_labels_stay(mix, tmp_path):
     labels.write_text(corrected := labels.read_text().replace("whistle", "flute"))
     mix()
     assert (clip.read_bytes(), labels.read_text()) == (content, corrected)
+
+
+@pytest.mark.parametrize("name", ["noise", "-owl", "Background"])
+def test_a_folder_of_negatives_is_no_class(name, tmp_path, clip, sed):
+    for folder in "owl", name:
+        clip(tmp_path / "sounds" / folder / "a.wav")
+    with pytest.raises(UserError, match=f"{name}: .*--backgrounds"):
+        sed("new", tmp_path / "recipe", "--train", tmp_path / "sounds")

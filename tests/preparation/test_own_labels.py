@@ -1,6 +1,7 @@
 import json
 from contextlib import closing
 
+import pympi
 import pytest
 
 from sed.errors import UserError
@@ -238,3 +239,59 @@ def test_two_files_for_one_recording_must_agree(read):
         with pytest.raises(UserError, match=r"labels\.csv and \S*old\.csv both label"):
             read(files | {"train/old.csv": HEADER + row}, given)
     assert len(read(files, tables)["train"].events) == 2
+
+
+def test_no_file_overrules_another(read):
+    files = {"train/a.wav": None, "train/a.txt": TRACK, "l.csv": HEADER + "a,0,1,dog"}
+    with pytest.raises(UserError, match=r"l\.csv and \S*a\.txt both label.*--ignore"):
+        read(files, ["l.csv"])
+    assert read(files, ["l.csv"], ignore=("train/*.txt",))["train"].events["onset"].tolist() == [0]
+
+
+def test_tags_beside_times_must_agree(read):
+    files = {"train/a.wav": None, "train/a.txt": TRACK}
+    assert labels_of(read(files | {"train/m.csv": "file,label\na,Dog"})["train"]) == {
+        "a.wav": "dog"
+    }
+    with pytest.raises(UserError, match="both label"):
+        read(files | {"train/m.csv": "file,label\na,owl"})
+
+
+def test_names_that_differ_in_letter_case_are_one_class(read):
+    files = {"train/a.wav": None, "train/a.txt": "0\t1\tDOG\n1.5\t2\tDog"}
+    train = read(files)["train"]
+    assert (train.classes, train.events["event_label"].tolist()) == (("dog",), ["dog", "dog"])
+
+
+def test_label_studios_uploads_find_their_recordings(read):
+    def export(*names):
+        done = [{"result": [{"value": {"start": 0, "end": 1, "labels": ["dog"]}}]}]
+        uploads = (f"/data/upload/1/0a1b2c3d-{name}.wav" for name in names)
+        return json.dumps([{"data": {"audio": one}, "annotations": done} for one in uploads])
+
+    files = {f"train/{name}.wav": None for name in ("north 1", "south (3)", "c")}
+    sets = read(files | {"e.json": export("north_1", "south_3", "c")}, ["e.json"])
+    assert sorted(labels_of(sets["train"])) == ["c.wav", "north 1.wav", "south (3).wav"]
+    with pytest.raises(UserError, match=r"names north-1\S*, and no recording .* may label"):
+        read({"e.json": export("north-1", "south_3", "c")}, ["e.json"], without_labels="no_events")
+
+
+def test_an_elan_file_labels_the_recording_that_it_links(read, tmp_path):
+    (tmp_path / "train").mkdir()
+    for name, linked in ("session", "a.wav"), ("b", "its old name.wav"):
+        document = pympi.Eaf()
+        document.add_linked_file(f"file:///D:/field/{linked}")
+        document.add_annotation("default", 0, 1000, name)
+        document.to_file(str(tmp_path / f"train/{name}.eaf"))
+    train = read({"train/a.wav": None, "train/b.wav": None})["train"]
+    assert labels_of(train) == {"a.wav": "session", "b.wav": "b"}
+
+
+def test_ravens_selections_on_another_channel_are_unknown(read):
+    table = "Selection,Channel,Begin Time (s),End Time (s),Annotation\n"
+    table += "1,1,0,0.5,dog\n2,2,0.5,1,dog\n3,2,1.5,2,dog\n3,1,1.5,2,dog\n"
+    files = {"train/a.wav": None, "train/a.selections.txt": table}
+    train = read(files, channel=1)["train"]
+    assert train.events["onset"].tolist() == [0, 1.5]
+    assert train.annotated[["onset", "offset"]].to_numpy().tolist() == [[0, 0.5], [1, 2]]
+    assert read(files, channel=1, columns=("channel=none",))["train"].annotated is None

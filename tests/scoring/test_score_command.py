@@ -235,3 +235,31 @@ def test_two_files_in_a_folder_for_one_recording_must_agree(score, tmp_path):
     assert score("--events out", files)["event_f1"] == 1
     with pytest.raises(UserError, match="both label a"):
         score("--events out", files | {"out/a.lab": "1 2 dog"})
+
+
+def test_letter_case_makes_no_other_class(score):
+    files = {
+        "ref.tsv": FILES["ref.tsv"] + "a.wav\t5\t6\tDog\na.wav\t7\t8\tdog\n",
+        "scores/a.tsv": FILES["scores/a.tsv"].replace("dog", "DOG"),
+        "scores/quiet.tsv": FILES["scores/quiet.tsv"].replace("dog", "DOG"),
+        "events.tsv": f"{HEADER}\na.wav\t1\t3\tDOG\na.wav\t5\t6\tdog\na.wav\t7\t8\tDog\n",
+    }
+    results = score("--events events.tsv --scores scores", files)
+    assert (list(results["per_class"]), results["event_f1"]) == (["dog"], 1)
+
+
+def test_a_grid_of_confidences_is_not_guessed_at(score):
+    grid = {"ref.tsv": f"{HEADER}\tconfidence\na.wav\t1\t3\tdog\t0.9\na.wav\t3\t5\tdog\t0.1\n"}
+    grid["events.tsv"] = f"{HEADER}\na.wav\t1\t3\tdog\n"
+    with pytest.raises(UserError, match=r"add --soft .* or --columns confidence=none"):
+        score("--events events.tsv", grid)
+    assert score("--events events.tsv --soft", grid)["event_recall"] == 1
+    assert score("--events events.tsv --columns confidence=none", grid)["event_recall"] == 0.5
+
+
+def test_a_folder_of_birdnets_results(score, tmp_path):
+    (tmp_path / "out").mkdir()
+    table = "Start (s),End (s),Scientific name,Common name,Confidence,File\n1,3,Canis,dog,.8,a.wav"
+    files = {"out/a.BirdNET.results.csv": table, "out/BirdNET_CombinedTable.csv": table}
+    files["out/BirdNET_analysis_params.csv"] = "File splitting duration,Segment length\n600,3.0\n"
+    assert score("--events out", files)["event_f1"] == 1

@@ -1,0 +1,111 @@
+"""Names of two sites, and the verdicts of several listeners."""
+
+import shutil
+from itertools import permutations
+
+import pytest
+
+from sed.errors import UserError
+from sed.formats.labels import ReadOptions
+from sed.labels.loader import load_annotations
+from sed.labels.matching import match_recordings
+
+HEADER = "filename,onset,offset,event_label"
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, text=None):
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(name if text is None else text)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def wood(write):
+    """One of two sites whose recorders use the same names. Only names and bytes matter here."""
+    for name in "x.wav", "Data/y.wav":
+        write(f"rec/marsh/{name}")
+    return {name: write(f"rec/wood/{name}") for name in ("x.wav", "Data/y.wav")}
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("X.flac", "x.wav"),
+        ("rec/wood/x.wav", "x.wav"),
+        ("{tmp}/rec/wood/Data/y.wav", "Data/y.wav"),
+        (r"D:\field\wood\x.wav", "x.wav"),
+        (r"D:\field\wood\Data\y.wav", "Data/y.wav"),
+        ("marsh/x.wav", None),
+        ("marsh/Data/y.wav", None),
+        ("{tmp}/rec/marsh/x.wav", None),
+        ("{tmp}/rec/marsh/Data/y.wav", None),
+        (r"D:\field\marsh\x.wav", None),
+        (r"D:\field\marsh\Data\y.wav", None),
+    ],
+)
+def test_a_folder_in_a_name_never_contradicts_the_audios(wood, tmp_path, name, meant):
+    name = name.format(tmp=tmp_path)
+    assert match_recordings([name], wood).get(name) == meant
+    assert name in match_recordings([name], wood, any_folder=True)
+
+
+def test_a_copy_of_the_named_file_is_that_recording(wood, tmp_path):
+    name = str(shutil.copytree(tmp_path / "rec/wood", tmp_path / "card") / "x.wav")
+    assert match_recordings([name], wood) == {name: "x.wav"}
+
+
+def test_two_names_are_not_one_recording(write):
+    audio = {"day1/a.wav": write("wood/day1/a.wav"), "day1/b.wav": write("wood/day1/b.wav")}
+    names = "D:/wood/day1/a.wav", "D:/marsh/day1/a.wav", "D:/marsh/day1/b.wav"
+    assert match_recordings(names, audio) == {names[0]: "day1/a.wav"}
+    assert match_recordings(["x/a.wav", "y/a.wav"], ["a.wav"]) == {}
+
+
+def test_another_sites_labels_are_left_out_or_refused(wood, write, tmp_path):
+    table = write("l.csv", f"{HEADER}\nmarsh/x.wav,0,1,frog\nwood/Data/y.wav,0,1,owl\n")
+    labels = load_annotations([table], recordings=wood)
+    assert labels.recordings == ("Data/y.wav",) and "marsh/x.wav" in labels.notes[0]
+    write("out/marsh/x.txt", "0\t1\tfrog")
+    write("out/wood/Data/y.txt", "0\t1\towl")
+    assert load_annotations([tmp_path / "out"], recordings=wood).recordings == ("Data/y.wav",)
+    for path in (
+        write("x.csv", f"{HEADER}\nmarsh/x.wav,0,1,frog"),
+        write("rec/marsh/x.txt", "0 1 frog"),
+    ):
+        with pytest.raises(UserError, match=r"found 0 of its 1 .*--columns folder=none"):
+            load_annotations([path], recordings=wood)
+        anywhere = ReadOptions.parse(["folder=none"], None)
+        assert load_annotations([path], anywhere, wood).recordings == ("x.wav",)
+
+
+@pytest.mark.parametrize(
+    ("votes", "events", "known", "disputed"),
+    [
+        (["accept,", "accept,"], ["owl"], ["owl"], 0),
+        (["accept,", "reject,"], [], [], 1),
+        (["accept,", "reject,", "reject,"], [], ["owl"], 0),
+        (["accept,", ",", "reject,", "accept,"], ["owl"], ["owl"], 0),
+        (["accept,", "relabel,jay"], [], [], 1),
+        (["reject,", "relabel,jay"], ["jay"], ["jay", "owl"], 0),
+        (["relabel,wren", "relabel,jay"], [], ["owl"], 0),
+    ],
+)
+def test_listeners_vote_in_any_order(write, votes, events, known, disputed):
+    # Raven and spreadsheets round the times, and Raven writes the whole path.
+    rows = [f"{'/rec/' * (n % 2)}a.wav,{1 + n / 1000},2,owl,{one}" for n, one in enumerate(votes)]
+    for order in list(permutations(rows))[:6]:
+        files = [write(f"{n}.csv", f"{HEADER},verdict,new_label\n{r}") for n, r in enumerate(order)]
+        labels = load_annotations(files, recordings=["a.wav"])
+        assert labels.events["event_label"].tolist() == events
+        assert labels.annotated({})["event_label"].tolist() == known
+        assert labels.disputed == disputed == sum("1 spans are disputed" in n for n in labels.notes)
+
+
+def test_a_rejection_of_a_labelled_event_is_a_dispute(write):
+    files = write("a.txt", "1\t3\towl"), write("r.csv", f"{HEADER},verdict\na,2,4,owl,reject")
+    known = load_annotations(files).annotated({"a": 9})
+    assert known[["onset", "offset"]].to_numpy().tolist() == [[0, 2], [3, 9]]
