@@ -5,8 +5,6 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-import configargparse
-
 from sed.config.files import phase_name
 from sed.errors import UserError
 
@@ -20,7 +18,7 @@ class _Once(argparse._StoreAction):
         super().__call__(parser, options, value, name)
 
 
-class Parser(configargparse.ArgumentParser):
+class Parser(argparse.ArgumentParser):
     """Options are declared with `_`, and may be typed with `-`. No abbreviations."""
 
     def __init__(self, command: str, description: str | None, **options: Any) -> None:
@@ -28,7 +26,6 @@ class Parser(configargparse.ArgumentParser):
             prog=f"sed-recipes {command}",
             description=description,
             allow_abbrev=False,
-            add_config_file_help=False,
             formatter_class=argparse.RawDescriptionHelpFormatter,
             **options,
         )

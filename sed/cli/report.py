@@ -11,7 +11,6 @@ from sed.cli.options import Parser, positive_int
 from sed.experiment.decoded import read_event_free, refuse_stale
 from sed.files import exclusive, read_json
 from sed.formats.datadir import read_data_folder
-from sed.preparation.mixing import shared_sound_notes
 from sed.reporting.experiment import REPORTS, history_path, read_model
 from sed.reporting.tables import HEADLINES, document, set_blocks
 
@@ -33,6 +32,7 @@ def add_options(parser: Parser) -> None:
 
 def input_files(options: argparse.Namespace, model: dict[str, Any]) -> list[tuple[str, str]]:
     files = [history_path(options.exp, phase) for phase in model["provenance"]["phases"]]
+    files += sorted(options.datadir.glob("[!.]*/wav.scp"))  # They show any shared source sounds.
     for name in options.sets:
         files += sorted((options.datadir / name).glob("[!.]*"))
         files += sorted((options.exp / "decode" / name).rglob("[!.]*"))
@@ -46,10 +46,6 @@ def run(options: argparse.Namespace) -> None:
     with exclusive(exp / "results.json"):
         for name, folder in folders.items():
             refuse_stale(exp / "decode" / name, exp / "model", folder)
-        if notes := {
-            name: found for name in folders if (found := shared_sound_notes(folders[name]))
-        }:
-            model["provenance"]["leakage"] = notes
         if event_free := read_event_free(exp):
             model["provenance"]["event_free"] = event_free
         settings = [__version__, model, options.sets, options.bootstrap, bool(python), REPORTS]
@@ -58,8 +54,12 @@ def run(options: argparse.Namespace) -> None:
         if stamp.is_current():
             log.info("The report of %s is up to date: skipped", exp)
         else:
-            from sed.reporting.stage import report  # Slow to import, and not needed to skip.
+            from sed.preparation.mixing import shared_sound_notes  # Slow to import, both.
+            from sed.reporting.stage import report
 
+            notes = {name: shared_sound_notes(folder) for name, folder in folders.items()}
+            if notes := {name: found for name, found in notes.items() if found}:
+                model["provenance"]["leakage"] = notes
             with stamp.rewriting(outputs):
                 report(exp, model, folders, options.bootstrap, python, options.nj)
         results = read_json(exp / "results.json")

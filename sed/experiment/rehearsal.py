@@ -3,28 +3,43 @@
 import argparse
 import json
 import os
+import platform
 import re
 import runpy
 import shlex
+import shutil
 import statistics
 import subprocess
 import sys
 import zlib
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import soundfile
+import torch
 import yaml
 
 from sed.config import Phase, System
 from sed.config.training import parse_batch
+from sed.download.weights import NotDownloadedError, offline
 from sed.errors import UserError
 from sed.events import event_table
+from sed.experiment.phase import WEIGHTS, PhaseRecord
+from sed.experiment.training import with_lookups
 from sed.formats.audio import AudioSource
 from sed.formats.datadir import DataFolder, read_data_folder, write_data_folder
+from sed.models.network import Network
+from sed.models.pretrained import find_pretrained
+from sed.training.devices import GIB, describe
 
+# A GPU is given enough clips to fill a validation's batch, and steps to get past compilation.
+CLIPS = {"cuda": 32, "cpu": 2}
+STEPS = {"cuda": 10, "cpu": 4}
+# On a CPU, a larger network takes one step on one clip.
+LARGE_PARAMETERS = 5_000_000
 EVENTS_PER_CLIP = 3
 KINDS = ("strong", "weak", "unlabelled")
 SETTING = re.compile(r"\w+: .*  # ")  # A line of --print_config.
@@ -51,6 +66,7 @@ class Recipe:
         }
         if not self.phases:
             raise UserError(f"{options.preset} is not a preset: it has no phase's YAML file")
+        *_, self.last = self.phases.values()
 
     def run(self, train_args: Sequence[str], **options: object) -> Generator[str, None, None]:
         """Run run.sh here, and yield its lines. If it fails, so does this, with its last words."""
@@ -112,11 +128,117 @@ class Recipe:
         system = phases[-1].system
         segments = "recognition" in system.tasks or any(spec.trimmed for spec in batches)
         for name in sorted(names):
-            path, kind = datadir / name, kind_of(name, real)
+            path, kind = datadir / name, _kind(name, real)
             write_data_folder(_generated(path, kind, tuple(classes), clips, system, segments))
 
 
-def kind_of(name: str, real: Mapping[str, DataFolder]) -> str:
+def fetch_weights(recipe: Recipe) -> None:
+    """Of the phases that are yet to be trained, and that start from no earlier weights."""
+    options, with_weights = recipe.options, set()
+    for name, values in recipe.phases.items():
+        if values["init"] in with_weights or options.init_model:
+            with_weights.add(name)
+        elif values["max_steps"] or values is recipe.last:
+            with_weights.add(name)
+            if not (options.exp / name / WEIGHTS).exists():
+                find_pretrained(System.of(values), values["pretrained"])
+
+
+def rehearse(recipe: Recipe, scratch: Path) -> None:
+    """Print each phase's figures as it ends, scaled to the real run."""
+    options, gpus = recipe.options, min(1, recipe.options.ngpu)
+    device, processes = "cuda" if gpus else "cpu", max(1, options.ngpu) * options.num_nodes
+    _describe_machine(recipe, device)
+    classes, real = recipe.corpus(scratch)
+    recipe.generate_sets(classes, real, CLIPS[device], scratch / "data")
+    brief = {
+        name: _shortened(values, device, processes, real) for name, values in recipe.phases.items()
+    }
+    words = [f"--{name}.{key}={value}" for name in brief for key, value in brief[name].items()]
+    places = {"datadir": scratch / "data", "dumpdir": scratch / "dump", "expdir": scratch}
+    seconds, size = 0.0, 0
+    with closing(recipe.run(words, stage=1, tag="exp", ngpu=gpus, nj=1, **places)) as lines:
+        for folder, result in _finished([scratch / "exp" / name for name in brief], lines):
+            if not result["steps"]:
+                print(f"{folder.name}: no steps", flush=True)
+                continue
+            size += sum(file.stat().st_size for file in folder.glob("*.safetensors"))
+            for checkpoint in folder.glob("checkpoint-*"):
+                size += 2 * checkpoint.stat().st_size  # A real run keeps two.
+                checkpoint.unlink()
+            values, is_whole = recipe.phases[folder.name], "batch" not in brief[folder.name]
+            clips = sum(spec.clips for spec in parse_batch(values["batch"]))
+            step = _step_seconds(folder) * (1 if is_whole else clips) / processes
+            seconds += step * (steps := values["max_steps"])
+            facts = [
+                result["precision"],
+                "the real batch" if is_whole else "a batch of one clip",
+                f"peak memory {result['peak_memory'] / GIB:.1f} GiB",
+                f"{step:.3g} s a step",
+                f"{_duration(step * steps)} for {steps:,} steps",
+            ]
+            print(f"{folder.name}: {', '.join(facts)}", flush=True)
+    print(f"Time: about {_duration(seconds)} for the steps; validation and decoding come on top")
+    dump = _dump_size(real, recipe.last["sample_rate"])
+    print(f"Disk: about {size / 1e9:.1f} GB for the experiment, and {dump} for the dump")
+
+
+def _describe_machine(recipe: Recipe, device: str) -> None:
+    ffmpeg = shutil.which("ffmpeg") or "not found; clips from YouTube need it"
+    print(f"Device: {describe(torch.device(device))}")
+    print(f"Python {platform.python_version()}, torch {torch.__version__}, ffmpeg: {ffmpeg}")
+    try:
+        with offline():
+            fetch_weights(recipe)
+        print("Pretrained weights: none are missing", flush=True)
+    except NotDownloadedError as error:
+        print(f"Pretrained weights: {error.name} is yet to be downloaded", flush=True)
+
+
+def _shortened(
+    values: Values, device: str, processes: int, real: Mapping[str, DataFolder]
+) -> Values:
+    """The keys that make a phase brief. One process takes in turn the micro-batches of all."""
+    brief = {"pretrained": "random", "valid_pattern": "", "validations": 1, "restarts": 0}
+    brief |= {"log_steps": 1, "accumulate": values["accumulate"] * processes}
+    if device == "cpu":
+        network = Network(with_lookups(Phase.of(values)).system, ["any"])
+        if sum(weight.numel() for weight in network.parameters()) > LARGE_PARAMETERS:
+            specs = parse_batch(values["batch"])
+            best = min(specs, key=lambda spec: KINDS.index(_kind(spec.set_name, real)))
+            brief |= {"batch": f"{best.set_name}{':segments' * best.trimmed}=1", "accumulate": 1}
+            return brief | {"max_steps": min(values["max_steps"], 1)}
+    return brief | {"max_steps": min(values["max_steps"], STEPS[device])}
+
+
+def _finished(phases: list[Path], lines: Iterable[str]) -> Iterator[tuple[Path, Values]]:
+    """Each phase with its result, as soon as the run whose `lines` these are has finished it."""
+    for _ in lines:
+        for folder in list(phases):
+            if (record := PhaseRecord.read(folder)) and record.result:
+                phases.remove(folder)
+                yield folder, record.result
+
+
+def _dump_size(sets: Mapping[str, DataFolder], rate: int) -> str:
+    """HDF5 audio at that rate is read in place."""
+    seconds = sum(
+        folder.durations[name]
+        for folder in sets.values()
+        for name, source in folder.audio.items()
+        if source.hdf5_rate != rate
+    )
+    return f"{4 * rate * seconds / 1e9:.1f} GB" if sets else f"{4 * rate * 3.6e-6:.2f} GB an hour"
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in ("days", 86400), ("hours", 3600), ("minutes", 60):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def _kind(name: str, real: Mapping[str, DataFolder]) -> str:
     """Before a corpus is prepared, a set's name tells its kind of labels."""
     if name in real:
         return real[name].kind
@@ -160,7 +282,7 @@ def _tones(count: int, system: System, rng: np.random.Generator) -> tuple[np.nda
     return samples, spans.tolist()
 
 
-def step_seconds(phase: Path) -> float:
+def _step_seconds(phase: Path) -> float:
     """Of a phase that logged every step. The first half, which warms up, is left out."""
     rows = map(json.loads, (phase / "history.jsonl").read_text(encoding="utf-8").splitlines())
     times = [row["step_seconds"] for row in rows if row["split"] == "train"]

@@ -17,7 +17,7 @@ from sed.config.training import SourceSpec, parse_batch
 from sed.data.augment import augmentations_of, changes_audio
 from sed.data.batches import Batches
 from sed.data.feature_cache import Extractor, FeatureCache
-from sed.data.generated import NoiseSource
+from sed.data.noise import NoiseSource
 from sed.data.sources import Source
 from sed.data.store import AudioStore
 from sed.data.stored_frames import FrameLabeller, StoredFrames

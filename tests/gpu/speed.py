@@ -41,7 +41,7 @@ def compare(preset, scratch, world):
     recipe = Recipe(parse_command(["rehearse", *where, "--test_sets=dev"]))
     recipe.generate_sets(*recipe.corpus(scratch), clips=4, datadir=scratch / "datadir")
     alone = {"init": "", "pretrained": "random", "distillation_weight": 0}
-    values = list(recipe.phases.values())[-1] | alone
+    values = recipe.last | alone
     run_command(["dump", f"--sample_rate={values['sample_rate']}", *nowhere[1:]])
     settings = Phase.of(values), Decoding.of(values), Run.of(values)
     job = TrainingJob(*settings, *(scratch / name for name in ("exp", "datadir", "dumpdir")))
