@@ -46,7 +46,7 @@ def become_torchrun(processes: int, nodes: int) -> None:
                 "several nodes need Slurm in cmd.sh, or SED_RENDEZVOUS=HOST:PORT on each"
             )
         meeting = [f"--nnodes={nodes}", "--rdzv-backend=c10d", f"--rdzv-endpoint={rendezvous}"]
-    # After a signal, torchrun would else kill a process that takes 30 s to save.
+    # After a signal, torchrun would else kill a process that takes 30 s to save. Since 2.12.
     os.environ.setdefault("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "240")
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
     os.execv(sys.executable, [*launcher, *meeting, "-m", "sed", "--", *sys.argv[1:]])
