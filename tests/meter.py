@@ -5,16 +5,15 @@ from unittest import TestCase, mock
 
 import numpy as np
 
-import sed
-from sed.cli import detect as command
+import sed.loading
 from sed.cli.main import run_command
 from sed.config import Decoding, System
 from sed.intervals import runs_above
 from sed.runtime.detector import Detector
+from sed.runtime.model_card import MODEL_WEIGHTS, ModelCard
 from sed.runtime.outputs import WindowOutputs
 from sed.runtime.postprocessing import PostProcessing, Rule
 from sed.runtime.predictor import Predictor
-from sed.runtime.selection import with_classes
 
 RATE, FRAME, QUERIES = 8000, 0.08, 24
 PITCHES = {"low": 400, "high hum": 1800}  # Those of `support.tones`, which imports pandas.
@@ -62,21 +61,29 @@ def meter(kind="median"):
     return Detector(predictor, PostProcessing(dict(zip(PITCHES, RULES[kind], strict=True))))
 
 
-def detect_command(monkeypatch):
+def meter_model(folder, kind="median"):
+    """A model's folder, for commands. `detect_command` puts the meter in its network's place."""
+    detector = meter(kind)
+    folder.mkdir(exist_ok=True)
+    (folder / MODEL_WEIGHTS).write_text(kind)
+    settings = detector.predictor.system, detector.predictor.decoding, detector.postprocessing
+    ModelCard(detector.classes, *settings, {}).write(folder)
+    return folder
+
+
+def detect_command(monkeypatch, tmp_path_factory):
     """A function that runs `detect`, and returns the number of windows that the meter was given."""
-    monkeypatch.setattr(command, "model_folders", list)
-    monkeypatch.setattr(command, "outputs_fingerprint", str)
+    home = tmp_path_factory.mktemp("meter")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home / "cache"))
 
-    def detect(*arguments, kind="median"):
-        detector = meter(kind)
+    def detect(*arguments, kind="median", command="detect"):
+        backend = Meter()
+        monkeypatch.setattr(sed.loading, "open_backend", lambda *_: backend)
+        model = home / kind if (home / kind).exists() else meter_model(home / kind, kind)
+        run_command([command, "--model", str(model), *map(str, arguments)])
+        return sum(backend.batches)
 
-        def load(*_, classes, **__):
-            return with_classes(detector, classes) if classes else detector
-
-        monkeypatch.setattr(sed, "load", load)
-        run_command(["detect", "--model", kind, *map(str, arguments)])
-        return sum(detector.predictor.backend.batches)
-
+    detect.home = home
     return detect
 
 

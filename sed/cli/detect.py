@@ -1,107 +1,102 @@
-"""Find events in audio files and folders, or with the input `-` in live audio on a pipe.
+"""Find events in audio files and folders, or in live audio on a pipe, such as the input `-`.
 
-With --out, the same command resumes where it stopped. Bad files are listed at the end, and do not
-hold up the others. A file that `detect` did not write, or that was edited since, is never replaced.
-The network's scores are kept in a cache, so a run with another threshold is quick.
+The network's scores are kept, so the same command resumes where it stopped, and another threshold
+is quick. Bad files are listed at the end, and do not hold up the others. A file that `detect` did
+not write, or that was edited since, is never replaced.
 """
 
-from __future__ import annotations
-
 import argparse
-import io
 import logging
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Generator, Mapping
+from contextlib import closing, nullcontext, suppress
+from functools import cache
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, cast
 
-import sed
-from sed.cache import digest
+import numpy as np
+
+from sed.cache import file_identity
 from sed.cli.clock_options import add_clock_options, clock_of
-from sed.cli.hardware import add_backend_options, keep_freed_memory
+from sed.cli.model_options import add_model_options, open_model
 from sed.cli.options import Parser, boolean, positive_int
 from sed.config.decoding import SAMPLING_KEYS
 from sed.errors import UserError
-from sed.files import exclusive, naming_full_disk
-from sed.formats.audio import AudioSource, name_recordings, printable
-from sed.formats.audio.pcm import read_pipe
-from sed.formats.detections import FORMATS, Detected, LiveText
-from sed.formats.resume_cache import FOLDER_LEDGER, Origin, ResumeCache, ledger_of
-from sed.formats.score_cache import ScoreCache
+from sed.files import exclusive, move_aside
+from sed.formats.audio import AudioInfo, AudioSource, name_recordings, printable, probe_audio
+from sed.formats.audio.pcm import RAW_FORMATS
+from sed.formats.class_map import find_class, named_classes, read_class_map
+from sed.formats.detections import FORMATS, Detected
+from sed.formats.manifest import DamagedManifestError, Listened, Manifest, Manifests, hidden_beside
+from sed.formats.recorders import Start
 from sed.formats.text import refuse_all
-from sed.loading import card_of, model_folders
-from sed.models.ready_made import READY_MADE
-from sed.runtime.files import FileJob, Reuse, detect_files
-from sed.runtime.model_card import outputs_fingerprint
-from sed.runtime.pipeline import Plan
-from sed.runtime.postprocessing import per_class
-from sed.runtime.replay import Replay
-
-if TYPE_CHECKING:
-    from sed.formats.recorders import Start
-    from sed.runtime.detector import Detector
+from sed.loading import scores_identity, shared_classes
+from sed.progress import progress
+from sed.runtime.detector import Detector
+from sed.runtime.postprocessing import PostProcessing
+from sed.runtime.score_cache import ScoreCache
 
 log = logging.getLogger(__name__)
-PIPE_BYTES = 1 << 20
+LIVE_OPTIONS = "sample_rate", "raw_format", "raw_channels", "delay", "onsets"
 
 
 def add_options(parser: Parser) -> None:
     add = parser.add_argument
     add("inputs", nargs="*", metavar="INPUT", help="audio files, folders of them, or - for a pipe")
-    models = f"a model's folder, or one of {', '.join(READY_MADE)}; repeat it for an ensemble"
-    add("--model", required=True, action="append", help=models)
+    add_model_options(parser)
+    add("--encoding", metavar="NAME", help="of a --class_map that is not Unicode, such as cp1252")
     add("--classes", nargs="+", action="extend", metavar="CLASS", help="report only these")
     add("--list_classes", action="store_true", help="only print the model's classes")
+    seconds = {"type": _not_negative, "default": 0.0, "metavar": "SECONDS"}
+    add("--join_seconds", **seconds, help="join a class's events that are up to this far apart")
+    add("--min_seconds", **seconds, help="drop events that are shorter, after any joining")
     add("--out", help="one file; or a folder (ending in /), for a file per recording")
     add("--format", choices=FORMATS, help="(default: the suffix of --out, or tsv)")
-    add("--threshold", action="append", default=[], metavar="[CLASS=]VALUE", help="may be repeated")
     add("--channel", type=positive_int, help="the one to listen to, from 1 (default: their mix)")
     add("--plot", type=Path, metavar="DIR", help="draw the events over spectrograms, in DIR")
-    add(
-        "--clock", type=boolean, help="add each onset's clock time; the next three options imply it"
-    )
+    add("--clock", type=boolean, help="add each onset's clock time; the next three imply it")
     add_clock_options(parser)
     add(
         "--cache_gb",
-        type=_gigabytes,
+        type=_not_negative,
         default=os.environ.get("SED_CACHE_GB") or "2",
         help="of scores kept for other thresholds (default: $SED_CACHE_GB, or 2)",
     )
-    add("--sample_rate", type=positive_int, help="of raw 16-bit mono samples on the pipe")
-    add("--delay", type=float, metavar="SECONDS", help="print live events sooner than by default")
-    add_backend_options(parser)
     for key in SAMPLING_KEYS:
         add(f"--{key}", type=positive_int, help="for a diffusion decoder (default: the model's)")
+    add = parser.add_argument_group("live audio").add_argument
+    add("--delay", type=float, metavar="SECONDS", help="print events sooner than by default")
+    add("--onsets", type=boolean, default=False, help="also print a row as each event begins")
+    add("--sample_rate", type=positive_int, help="of raw samples, which have no header")
+    add("--raw_format", choices=RAW_FORMATS, help="of those, little-endian (default: s16)")
+    add("--raw_channels", type=positive_int, metavar="N", help="of those (default: 1)")
 
 
-def _gigabytes(text: str) -> float:
+def _not_negative(text: str) -> float:
     with suppress(ValueError):
         if float(text) >= 0:
             return float(text)
-    raise argparse.ArgumentTypeError(
-        f"expected a number from 0 up, here or in SED_CACHE_GB: {text!r}"
-    )
+    raise argparse.ArgumentTypeError(f"expected a number from 0 up, not {text!r}")
 
 
 def run(options: argparse.Namespace) -> None:
     if options.list_classes:
-        classes = card_of(options.model).classes
-        _print("".join(f"{label}\n" for label in classes), sys.stdout.buffer)
+        classes = dict.fromkeys(_mapped(options).values()) or shared_classes(options.model)
+        _print("".join(f"{label}\n" for label in classes))
         return
     options.inputs = options.inputs or _inputs_after(options.classes or [])
-    keep_freed_memory()
     options.format = options.format or _format_named_by(options.out or "")
     if options.clock and options.format == "audacity":
         raise UserError("an Audacity track has no place for --clock: take another --format")
     if options.clock is None:
         options.clock = bool(options.time_pattern or options.recorder_zone or options.timezone)
-    if "-" in options.inputs:
-        _listen(options)
-    elif options.sample_rate or options.delay is not None:
-        raise UserError("--sample_rate and --delay are for live audio, with the input -")
+    if any(map(_is_pipe, options.inputs)):
+        from sed.cli.listening import listen
+
+        listen(options, lambda: _load(options))
+    elif live := [key for key in LIVE_OPTIONS if getattr(options, key)]:
+        raise UserError(f"--{live[0]} is for live audio, with the input -")
     else:
         _detect_in_files(options)
 
@@ -118,155 +113,6 @@ def _inputs_after(classes: list[str]) -> list[str]:
     return inputs
 
 
-def _sampling(options: argparse.Namespace) -> dict[str, int]:
-    return {key: getattr(options, key) for key in SAMPLING_KEYS if getattr(options, key)}
-
-
-def _load(options: argparse.Namespace) -> tuple[Detector, dict[str, float]]:
-    """The model, and the thresholds that were asked for."""
-    detector = sed.load(
-        options.model,
-        options.device,
-        trust_code=options.trust_code,
-        backend=options.backend,
-        classes=options.classes,
-        **_sampling(options),
-    )
-    return detector, per_class(options.threshold, detector.classes, "--threshold")
-
-
-def _detect_in_files(options: argparse.Namespace) -> None:
-    recordings = name_recordings([Path(given) for given in options.inputs])
-    table, separate = _outputs(options, list(recordings))
-    starts = _starts(options, recordings)
-    detector, thresholds = _load(options)
-    plan = detector.plan(thresholds)
-
-    def detected(job: FileJob) -> Detected:
-        return job.detected(plan, starts[job.name].time if starts else None)
-
-    def text_of(jobs: list[FileJob]) -> str:
-        return FORMATS[options.format].text(list(map(detected, jobs)), options.clock)
-
-    def note_on(jobs: list[FileJob]) -> object:
-        from sed.formats.coverage import Covered, as_note
-
-        covered = (Covered(printable(j.name), j.path, j.duration, starts[j.name]) for j in jobs)
-        return as_note(covered, detector.classes)
-
-    with ExitStack() as stack:
-        ledger = None
-        if memory := Path(options.out, FOLDER_LEDGER) if separate else table and ledger_of(table):
-            stack.enter_context(exclusive(table or memory))
-            ledger = stack.enter_context(closing(ResumeCache(memory)))
-            if table:
-                ledger.check_replaceable(table)
-            for name, path in separate.items():
-                ledger.check_replaceable(path, recordings[name])
-        reuse = stack.enter_context(_reusing(options, plan, ledger))
-        jobs = [
-            FileJob(name, AudioSource(path, channel=options.channel), reuse)
-            for name, path in recordings.items()
-        ]
-        for job in stack.enter_context(closing(detect_files(plan, jobs))):
-            if ledger and separate:
-                origin = Origin(job.path, job.identity)
-                ledger.write(separate[job.name], text_of([job]).encode(), note_on([job]), origin)
-            if options.plot:
-                from sed.reporting.spectrograms import write_pictures
-
-                write_pictures(detected(job), options.plot / job.name)
-        good = [job for job in jobs if not job.fault]
-        if good and ledger and table:
-            ledger.write(table, text_of(good).encode(), note_on(good))
-        elif good and not separate:
-            _print(text_of(good), sys.stdout.buffer)
-    detector.warn_of_missing_band(good)
-    refuse_all([job.fault for job in jobs if job.fault], most=len(jobs))
-
-
-def _starts(options: argparse.Namespace, recordings: dict[str, Path]) -> dict[str, Start]:
-    """They are read only if they are shown, or noted for `summarise`."""
-    if not (options.clock or options.out or options.format == "json"):
-        return {}
-    from sed.monitoring.clock import describe_starts
-
-    clock = clock_of(options)
-    starts = clock.in_zones({name: clock.start_of(path) for name, path in recordings.items()})
-    if options.clock:
-        describe_starts({printable(name): start for name, start in starts.items()})
-    return starts
-
-
-@contextmanager
-def _reusing(
-    options: argparse.Namespace, plan: Plan, ledger: ResumeCache | None
-) -> Iterator[Reuse]:
-    choices = [sed.__version__, options.backend, plan.classes, _sampling(options)]
-    model = list(map(outputs_fingerprint, model_folders(options.model)))
-    rules = [vars(rule) for rule in plan.rules.by_class.values()]
-    reuse = Reuse(ledger, digest([model, choices, rules]))
-    if not options.cache_gb or options.trust_code:  # Such code may lie anywhere, and change.
-        yield reuse
-        return
-    runner = [type(plan.predictor.backend).__name__, options.device, _state_of_code()]
-    with closing(ScoreCache(options.cache_gb * 1e9)) as scores:
-        yield reuse._replace(replay=Replay(scores, plan, digest([model, choices, runner])))
-
-
-def _state_of_code() -> list[int]:
-    """In a checkout, the code changes without a new version."""
-    home = Path(sed.__file__).parent
-    folders = (home / name for name in ("formats", "runtime", "models", "diffusion", "config"))
-    return sorted(file.stat().st_mtime_ns for folder in folders for file in folder.rglob("*.py"))
-
-
-def _listen(options: argparse.Namespace) -> None:
-    out = options.out and Path(options.out)
-    if len(options.inputs) > 1 or options.plot or options.clock or options.format == "raven":
-        raise UserError(
-            "the input - is no file: it takes no other input, --plot, --clock or --format raven"
-        )
-    if out and (out.exists() or options.out.endswith(os.sep)):
-        raise UserError(f"--out {out}: live events cannot be made again, so name a new file")
-    pipe = cast(io.BufferedIOBase, sys.stdin.buffer)
-    if pipe.isatty():
-        raise UserError("the input - reads a pipe, as in: arecord | sed-recipes detect --model M -")
-    with suppress(ImportError, AttributeError, OSError):
-        import fcntl  # Where a pipe can be enlarged, it holds the audio while the network is busy.
-
-        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
-    detector, thresholds = _load(options)
-    encoding, blocks = read_pipe(pipe, options.sample_rate)
-    stream = detector.stream(
-        encoding.rate,
-        thresholds,
-        delay=options.delay,
-        channel=options.channel,
-        channels=encoding.channels,
-    )
-    log.info("Listening. Events are printed within %.2f s of their ends.", stream.delay)
-    text, interrupted = LiveText(options.format, "-"), False
-    with ExitStack() as stack:
-        if out:
-            out.parent.mkdir(parents=True, exist_ok=True)
-        stack.enter_context(naming_full_disk(out or Path("the output")))
-        file = stack.enter_context(out.open("xb")) if out else sys.stdout.buffer
-        _print(text.opening, file)
-        while True:
-            try:
-                block = next(blocks)
-            except (StopIteration, KeyboardInterrupt) as end:  # Ctrl-C loses no event.
-                interrupted = isinstance(end, KeyboardInterrupt)
-                break
-            if len(events := stream.push_block(block)):
-                _print(text.lines(stream.plan.detections(events)), file)
-        _print(text.lines(stream.plan.detections(stream.finish())), file)
-        _print(text.closing(stream.seconds), file)
-    if interrupted:
-        raise KeyboardInterrupt
-
-
 def _format_named_by(out: str) -> str:
     suffix = Path(out).suffix.lower()
     if suffix in (".xls", ".xlsx", ".ods"):
@@ -274,23 +120,191 @@ def _format_named_by(out: str) -> str:
     return suffix[1:] if suffix[1:] in FORMATS else "tsv"
 
 
-def _outputs(options: argparse.Namespace, names: list[str]) -> tuple[Path | None, dict[str, Path]]:
-    """The one output file, or else each recording's; neither for standard output."""
-    out, suffix = options.out and Path(options.out), FORMATS[options.format].suffix
-    if out and out.exists() and not (out.is_file() or out.is_dir()):
-        raise UserError(f"{out} is no file or folder: without --out, events go to standard output")
-    several_tracks = options.format == "audacity" and len(names) > 1
-    if several_tracks and (not out or out.is_file()):
-        raise UserError("an Audacity track is of one recording: add --out FOLDER")
-    if not out or not (several_tracks or out.is_dir() or options.out.endswith(os.sep)):
-        return out or None, {}
-    stems = {name: str(Path(name).with_suffix("")) for name in names}
-    uses = Counter(stems.values())
-    return None, {
-        name: out / f"{stem if uses[stem] == 1 else name}{suffix}" for name, stem in stems.items()
-    }
+def _is_pipe(given: str) -> bool:
+    return given == "-" or Path(given).is_fifo() or Path(given).is_char_device()
 
 
-def _print(text: str, file: IO[bytes]) -> None:
-    file.write(text.encode())
-    file.flush()
+def _mapped(options: argparse.Namespace) -> dict[str, str]:
+    """The model's classes that `--class_map` keeps, or that are named beside it, and the user's."""
+    if not options.class_map:
+        return {}
+    classes = shared_classes(options.model)
+    names = read_class_map(options.class_map, classes, (), options.encoding, complete=True).detected
+    ours = list(dict.fromkeys(names.values()))
+    others = [label for label in classes if label not in names and not find_class(label, ours)]
+    named = (find_class(entry.rpartition("=")[0], others) for entry in options.threshold)
+    wanted = {*ours, *named}
+    if options.classes:
+        wanted = set(named_classes(options.classes, ours + others))
+    names |= {label: label for label in others}
+    return {label: name for label, name in names.items() if name in wanted}
+
+
+def _sampling(options: argparse.Namespace) -> dict[str, int]:
+    return {key: getattr(options, key) for key in SAMPLING_KEYS if getattr(options, key)}
+
+
+def _load(options: argparse.Namespace) -> Detector:
+    names = _mapped(options)
+    return open_model(options, list(names) or options.classes, names, **_sampling(options))
+
+
+def _detect_in_files(options: argparse.Namespace) -> None:
+    paths = name_recordings([Path(given) for given in options.inputs])
+    stated, shown = _starts(options, paths)
+    out, faults, done = Output(options, paths), list[str](), {}
+    with exclusive(out.scores) if out.scores else nullcontext():
+        out.check()
+        detector = _load(options)
+        rules = detector.rules(None, options.min_seconds, options.join_seconds)
+        model = scores_identity(options.model, detector), options.device, _sampling(options)
+        scores = ScoreCache(model, rules, options.cache_gb * 1e9, out.scores)
+        sources = {name: AudioSource(path, channel=options.channel) for name, path in paths.items()}
+        with closing(_events(detector, rules, sources, scores, faults)) as running:
+            for name, events, info in running:
+                facts = printable(name), paths[name], info.duration
+                highest = min(info.sample_rate, detector.sample_rate) / 2
+                rows = rules.rows(events, detector.frame_seconds)
+                detected = Detected(*facts, highest, rows, options.channel, shown[name].time)
+                listened = Listened(*facts, stated[name], info.lost, options.channel)
+                if out.files:
+                    listened = listened._replace(identity=file_identity(paths[name]))
+                    out.write(out.files[name], [(detected, listened)], rules)
+                else:
+                    done[name] = detected, listened
+                if options.plot:
+                    from sed.reporting.spectrograms import write_pictures
+
+                    write_pictures(detected, options.plot / name)
+        if done:
+            out.write(out.table, [done[name] for name in paths if name in done], rules)
+    if hits := len(scores.hits):
+        log.info("%d of %d files had their scores in the cache: skipped", hits, len(paths))
+    refuse_all(faults, most=len(paths))
+
+
+def _events(
+    detector: Detector,
+    rules: PostProcessing,
+    sources: Mapping[str, AudioSource],
+    scores: ScoreCache,
+    faults: list[str],
+) -> Generator[tuple[str, np.ndarray, AudioInfo], None, None]:
+    """With a progress bar, on which a long recording moves as it is heard."""
+    shape, shares = "{l_bar}{bar}| {elapsed}<{remaining}", dict[str, float]()
+
+    @cache
+    def duration_of(name: str) -> float:
+        with suppress(UserError, OSError):  # Its own reading reports that.
+            return probe_audio(sources[name]).duration
+        return np.inf
+
+    def heard(name: str, seconds: float) -> None:
+        share = min(seconds / duration_of(name), 1 - shares[name]) if name in shares else 0
+        shares[name] = shares.get(name, 0) + share
+        bar.update(share)
+
+    with progress(None, "Detecting", total=len(sources), bar_format=shape) as bar:
+        pieces = detector.outputs(sources, faults.append, None if bar.disable else heard, scores)
+        with closing(pieces):
+            for found in detector.events(pieces, rules):
+                bar.update(1 - shares.pop(found[0], 0))
+                yield found
+
+
+def _starts(
+    options: argparse.Namespace, paths: dict[str, Path]
+) -> tuple[dict[str, Start], dict[str, Start]]:
+    """As the recordings state them, and in the user's zones. They are read only if of use."""
+    if not (options.clock or options.out or options.format == "json"):
+        return (unread := dict.fromkeys(paths, Start(None, ""))), unread
+    from sed.monitoring.clock import describe_starts
+
+    clock = clock_of(options)
+    shown = clock.in_zones(stated := {name: clock.start_of(path) for name, path in paths.items()})
+    if options.clock:
+        describe_starts({printable(name): start for name, start in shown.items()})
+    return stated, shown
+
+
+class Output:
+    """Where the events go: a file for each recording, one `table`, or else standard output."""
+
+    def __init__(self, options: argparse.Namespace, paths: Mapping[str, Path]) -> None:
+        self.options, self.paths, self.format = options, paths, FORMATS[options.format]
+        self.manifests, self.files = Manifests(), dict[str, Path]()
+        self.table = out = Path(options.out) if options.out else None
+        if out and out.exists() and not (out.is_file() or out.is_dir()):
+            raise UserError(f"{out} is no file or folder: without --out, events are printed")
+        several_tracks = options.format == "audacity" and len(paths) > 1
+        if several_tracks and (not out or out.is_file()):
+            raise UserError("an Audacity track is of one recording: add --out FOLDER")
+        if out and (several_tracks or out.is_dir() or options.out.endswith(os.sep)):
+            stems = {name: str(Path(name).with_suffix("")) for name in paths}
+            uses, self.table = Counter(stems.values()), None
+            for name, stem in stems.items():
+                self.files[name] = out / f"{stem if uses[stem] == 1 else name}{self.format.suffix}"
+        self.scores = out and (hidden_beside(out, "scores") if self.table else out / ".scores")
+        """For those that do not fit in the cache."""
+
+    def check(self) -> None:
+        """Refuse now what would be refused after the work."""
+        if self.table:
+            self._check(self.table)
+        for name, file in self.files.items():
+            self._check(file, self.paths[name])
+
+    def write(
+        self, file: Path | None, done: list[tuple[Detected, Listened]], rules: PostProcessing
+    ) -> None:
+        options = self.options
+        text = self.format.text([detected for detected, _ in done], options.clock)
+        if not file:
+            _print(text)
+            return
+        if file.exists() and file.read_bytes() != text.encode():
+            try:
+                if not (self.manifests.is_ours(file) or self._is_blank(file)):
+                    raise _not_ours(file)
+            except DamagedManifestError:
+                log.warning("%s may hold your changes: moved to %s", file, move_aside(file).name)
+        settings = {key: getattr(options, key) for key in ("model", "min_seconds", "join_seconds")}
+        zones = options.recorder_zone, options.timezone
+        manifest = Manifest([one for _, one in done], rules.class_thresholds, *zones, settings)
+        self.manifests.write(file, text, manifest)
+
+    def _check(self, file: Path, recording: Path | None = None) -> None:
+        """A file that has lost its manifest may yet turn out to be the very same as the new one."""
+        if not file.exists() or self._is_blank(file):
+            return
+        try:
+            manifest = self.manifests.of(file)
+        except DamagedManifestError:
+            return
+        if not manifest:
+            if not file.read_bytes().startswith(self.format.text([]).rstrip("]\n").encode()):
+                raise _not_ours(file)
+        elif manifest.edited and not self.manifests.is_ours(file):
+            raise _not_ours(file)
+        elif recording and recording.is_file():
+            before = manifest.recordings[0]
+            if before.path != recording and before.identity != file_identity(recording):
+                raise UserError(
+                    f"{file} holds the events of {before.path}, and would be replaced by those of "
+                    f"{recording}: take another --out, or give both inputs in one command"
+                )
+
+    def _is_blank(self, file: Path) -> bool:
+        """An empty Audacity track is not: it says that there is no event."""
+        return not file.stat().st_size and bool(self.format.text([]))
+
+
+def _not_ours(file: Path) -> UserError:
+    return UserError(
+        f"{file} exists, and is not as `detect` left it: move it, or take another --out"
+    )
+
+
+def _print(text: str) -> None:
+    sys.stdout.buffer.write(text.encode())
+    sys.stdout.buffer.flush()

@@ -12,9 +12,9 @@ import pandas as pd
 
 from sed.errors import UserError
 from sed.events import event_table
-from sed.experiment.class_matching import ClassMatch
 from sed.experiment.leakage import DataHistory
 from sed.formats.audio import AudioSource, find_audio
+from sed.formats.class_map import ClassMap, read_class_map
 from sed.formats.datadir import DataFolder, read_data_folder
 from sed.formats.text import a_few
 from sed.intervals import EVERY_CLASS
@@ -25,7 +25,7 @@ from sed.preparation.own.recordings import read_recordings
 from sed.preparation.own.sources import Sources
 from sed.progress import progress
 from sed.reporting.scored_set import Predictions, ScoredSet, score_set
-from sed.runtime.detector import Detector
+from sed.runtime.detector import Detector, whole
 from sed.scoring.inputs import reference_of
 from sed.scoring.verdicts import judge, stratified_precision
 
@@ -86,17 +86,41 @@ def familiarity_notes(history: DataHistory, audio: Mapping[str, AudioSource]) ->
     ]
 
 
+def match_classes(
+    classes: Sequence[str],
+    data: DataFolder,
+    table: Path | None,
+    encoding: str | None,
+    trained: bool,
+) -> ClassMap:
+    """Without a table, a `trained` model is scored on all of its `classes`, as in stage 7."""
+    names = read_class_map(table, classes, data.classes, encoding, complete=True)
+    wanted = set(names.labels.values())
+    if wanted and wanted.isdisjoint(names.detected.values()):
+        mend = "put those in the second column of" if table else "map its classes to them with"
+        raise UserError(
+            f"the model has none of the labels' classes ({a_few(data.classes, 5)}): {mend} "
+            "--class_map FILE (`detect --list_classes` shows the model's)"
+        )
+    if table or trained or not wanted:
+        return names
+    return replace(
+        names, detected={c: name for c, name in names.detected.items() if name in wanted}
+    )
+
+
 def evaluate_model(
     detector: Detector,
     model: dict[str, Any],
     history: DataHistory,
     labelled: LabelledAudio,
-    match: ClassMatch,
+    names: ClassMap,
     resamples: int,
 ) -> ScoredSet:
-    """The detector has the classes of `match.names`, in that order. `model` is its card as JSON."""
-    data, notes = _only(labelled.data, match.classes), []
-    if lacking := [label for label in labelled.data.classes if label not in match.classes]:
+    """`model` is the detector's card as JSON."""
+    rules, notes = detector.rules(), []
+    data = _renamed(labelled.data, names, rules.classes)
+    if lacking := [label for label, name in names.labels.items() if name not in rules.classes]:
         notes.append(
             f"The model has nothing for {len(lacking)} of the labels' classes "
             f"({a_few(lacking, 10)}), which are left out; --class_map can name its own for them."
@@ -106,31 +130,39 @@ def evaluate_model(
     notes += familiarity_notes(history, audio)
     seconds = sum(data.durations[name] for name in audio)
     with progress(None, "Detecting", total=round(seconds), unit="s", unit_scale=True) as bar:
-        outputs = detector.outputs(audio, bar.update)
-    step = detector.predictor.system.frame_seconds
-    heard = detector.postprocessing.apply(outputs, step, data.durations)
-    events = match.events(heard.events)
-    tags = match.pooled(np.stack([outputs[name].tags for name in audio]))
-    found = Predictions(events, match.scores(heard.scores), tags=tags)
-    if data.events is not None:  # Pooled, the unsure events of several classes would run together.
-        found.candidates = events if match.pools else match.events(heard.candidates)
+        pieces = whole(detector.outputs(audio, on_progress=lambda _, more: bar.update(more)))
+        done = {piece.name: piece.outputs for piece in pieces}
+    outputs = {name: done[name] for name in audio}
+    heard = rules.apply(outputs, detector.frame_seconds, data.durations)
+    tags = rules.pooled(np.stack([one.tags for one in outputs.values()]))
+    found = Predictions(heard.events, heard.scores, tags=tags)
+    if data.events is not None:
+        found.candidates = heard.candidates
     scored = score_set(SET_NAME, data, reference, found, model, resamples, notes)
+    scored.results["protocol"]["thresholds"] = rules.class_thresholds
     if labelled.verdicts is not None:
         others = sorted(set(labelled.files) - {source.path for source in audio.values()})
         if others:
             log.info("Counting the detections in the %d recordings without verdicts", len(others))
-        rest = detector.detect(others, channel=labelled.channel, on_error=log.warning)
-        _add_precision(scored, pd.concat([events, match.events(rest)]), labelled.verdicts)
+        rest = {str(path): AudioSource(path, channel=labelled.channel) for path in others}
+        ended = detector.events(detector.outputs(rest, log.warning), rules)
+        more = rules.table({name: events for name, events, _ in ended}, detector.frame_seconds)
+        _add_precision(scored, pd.concat([heard.events, more]), labelled.verdicts)
     return scored
 
 
-def _only(data: DataFolder, classes: Sequence[str]) -> DataFolder:
-    events, tags = data.events, data.tags
+def _renamed(data: DataFolder, names: ClassMap, classes: Sequence[str]) -> DataFolder:
+    """With only those of its classes that are among `classes`, under the user's names."""
+    kept = {label: name for label, name in names.labels.items() if name in classes}
+    events, tags, ranges = data.events, data.tags, data.annotated
+    if ranges is not None:  # A range may be of every class.
+        ranges = ranges.assign(event_label=ranges["event_label"].replace(kept))
     return replace(
         data,
         classes=tuple(classes),
-        events=None if events is None else events[events["event_label"].isin(classes)],
-        tags=tags and {name: tuple(t for t in own if t in classes) for name, own in tags.items()},
+        events=None if events is None else replace(names, labels=kept).apply_to_labels(events),
+        tags=tags and {n: tuple({kept[t]: 0 for t in own if t in kept}) for n, own in tags.items()},
+        annotated=ranges,
     )
 
 

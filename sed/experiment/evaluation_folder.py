@@ -8,7 +8,6 @@ from typing import Any
 
 from sed.cache import Artifact
 from sed.errors import UserError
-from sed.experiment.class_matching import ClassMatch
 from sed.experiment.export import copy_model
 from sed.experiment.leakage import DataHistory
 from sed.files import atomic_folder, exclusive, move_aside, write_text
@@ -17,6 +16,7 @@ from sed.reporting.experiment import REPORTS, read_histories
 from sed.reporting.scored_set import ScoredSet
 from sed.reporting.stage import write_reports
 from sed.runtime.model_card import ModelCard, member_folders
+from sed.runtime.postprocessing import PostProcessing
 
 log = logging.getLogger(__name__)
 EVENTS = "detections.tsv"
@@ -46,13 +46,12 @@ def write_evaluation(
 
 
 def write_tuned_model(
-    target: Path, models: Sequence[Path], card: ModelCard, match: ClassMatch, scored: ScoredSet
+    target: Path, models: Sequence[Path], card: ModelCard, used: PostProcessing, scored: ScoredSet
 ) -> None:
     """A copy with the thresholds that were set on `scored`. Several models become one folder."""
     expected = scored.results["thresholds"]
-    rules = card.postprocessing.with_thresholds(
-        {own: expected[ours]["threshold"] for own, ours in match.names.items() if ours in expected}
-    )
+    chosen = used.with_thresholds({label: own["threshold"] for label, own in expected.items()})
+    rules = PostProcessing(card.postprocessing.by_class | chosen.by_class)
     provenance = card.provenance | {"thresholds": expected, "tuned_on": scored.data.path.name}
     history = DataHistory.read(models)
     history.add_audio("dev", scored.data.audio)

@@ -1,9 +1,8 @@
 """Running a network over a dumped set."""
 
 import inspect
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import count, groupby
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +19,11 @@ from sed.data.store import AudioStore
 from sed.models.backend import TorchBackend, load_network
 from sed.models.network import Network
 from sed.models.weights import checksum
+from sed.runtime.detector import Detector, whole
 from sed.runtime.ensemble import Ensemble
-from sed.runtime.outputs import Outputs, concatenated
+from sed.runtime.outputs import Outputs
 from sed.runtime.predictor import Predictor
-from sed.runtime.windows import Window, stitch
+from sed.runtime.windows import Window
 from sed.training.devices import precision_on
 
 BLOCK_SAMPLES = 2**20
@@ -121,9 +121,10 @@ def predict_set(
         return
     for group in [names] if together else zip(names):
         cached = _from_cache(predictor, store, cache, [n for n in group if n in cache.places])
-        fresh = _from_audio(predictor, store, [n for n in group if n not in cache.places])
+        dumped = {n: _Dumped(store, n) for n in group if n not in cache.places}
+        fresh = whole(Detector(predictor).outputs(dumped))
         for name in group:
-            yield name, next(cached if name in cache.places else fresh)
+            yield name, next(fresh).outputs if name in dumped else next(cached)
 
 
 def _from_cache(
@@ -137,24 +138,15 @@ def _from_cache(
         yield from predictor.interpret(found, seconds)
 
 
-def _from_audio(predictor: Predictor, store: AudioStore, names: list[str]) -> Iterator[Outputs]:
-    owners: deque[str] = deque()
+class _Dumped:
+    def __init__(self, store: AudioStore, name: str) -> None:
+        self.store, self.name, self.sample_rate = store, name, store.sample_rate
 
-    def windows() -> Iterator[Window]:
-        for name in names:
-            for window in predictor.windows(_blocks(store, name)):
-                owners.append(name)
-                yield window
-
-    for _, outputs in groupby(predictor.predict(windows()), lambda _: owners.popleft()):
-        yield concatenated(stitch(outputs, predictor.system))
-
-
-def _blocks(store: AudioStore, recording: str) -> Iterator[np.ndarray]:
-    for start in count(0, BLOCK_SAMPLES):
-        yield (block := store.read(recording, start, start + BLOCK_SAMPLES))
-        if len(block) < BLOCK_SAMPLES:
-            return
+    def blocks(self) -> Iterator[np.ndarray]:
+        for start in count(0, BLOCK_SAMPLES):
+            yield (block := self.store.read(self.name, start, start + BLOCK_SAMPLES))[:, None]
+            if len(block) < BLOCK_SAMPLES:
+                return
 
 
 def recognise_segments(

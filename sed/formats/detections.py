@@ -1,6 +1,7 @@
 """Detections as other programs read them."""
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -95,13 +96,15 @@ def as_json(recordings: Sequence[Detected], clock: bool = False) -> str:
             "filename": one.name,
             "duration": one.duration,
             "start": one.at(0),
-            "events": [
-                e._asdict() | ({CLOCK_TIME: one.at(e.onset)} if clock else {}) for e in one.events
-            ],
+            "events": _objects(one, clock),
         }
         for one in recordings
     ]
     return json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+
+
+def _objects(one: Detected, clock: bool) -> list[dict[str, object]]:
+    return [e._asdict() | ({CLOCK_TIME: one.at(e.onset)} if clock else {}) for e in one.events]
 
 
 class Writer(Protocol):
@@ -126,20 +129,20 @@ FORMATS = {
 class LiveText:
     """One recording's text in parts, with a line for each event. Together they are a valid file."""
 
-    def __init__(self, form: str, name: str) -> None:
-        self.form, self.name, self.count = form, name, 0
+    def __init__(self, form: str, name: str, clock: bool) -> None:
+        self.form, self.name, self.clock, self.separator = form, name, clock, " "
         opening = f'[{{"filename": {json.dumps(name)}, "events": [\n'
-        self.opening = opening if form == "json" else FORMATS[form].text([])
+        self.opening = opening if form == "json" else FORMATS[form].text([], clock)
 
-    def lines(self, events: list[Detection]) -> str:
+    def line(self, event: Detection, start: datetime) -> str:
+        """An event that has only begun has the offset NaN, which is written as none."""
+        if math.isnan(event.offset):
+            event = event._replace(offset=None)  # type: ignore[arg-type]
+        one = Detected(self.name, Path(), 0, 0, [event], start=start)
         if self.form != "json":
-            text = FORMATS[self.form].text([Detected(self.name, Path(), 0, 0, events)])
-            return text.removeprefix(self.opening)
-        first, self.count = self.count, self.count + len(events)
-        return "".join(
-            f"{',' if number else ' '}{json.dumps(event._asdict(), ensure_ascii=False)}\n"
-            for number, event in enumerate(events, first)
-        )
+            return FORMATS[self.form].text([one], self.clock).removeprefix(self.opening)
+        separator, self.separator = self.separator, ","
+        return f"{separator}{json.dumps(_objects(one, self.clock)[0], ensure_ascii=False)}\n"
 
     def closing(self, duration: float) -> str:
         return f'], "duration": {duration}}}]\n' if self.form == "json" else ""

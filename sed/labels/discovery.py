@@ -13,7 +13,7 @@ from sed.formats.audio import AUDIO_SUFFIXES
 from sed.formats.labels import LABEL_SUFFIXES, NotLabelsError, ReadOptions
 from sed.formats.labels.names import Parts, name_parts, recording_name
 from sed.formats.labels.tables import ANNOTATED, is_ranges, ranges_beside
-from sed.formats.resume_cache import written_by_detect
+from sed.formats.manifest import written_by_detect
 from sed.formats.tables import column_key
 from sed.formats.text import Report, read_text
 from sed.labels.loader import LabelLoader, OtherAudioError, label_files

@@ -13,7 +13,7 @@ from sed.download.weights import PublishedFile, fetch
 from sed.errors import UserError
 from sed.models import audioset
 from sed.runtime.hardware import runs_graphs
-from sed.runtime.model_card import MODEL_CARD, MODEL_WEIGHTS, ModelCard
+from sed.runtime.model_card import MODEL_CARD, MODEL_GRAPH, MODEL_WEIGHTS, ModelCard
 from sed.runtime.postprocessing import PostProcessing
 
 log = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ def model_folder(name_or_dir: str | PathLike[str]) -> Path:
     if len(path.parts) == 1 and not path.exists():
         names = ", ".join(READY_MADE)
         raise UserError(f"{path} is not a model folder, nor a ready-made model ({names})")
-    return path
+    return path.parent if path.name in (MODEL_CARD, MODEL_WEIGHTS, MODEL_GRAPH) else path
 
 
 def is_ready_made(card: ModelCard) -> bool:

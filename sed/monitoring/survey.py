@@ -14,12 +14,11 @@ import pandas as pd
 
 from sed.errors import UserError
 from sed.formats.audio import name_recordings, printable, probe_audio
-from sed.formats.coverage import Covered, from_note
 from sed.formats.labels import ReadOptions
 from sed.formats.labels.reading import OFFSET_SLACK
+from sed.formats.manifest import Listened, read_manifests
 from sed.formats.numbers import parse_seconds
 from sed.formats.recorders import IN_NAME, Start
-from sed.formats.resume_cache import notes_on
 from sed.formats.text import a_few, read_text
 from sed.labels.detections import read_detections
 from sed.labels.matching import match_recordings
@@ -40,7 +39,7 @@ class Survey:
     `classes` were listened for, if that is known.
     """
 
-    recordings: list[Covered]
+    recordings: list[Listened]
     events: pd.DataFrame
     classes: Sequence[str] = ()
 
@@ -49,10 +48,11 @@ def read_survey(path: Path, audio: Sequence[Path], clock: Clock, options: ReadOp
     """The recordings are those in `audio`, or else those that `detect` noted or listed."""
     if not path.exists():
         raise UserError(f"{path}: no such file or folder")
-    if not audio and (notes := notes_on(path)):
-        recordings, tables, classes = list[Covered](), [], set[str]()
+    notes = {f: one for f, one in read_manifests(path).items() if path.is_dir() or not one.edited}
+    if not audio and notes:
+        recordings, tables, classes = list[Listened](), [], set[str]()
         for file, note in progress(notes.items(), "Reading"):
-            own, labels = from_note(note)
+            own, labels = note.recordings, note.thresholds if len(note.thresholds) <= 50 else ()
             events = _placed(read_detections(file), own, file, its_only=path.is_dir())
             tables.append(events.assign(recording=events["recording"] + len(recordings)))
             recordings += own
@@ -63,7 +63,7 @@ def read_survey(path: Path, audio: Sequence[Path], clock: Clock, options: ReadOp
     return Survey(recordings, _placed(events, recordings, path))
 
 
-def _probed(audio: Sequence[Path], clock: Clock) -> list[Covered]:
+def _probed(audio: Sequence[Path], clock: Clock) -> list[Listened]:
     if absent := [path for path in audio if not path.exists()]:
         raise UserError(f"{absent[0]}: no such file or folder")
     recordings = []
@@ -73,11 +73,11 @@ def _probed(audio: Sequence[Path], clock: Clock) -> list[Covered]:
         except (UserError, OSError) as error:
             log.warning("warning: not counted as recorded: %s", error)
         else:
-            recordings.append(Covered(printable(name), path, duration, clock.start_of(path)))
+            recordings.append(Listened(printable(name), path, duration, clock.start_of(path)))
     return recordings
 
 
-def _listed(path: Path, clock: Clock) -> list[Covered]:
+def _listed(path: Path, clock: Clock) -> list[Listened]:
     """Of `detect`'s formats, JSON alone lists the recordings."""
     try:
         listed = [(str(one["filename"]), one) for one in json.loads(read_text(path))]
@@ -99,12 +99,12 @@ def _listed(path: Path, clock: Clock) -> list[Covered]:
                 start = Start(datetime.fromisoformat(str(one["start"])), path.name)
         except ValueError as error:
             raise UserError(f"{path}, the duration or start of {name}: {error}") from None
-        recordings.append(Covered(name, Path(name), duration, start))
+        recordings.append(Listened(name, Path(name), duration, start))
     return recordings
 
 
 def _placed(
-    events: pd.DataFrame, recordings: Sequence[Covered], file: Path, its_only: bool = False
+    events: pd.DataFrame, recordings: Sequence[Listened], file: Path, its_only: bool = False
 ) -> pd.DataFrame:
     """With each event's recording. `its_only` says that the file is about the one recording."""
     names, numbers = events["filename"].cat.categories, {}
@@ -134,7 +134,7 @@ def _placed(
     return events[["onset", "offset", "event_label"]].assign(recording=places)
 
 
-def sites_of(recordings: Sequence[Covered], rule: str) -> list[str]:
+def sites_of(recordings: Sequence[Listened], rule: str) -> list[str]:
     """`rule` is one of `SITE_RULES`, or a regular expression whose first group is the site."""
     places = _places(recordings)
     if rule == "none":
@@ -153,7 +153,7 @@ def sites_of(recordings: Sequence[Covered], rule: str) -> list[str]:
     return list(map(str, sites))
 
 
-def _places(recordings: Sequence[Covered]) -> list[str]:
+def _places(recordings: Sequence[Listened]) -> list[str]:
     """The names, after the folders that tell the inputs of `detect` apart."""
     homes = [one.path.parts[: -1 - one.name.count("/")] for one in recordings]
     levels = zip(*set(homes), strict=False)

@@ -183,6 +183,7 @@ def score_set(
         "scored_by": __version__,
         "test_data": data_identity(data, reference),
     }
+    card.protocol["thresholds"] = {c: r["threshold"] for c, r in model["postprocessing"].items()}
     results = card.results() | {"format_version": RESULTS_VERSION, "provenance": provenance}
     if "event_free" in provenance:
         results["event_free"] = provenance.pop("event_free")

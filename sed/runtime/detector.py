@@ -1,49 +1,68 @@
-"""An exported model, ready to find events in any audio."""
+"""A model, ready to find events in any audio. `Detector.outputs` is the one way through it."""
 
 from __future__ import annotations
 
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sed.errors import UserError
-from sed.formats.audio import AudioSource, find_audio, printable
+from sed.formats.audio import AudioInfo, AudioSource, name_recordings, printable
 from sed.formats.audio.arrays import ArrayRecording, checked_rate
-from sed.formats.audio.samples import ToMono
+from sed.formats.class_map import named_classes
 from sed.formats.text import Report, a_few, refuse
-from sed.runtime.archive import Job, run_jobs
-from sed.runtime.embedding import Embedder
-from sed.runtime.live import Stream
-from sed.runtime.outputs import Outputs, as_frames, concatenated
-from sed.runtime.pipeline import Plan
-from sed.runtime.postprocessing import PostProcessing
-from sed.runtime.predictor import Predictor
-from sed.runtime.windows import Window
+from sed.runtime.batching import Recordings, batches_of
+from sed.runtime.outputs import Outputs, as_frames, concatenated, time_decimals
+from sed.runtime.postprocessing import PostProcessing, PostProcessor
+from sed.runtime.predictor import Embedder, Predictor
+from sed.runtime.score_cache import ScoreCache, ScoreWriter
+from sed.runtime.windows import Stitcher, Window
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from sed.runtime.stream import Stream
 
 log = logging.getLogger(__name__)
 NARROW_SHARE = 0.9  # 44.1 kHz audio lacks next to nothing of what a 48 kHz model hears.
 
 Audio = str | PathLike[str] | Iterable[str | PathLike[str]] | ArrayLike
 Threshold = float | Mapping[str, float] | None
-AnyJob = TypeVar("AnyJob", bound=Job)
+Progress = Callable[[str, float], object]
+
+
+class Piece(NamedTuple):
+    """Some of a recording's stitched outputs. Its last piece has the `info`."""
+
+    name: str
+    outputs: Outputs
+    info: AudioInfo | None
+
+
+def whole(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    """One piece for each recording."""
+    held = defaultdict(list)
+    for name, outputs, info in pieces:
+        held[name].append(outputs)
+        if info:
+            yield Piece(name, concatenated(held.pop(name)), info)
 
 
 class Detector:
-    def __init__(self, predictor: Predictor, postprocessing: PostProcessing) -> None:
-        self.predictor, self.postprocessing = predictor, postprocessing
-        self.classes = tuple(postprocessing.by_class)
+    def __init__(self, predictor: Predictor, postprocessing: PostProcessing | None = None) -> None:
+        self.predictor, self.postprocessing = predictor, postprocessing or PostProcessing({})
+        self.classes = tuple(self.postprocessing.by_class)
         self.sample_rate = predictor.system.sample_rate
+        self.frame_seconds = predictor.system.frame_seconds
         self._narrow_rates: set[float] = set()
 
     def detect(
@@ -53,19 +72,25 @@ class Detector:
         threshold: Threshold = None,
         on_progress: Callable[[float], object] | None = None,
         *,
+        min_seconds: float = 0.0,
+        join_seconds: float = 0.0,
         channel: int | None = None,
         on_error: Report = refuse,
     ) -> pd.DataFrame:
         """The events in a file, a folder, a list of those, or samples at `sample_rate`.
 
         The columns are filename, onset, offset, event_label and confidence. `threshold` replaces
-        the model's own, for all classes or for those it names. `channel` counts from 1.
+        the model's own, for all classes or for those it names. Events up to `join_seconds` apart
+        become one, and then those under `min_seconds` are dropped. `channel` counts from 1.
         `on_progress` is told the seconds of each further stretch of audio that is done. With
         `on_error`, a bad file's message goes there, and the other files are done.
         """
-        plan, jobs = self.plan(threshold), _jobs(Job, audio, sample_rate, channel)
-        good = self._run(plan, jobs, on_progress, on_error)
-        return plan.rules.table({job.name: job.events for job in good})
+        rules = self.rules(threshold, min_seconds, join_seconds)
+        recordings = _recordings(audio, sample_rate, channel)
+        told = (lambda _, seconds: on_progress(seconds)) if on_progress else None
+        with closing(self.outputs(recordings, on_error, told)) as pieces:
+            found = {name: events for name, events, _ in self.events(pieces, rules)}
+        return rules.table({n: found[n] for n in recordings if n in found}, self.frame_seconds)
 
     def scores(
         self,
@@ -81,16 +106,9 @@ class Detector:
         `filtered` gives them after the model's filters, as the thresholds see them. For a model
         with an event decoder, a frame has the confidence of the best proposal there.
         """
-        step, jobs = self.predictor.system.frame_seconds, _jobs(_Kept, audio, sample_rate, channel)
-
-        def frames_of(job: _Kept) -> np.ndarray:
-            outputs = job.outputs()
-            frames = as_frames(outputs, max(1, math.ceil(job.duration / step - 1e-6)), step)
-            is_filtered = filtered and outputs.frames is not None
-            return self.postprocessing.filtered(frames, step) if is_filtered else frames
-
-        good = self._run(self.plan(), jobs, None, on_error)
-        return _frame_table(good, list(map(frames_of, good)), step, self.classes)
+        rules, recordings = self.rules(), _recordings(audio, sample_rate, channel)
+        filtered = filtered and self.predictor.decoding.output == "frames"
+        return self._frame_table(recordings, on_error, self.classes, rules if filtered else None)
 
     def embed(
         self,
@@ -104,21 +122,9 @@ class Detector:
 
         That is the context network's output, which the heads and the decoder are given.
         """
-        step, jobs = self.predictor.system.frame_seconds, _jobs(_Kept, audio, sample_rate, channel)
-        good = self._run(Plan(Embedder(self.predictor), PostProcessing({})), jobs, None, on_error)
-        frames = [as_frames(job.outputs(), 0, step) for job in good]
-        return _frame_table(good, frames, step, range(frames[0].shape[1] if frames else 0))
-
-    def outputs(
-        self,
-        sources: Mapping[str, AudioSource],
-        on_progress: Callable[[float], object] | None = None,
-    ) -> dict[str, Outputs]:
-        """What the network says of each whole recording, before any filter or threshold."""
-        jobs = [_Kept(name, source) for name, source in sources.items()]
-        return {
-            job.name: job.outputs() for job in self._run(self.plan(), jobs, on_progress, refuse)
-        }
+        embedder = Detector(Embedder(self.predictor))
+        embedder._narrow_rates = self._narrow_rates
+        return embedder._frame_table(_recordings(audio, sample_rate, channel), on_error)
 
     def stream(
         self,
@@ -126,6 +132,9 @@ class Detector:
         threshold: Threshold = None,
         *,
         delay: float | None = None,
+        onsets: bool = False,
+        min_seconds: float = 0.0,
+        join_seconds: float = 0.0,
         channel: int | None = None,
         channels: int = 1,
     ) -> Stream:
@@ -133,28 +142,105 @@ class Detector:
 
         At the model's own delay the events are those of the same audio in a file. A shorter `delay`
         costs time and some accuracy. Given the number of `channels`, it allows for mixing them.
+        With `onsets`, an event also has a row as it begins, whose offset is NaN.
         """
-        mono = ToMono(checked_rate(sample_rate), self.sample_rate)
-        plan = self.plan(threshold, delay, mono.latency(1 if channel else channels))
-        self._warn_if_narrow(sample_rate, ["the stream"])
-        return Stream(plan, sample_rate, channel)
+        from sed.runtime.stream import Stream
 
-    def plan(
-        self, threshold: Threshold = None, delay: float | None = None, latency: float = 0.0
-    ) -> Plan:
+        rules, rate = self.rules(threshold, min_seconds, join_seconds), checked_rate(sample_rate)
+        self._warn_if_narrow(rate, ["the stream"])
+        return Stream(self.predictor, rules, rate, delay, channel, channels, onsets)
+
+    def select(self, classes: str | Iterable[str]) -> Detector:
+        """A detector for some of the classes. Their events are the same as among all."""
+        chosen = named_classes([classes] if isinstance(classes, str) else classes, self.classes)
+        rules = PostProcessing({label: self.postprocessing.by_class[label] for label in chosen})
+        return Detector(self.predictor.select(list(map(self.classes.index, chosen))), rules)
+
+    def rules(
+        self, threshold: Threshold = None, min_seconds: float = 0.0, join_seconds: float = 0.0
+    ) -> PostProcessing:
         if "detection" not in self.predictor.system.tasks:
             raise UserError("this model names given segments: it was not trained to find events")
         if threshold is not None and not isinstance(threshold, Mapping):
-            threshold = dict.fromkeys(self.classes, threshold)
+            threshold = dict.fromkeys(self.postprocessing.classes, threshold)
         rules = self.postprocessing.with_thresholds(threshold or {})
-        return Plan(self.predictor, rules, delay, latency)
+        return replace(rules, min_seconds=min_seconds, join_seconds=join_seconds)
 
-    def warn_of_missing_band(self, jobs: Iterable[Job]) -> None:
-        by_rate = defaultdict(list)
-        for job in jobs:
-            by_rate[job.sample_rate].append(printable(job.name) or "the array")
+    def outputs(
+        self,
+        recordings: Recordings,
+        on_error: Report = refuse,
+        on_progress: Progress | None = None,
+        cache: ScoreCache | None = None,
+    ) -> Generator[Piece, None, None]:
+        """What the network says of the recordings, in pieces, before any filter or threshold.
+
+        A bad recording has no last piece. `on_progress` is told a name, and more of its seconds.
+        """
+        stitchers = defaultdict[str, Stitcher](lambda: Stitcher(self.predictor.system))
+        told, by_rate = defaultdict[str, float](float), defaultdict(list)
+        writers: dict[str, ScoreWriter] = {}
+        with closing(batches_of(recordings, self.predictor, cache)) as batches:
+            for batch in batches:
+                heard = self.predictor.predict(s[1] for s in batch if isinstance(s[1], Window))
+                for name, outputs, info, key in batch:
+                    if isinstance(outputs, str):
+                        stitchers.pop(name, None), writers.pop(name, None)
+                        on_error(outputs)
+                        continue
+                    if isinstance(window := outputs, Window):
+                        outputs = stitchers[name].push(*next(heard))
+                        seconds = window.first_frame * self.frame_seconds + window.seconds
+                        if on_progress:
+                            on_progress(name, (info.duration if info else seconds) - told[name])
+                            told[name] = seconds
+                    assert isinstance(outputs, Outputs)
+                    if cache and key:
+                        writers[name] = writers.get(name) or ScoreWriter(cache, key)
+                        writers[name].push(outputs, info)
+                    if info:
+                        stitchers.pop(name, None), writers.pop(name, None)
+                        by_rate[info.sample_rate].append(printable(name) or "the array")
+                    yield Piece(name, outputs, info)
         for rate, names in by_rate.items():
-            self._warn_if_narrow(rate, names)
+            self._warn_if_narrow(rate, sorted(names))
+
+    def events(
+        self, pieces: Iterable[Piece], rules: PostProcessing
+    ) -> Iterator[tuple[str, np.ndarray, AudioInfo]]:
+        """Each recording's (events, 4), as soon as it is done. Its scores are not held."""
+        open_ = defaultdict[str, PostProcessor](lambda: PostProcessor(rules, self.frame_seconds))
+        for name, outputs, info in pieces:
+            if info:
+                end = round(info.duration * self.sample_rate) / self.sample_rate  # As resampled.
+                yield name, open_[name].push(outputs, end), info
+                del open_[name]
+            else:
+                open_[name].push(outputs)
+
+    def _frame_table(
+        self,
+        recordings: Recordings,
+        on_error: Report,
+        columns: Sequence[str] = (),
+        filters: PostProcessing | None = None,
+    ) -> pd.DataFrame:
+        import pandas as pd
+
+        step, names, edges, values = self.frame_seconds, [], [np.zeros((0, 2))], []
+        found = {piece.name: piece for piece in whole(self.outputs(recordings, on_error))}
+        for name, outputs, info in (found.pop(name) for name in recordings if name in found):
+            assert info
+            frames = as_frames(outputs, max(1, math.ceil(info.duration / step - 1e-6)), step)
+            values.append(filters.filtered(frames, step) if filters else frames)
+            times = np.append(np.arange(len(frames)) * step, info.duration)
+            edges.append(np.column_stack([times[:-1], times[1:]]).round(time_decimals(step)))
+            names += [name] * len(frames)
+        places = pd.DataFrame(np.concatenate(edges), columns=["onset", "offset"])
+        places.insert(0, "filename", pd.Series(names, dtype=str))
+        rows = np.concatenate(values or [np.zeros((0, len(columns)), np.float32)])
+        table = pd.DataFrame(rows, columns=list(columns) or None, copy=False)
+        return pd.concat([places, table], axis=1)
 
     def _warn_if_narrow(self, rate: float, names: Sequence[str]) -> None:
         """Once for each rate, so that a loop over files does not fill the screen."""
@@ -169,84 +255,14 @@ class Detector:
                 a_few(names),
             )
 
-    def _run(
-        self,
-        plan: Plan,
-        jobs: list[AnyJob],
-        on_progress: Callable[[float], object] | None,
-        on_error: Report,
-    ) -> list[AnyJob]:
-        """Returns the jobs that went well."""
-        told: dict[Job, float] = defaultdict(float)
-        with closing(run_jobs(plan, jobs)) as running:
-            for job in running:
-                if job.done and job.fault:
-                    on_error(job.fault)
-                elif on_progress and job.heard > told[job]:
-                    on_progress(job.heard - told[job])
-                    told[job] = job.heard
-        good = [job for job in jobs if not job.fault]
-        self.warn_of_missing_band(good)
-        return good
 
-
-class _Kept(Job):
-    """A job that keeps the network's outputs."""
-
-    pieces: list[Outputs]
-
-    def windows(self, plan: Plan) -> Iterator[Window]:
-        self.pieces = []
-        return super().windows(plan)
-
-    def take(self, window: Window, outputs: Outputs) -> Outputs:
-        self.pieces.append(piece := super().take(window, outputs))
-        return piece
-
-    def outputs(self) -> Outputs:
-        """The whole recording's. The pieces are let go."""
-        pieces, self.pieces = self.pieces, []
-        return concatenated(pieces)
-
-
-def _frame_table(
-    jobs: Sequence[Job], frames: Sequence[np.ndarray], step: float, columns: Sequence[object]
-) -> pd.DataFrame:
-    """Each job's (frames, columns), after its name and their times."""
-    import pandas as pd
-
-    names, edges = [], [np.zeros((0, 2))]
-    for job, own in zip(jobs, frames, strict=True):
-        times = np.append(np.arange(len(own)) * step, job.duration).round(4)
-        names += [job.name] * len(own)
-        edges.append(np.column_stack([times[:-1], times[1:]]))
-    places = pd.DataFrame(np.concatenate(edges), columns=["onset", "offset"])
-    places.insert(0, "filename", pd.Series(names, dtype=str))
-    values = np.concatenate([np.zeros((0, len(columns)), np.float32), *frames])
-    return pd.concat([places, pd.DataFrame(values, columns=list(columns), copy=False)], axis=1)
-
-
-def _jobs(
-    kind: type[AnyJob], audio: Any, sample_rate: int | None, channel: int | None
-) -> list[AnyJob]:
-    """A file is named as it was given, and one in a folder by its path through that folder."""
+def _recordings(audio: Any, sample_rate: int | None, channel: int | None) -> Recordings:
     given: Any = [audio] if isinstance(audio, str | PathLike) else audio
     given = list(given) if isinstance(given, Iterator) else given
-    if not _names_files(given):
-        return [kind("", ArrayRecording(given, sample_rate, channel))]
-    paths: dict[str, Path] = {}
-    for one in given:
-        if not (path := Path(one).expanduser()).is_dir():
-            paths[str(one)] = path
-        elif files := find_audio(path):
-            paths |= {str(Path(one, file.relative_to(path))): file for file in files}
-        else:
-            raise UserError(f"{one} holds no audio files")
-    return [kind(printable(n), AudioSource(path, channel=channel)) for n, path in paths.items()]
-
-
-def _names_files(given: Any) -> bool:
-    """An empty list names no files, but an empty array is one of samples."""
-    if isinstance(given, np.ndarray) and given.dtype.kind not in "OU":
-        return False
-    return isinstance(given, Iterable) and all(isinstance(one, str | PathLike) for one in given)
+    # An empty list names no files, but an empty array is one of samples.
+    is_numeric = isinstance(given, np.ndarray) and given.dtype.kind not in "OU"
+    is_list = isinstance(given, Iterable) and not is_numeric
+    if not (is_list and all(isinstance(one, str | PathLike) for one in given)):
+        return {"": ArrayRecording(given, sample_rate, channel)}
+    paths = name_recordings([Path(one).expanduser() for one in given])
+    return {printable(name): AudioSource(path, channel=channel) for name, path in paths.items()}

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
-from sed.cache import digest, file_identity
+from sed.cache import code_identity, digest, file_identity
 from sed.config import Decoding, System
 from sed.config.parts import OWN_FOLDERS, source_files
 from sed.config.resolution import package_keys
@@ -40,9 +40,8 @@ class ModelCard:
     @classmethod
     def read(cls, folder: Path) -> Self:
         path = folder / MODEL_CARD
-        if not (
-            path.is_file() and ((folder / MODEL_WEIGHTS).is_file() or (folder / MEMBERS).is_dir())
-        ):
+        contents = MODEL_WEIGHTS, MODEL_GRAPH, MEMBERS
+        if not (path.is_file() and any((folder / name).exists() for name in contents)):
             raise UserError(
                 f"{folder} is not a model folder, with {MODEL_CARD} and {MODEL_WEIGHTS}: "
                 "`./run.sh --stage 5` makes one, as exp/<tag>/model"
@@ -97,7 +96,7 @@ def member_folders(folder: Path, count: int) -> list[Path]:
 
 def networks_in(folder: Path) -> list[Path]:
     """The model folders that hold the weights: its own, or those of an ensemble's members."""
-    if (folder / MODEL_WEIGHTS).is_file():
+    if (folder / MODEL_WEIGHTS).is_file() or (folder / MODEL_GRAPH).is_file():
         return [folder]
     members = member_folders(folder, ModelCard.read(folder).members)
     return [network for member in members for network in networks_in(member)]
@@ -107,8 +106,9 @@ def model_fingerprint(folder: Path, with_graph: bool = False) -> str:
     if (networks := networks_in(folder)) != [folder]:
         members = [model_fingerprint(network, with_graph) for network in networks]
         return digest([file_identity(folder / MODEL_CARD), members])
-    graph = [MODEL_GRAPH] if with_graph and (folder / MODEL_GRAPH).is_file() else []
-    return digest([file_identity(folder / name) for name in (MODEL_CARD, MODEL_WEIGHTS, *graph)])
+    graph = [MODEL_GRAPH] if with_graph or not (folder / MODEL_WEIGHTS).is_file() else []
+    files = (folder / name for name in (MODEL_CARD, MODEL_WEIGHTS, *graph))
+    return digest([file_identity(file) for file in files if file.is_file()])
 
 
 def outputs_fingerprint(folder: Path) -> str:
@@ -117,6 +117,7 @@ def outputs_fingerprint(folder: Path) -> str:
     decoding = card.decoding.before_postprocessing()
     files = [folder / name for name in (MODEL_WEIGHTS, MODEL_GRAPH)]
     contents = [file_identity(file) for file in files if file.is_file()]
+    contents += code_identity(folder / CODE).values()
     members = list(map(outputs_fingerprint, member_folders(folder, card.members)))
     return digest([card.classes, card.system.as_json(), decoding, contents, members])
 

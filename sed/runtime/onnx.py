@@ -93,7 +93,11 @@ def source_of(folder: Path, card: ModelCard) -> dict[str, Any]:
     files = [folder / MODEL_WEIGHTS, *sorted((folder / CODE).rglob("*.py"))]
     return {
         "format_version": FORMAT_VERSION,
-        "files": {path.relative_to(folder).as_posix(): file_identity(path) for path in files},
+        "files": {
+            path.relative_to(folder).as_posix(): file_identity(path)
+            for path in files
+            if path.exists()
+        },
         "classes": len(card.classes),
         "system": card.system.as_json(),
         "decoding": card.decoding.as_json(),

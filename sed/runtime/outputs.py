@@ -1,5 +1,6 @@
 """What a back end says of a batch of windows, and what that means for a recording."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
@@ -8,6 +9,7 @@ import numpy as np
 # The columns of an array of proposals.
 ONSET, OFFSET, CLASS, SCORE = range(4)
 LEAST_SCORE = 0.01
+NO_EVENTS = np.zeros((0, 4))
 
 
 class Outputs(NamedTuple):
@@ -36,6 +38,11 @@ def passing(proposals: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
 
 def in_order(proposals: np.ndarray) -> np.ndarray:
     return proposals[np.lexsort((proposals[:, CLASS], proposals[:, ONSET]))]
+
+
+def time_decimals(frame_seconds: float) -> int:
+    """Times are written to a hundredth of a frame, or finer."""
+    return max(4, 2 + math.ceil(-math.log10(frame_seconds) - 1e-9))
 
 
 def as_frames(outputs: Outputs, count: int, frame_seconds: float) -> np.ndarray:

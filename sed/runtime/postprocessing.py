@@ -1,11 +1,14 @@
-"""From outputs to events: a filter and a threshold for each class, which affect no other class."""
+"""From outputs to events: each class's filter and threshold, and then the user's joins and names.
+
+Events are arrays (events, 4), with the columns of `outputs`.
+"""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
@@ -13,9 +16,21 @@ import numpy as np
 
 from sed.config import Decoding
 from sed.errors import UserError
-from sed.formats.class_map import named_class
-from sed.intervals import runs_above
-from sed.runtime.outputs import CLASS, OFFSET, ONSET, SCORE, Outputs, in_order, passing
+from sed.formats.class_map import find_class, named_class
+from sed.formats.detections import Detection
+from sed.intervals import runs_above, touching
+from sed.runtime.filters import Boxes, Median
+from sed.runtime.outputs import (
+    CLASS,
+    NO_EVENTS,
+    OFFSET,
+    ONSET,
+    SCORE,
+    Outputs,
+    in_order,
+    passing,
+    time_decimals,
+)
 
 # `detect` needs only the rules, so what whole sets need is imported where it is used.
 if TYPE_CHECKING:
@@ -23,7 +38,8 @@ if TYPE_CHECKING:
 
     from sed.formats.scores import FrameScores
 
-SIDE_BY_SIDE = 1 << 15  # Scores that are filtered in one call.
+BLOCK_VALUES = 1 << 15  # Scores that are filtered in one call.
+ROUNDING = 1e-9  # Of times in float64.
 
 
 @dataclass(frozen=True)
@@ -36,42 +52,268 @@ class Rule:
     seconds: float
     depth: float = 0.0
 
-    @property
-    def relative(self) -> bool:
-        return self.filter == "relative_boxes"
-
     def size(self, frame_seconds: float) -> int:
         return max(1, round(self.seconds / frame_seconds))
 
+    def box_settings(self, frame_seconds: float) -> tuple[int, float, bool]:
+        half = max(1, self.size(frame_seconds) // 2)
+        return half, float(self.depth), self.filter == "relative_boxes"
+
     def filtered(self, scores: np.ndarray, frame_seconds: float) -> np.ndarray:
         """(frames, columns), each on its own. Boxes come back as flat runs of their confidence."""
-        size, columns = self.size(frame_seconds), scores.reshape(len(scores), -1)
-        if self.filter != "median":
-            from sed.runtime.compiled_boxes import flat_boxes
+        columns = scores.reshape(len(scores), -1)
+        if self.filter == "median":
+            median = Median(self.size(frame_seconds), compiled=True)
+            return median.push(columns, last=True).reshape(scores.shape)
+        flat, step = [], max(1, 8 * BLOCK_VALUES // len(scores))
+        for some in np.split(columns, range(step, columns.shape[1], step), axis=1):
+            settings = np.tile(self.box_settings(frame_seconds), (some.shape[1], 1))
+            boxes = Boxes(settings, compiled=True).push(some, last=True)
+            edges = (boxes[:, :2] + len(some) * boxes[:, [CLASS]]).astype(int)
+            values = np.zeros(2 * len(boxes) + 1, scores.dtype)
+            values[1::2] = boxes[:, SCORE]
+            flat.append(values.repeat(np.diff(np.concatenate([[0], edges.ravel(), [some.size]]))))
+        return np.concatenate(flat).reshape(-1, len(scores)).T.reshape(scores.shape)
 
-            boxes = flat_boxes(columns, max(1, size // 2), self.depth, self.relative)
-            return boxes.reshape(scores.shape)
-        from scipy.ndimage import median_filter
 
-        # End to end, the columns take SciPy's quick path for one dimension.
-        mirrored = np.pad(columns.T, ((0, 0), (size // 2, size // 2)), "symmetric")
-        smooth = median_filter(mirrored.ravel(), size).reshape(mirrored.shape)
-        return smooth[:, size // 2 :][:, : len(scores)].T.reshape(scores.shape)
+@dataclass(frozen=True)
+class PostProcessing:
+    by_class: dict[str, Rule]
+    names: Mapping[str, str] = field(default_factory=dict)
+    """The user's class for any of the model's. Where several are one, their events are merged."""
+    join_seconds: float = 0.0
+    """Events of a class that are up to this far apart become one."""
+    min_seconds: float = 0.0
+    """Events that are shorter even then are dropped."""
+
+    def __post_init__(self) -> None:
+        for name in "join_seconds", "min_seconds":
+            if not 0 <= (value := getattr(self, name)) < math.inf:
+                raise UserError(f"{name} is {value}: it must be 0 or more")
+
+    @classmethod
+    def fixed(cls, decoding: Decoding, classes: Sequence[str]) -> Self:
+        medians = per_class(decoding.median_seconds, classes, "median_seconds")
+        return cls({c: Rule(decoding.threshold, "median", medians.get(c, 0.0)) for c in classes})
+
+    def with_thresholds(self, thresholds: Mapping[str, float]) -> Self:
+        """A user's class sets all of the model's that stand for it."""
+        rules = dict(self.by_class)
+        for name, value in thresholds.items():
+            if not 0 <= value <= 1:
+                raise UserError(f"the threshold of {name} is {value}: it must be from 0 to 1")
+            ours = find_class(name, self.members)
+            for label in self.members[ours] if ours else [named_class(name, rules)]:
+                rules[label] = replace(rules[label], threshold=value)
+        return replace(self, by_class=rules)
+
+    @cached_property
+    def members(self) -> dict[str, list[str]]:
+        """The model's classes behind each of the user's."""
+        members: dict[str, list[str]] = {}
+        for label in self.by_class:
+            members.setdefault(self.names.get(label, label), []).append(label)
+        return members
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """Under the user's names. Finished events are numbered by these."""
+        return list(self.members)
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """Each of the model's classes' place in `classes`."""
+        places = {name: number for number, name in enumerate(self.classes)}
+        return np.array([places[self.names.get(label, label)] for label in self.by_class], int)
+
+    @property
+    def merges(self) -> bool:
+        return bool(self.join_seconds) or len(self.classes) < len(self.by_class)
+
+    @cached_property
+    def thresholds(self) -> np.ndarray:
+        return np.array([rule.threshold for rule in self.by_class.values()])
+
+    @cached_property
+    def class_thresholds(self) -> dict[str, float | None]:
+        """By the user's names. None where the model's classes behind one have different ones."""
+        found = ({self.by_class[c].threshold for c in own} for own in self.members.values())
+        pairs = zip(self.classes, found, strict=True)
+        return {name: float(min(own)) if len(own) == 1 else None for name, own in pairs}
+
+    @cached_property
+    def filters(self) -> dict[Rule, np.ndarray]:
+        """The columns of each distinct filter."""
+        alike = defaultdict(list)
+        for column, rule in enumerate(self.by_class.values()):
+            alike[replace(rule, threshold=0)].append(column)
+        return {rule: np.array(columns) for rule, columns in alike.items()}
+
+    def filtered(self, frames: np.ndarray, frame_seconds: float) -> np.ndarray:
+        """(frames, ..., classes) of whole recordings, as the thresholds see them."""
+        if len(self.filters) == 1:
+            return next(iter(self.filters)).filtered(frames, frame_seconds)
+        filtered = np.empty_like(frames)
+        for rule, columns in self.filters.items():
+            filtered[..., columns] = rule.filtered(frames[..., columns], frame_seconds)
+        return filtered
+
+    def pooled(self, scores: np.ndarray) -> np.ndarray:
+        """From (..., the model's classes) to the highest for each of the user's."""
+        if len(self.classes) == len(self.by_class):
+            return scores
+        order = np.argsort(self.numbers, kind="stable")
+        firsts = np.searchsorted(self.numbers[order], np.arange(len(self.classes)))
+        return np.maximum.reduceat(scores[..., order], firsts, axis=-1)
+
+    def renamed(self, events: np.ndarray) -> np.ndarray:
+        """With the numbers of the user's classes."""
+        events = events.copy()
+        events[:, CLASS] = self.numbers[events[:, CLASS].astype(int)]
+        return events
+
+    def joined(self, events: np.ndarray) -> np.ndarray:
+        """A class's events that touch, or nearly, become one with their highest confidence."""
+        if len(events) < 2:
+            return events
+        reach = events[:, OFFSET] + self.join_seconds + ROUNDING
+        order, first = touching(events[:, CLASS], events[:, ONSET], reach)
+        joined = np.maximum.reduceat(events[order], first)
+        joined[:, ONSET] = events[order[first], ONSET]
+        return joined
+
+    def long_enough(self, events: np.ndarray) -> np.ndarray:
+        return events[events[:, OFFSET] - events[:, ONSET] >= self.min_seconds - ROUNDING]
+
+    def apply(
+        self, outputs: Mapping[str, Outputs], frame_seconds: float, durations: Mapping[str, float]
+    ) -> Detections:
+        """For whole sets. Short recordings of one length are filtered side by side."""
+        from sed.formats.scores import FrameScores
+
+        raw = {name: found.frames for name, found in outputs.items() if found.frames is not None}
+        alike, frames, decimals = defaultdict(list), {}, time_decimals(frame_seconds)
+        for name, own in raw.items():
+            alike[own.shape].append(name)
+        for shape, names in alike.items():
+            step = max(1, BLOCK_VALUES // math.prod(shape))
+            for some in (names[first : first + step] for first in range(0, len(names), step)):
+                block = self.filtered(np.stack([raw[name] for name in some], 1), frame_seconds)
+                for name, own in zip(some, np.ascontiguousarray(block.swapaxes(0, 1)), strict=True):
+                    times = np.arange(len(own) + 1) * frame_seconds
+                    times[-1] = max(durations[name], times[-2] + 10 ** (1 - decimals))
+                    frames[name] = FrameScores(times.round(decimals), own)
+        rest = {name: one.proposals for name, one in outputs.items() if one.proposals is not None}
+        return Detections(self, frame_seconds, durations, {n: frames[n] for n in raw}, rest)
+
+    def rows(self, events: np.ndarray, frame_seconds: float) -> list[Detection]:
+        """As they are written, without pandas."""
+        events = in_order(events)
+        times = events[:, :CLASS].round(time_decimals(frame_seconds)).tolist()
+        rest = events[:, CLASS:].round(4).tolist()
+        return [
+            Detection(onset, offset, self.classes[int(label)], confidence)
+            for (onset, offset), (label, confidence) in zip(times, rest, strict=True)
+        ]
+
+    def table(self, events: Mapping[str, np.ndarray], frame_seconds: float) -> pd.DataFrame:
+        import pandas as pd
+
+        from sed.events import CONFIDENCE, event_table
+
+        ordered, decimals = list(map(in_order, events.values())), time_decimals(frame_seconds)
+        rows = np.concatenate([NO_EVENTS, *ordered])
+        columns = {
+            "filename": np.repeat(np.array(list(events), object), [len(r) for r in ordered]),
+            "onset": rows[:, ONSET].round(decimals),
+            "offset": rows[:, OFFSET].round(decimals),
+            "event_label": np.array(self.classes, object)[rows[:, CLASS].astype(int)],
+            CONFIDENCE: rows[:, SCORE].round(4),
+        }
+        return pd.DataFrame(columns).astype(event_table(confidence=True).dtypes)
+
+
+class PostProcessor:
+    """One recording's outputs to its events. Any pieces give the same, and one may be all."""
+
+    def __init__(self, rules: PostProcessing, frame_seconds: float) -> None:
+        self.rules, self.step = rules, frame_seconds
+        self.medians: list[tuple[np.ndarray, Median]] = []
+        boxed = {}
+        for rule, columns in rules.filters.items():
+            if rule.filter == "median":
+                self.medians.append((columns, Median(rule.size(frame_seconds))))
+            else:
+                boxed.update(dict.fromkeys(columns, rule.box_settings(frame_seconds)))
+        self.boxed = np.array(list(boxed))
+        self.boxes = Boxes(np.array(list(boxed.values()))) if boxed else None
+        self.found: list[np.ndarray] = []
+        self._frames: list[np.ndarray] = []
+        self._waiting = 0
+
+    def push(self, piece: Outputs, end: float | None = None) -> np.ndarray:
+        """The last piece comes with the recording's `end`, and returns its events."""
+        if piece.frames is not None:  # Few, large calls are quicker.
+            self._frames.append(piece.frames)
+            self._waiting += piece.frames.size
+            if end is None and self._waiting < BLOCK_VALUES:
+                return NO_EVENTS
+            piece = piece._replace(frames=np.concatenate(self._frames))
+            self._frames, self._waiting = [], 0
+        self.found.append(self._passing(piece, end is not None))
+        if end is None:
+            return NO_EVENTS
+        events = np.concatenate(self.found)
+        joins = self.rules.merges or piece.frames is not None
+        return self._finished(self.rules.joined(events) if joins else events, end)
+
+    def _passing(self, piece: Outputs, last: bool) -> np.ndarray:
+        """What is above the thresholds. A run of frames is cut where the piece ends."""
+        thresholds, runs = self.rules.thresholds, [NO_EVENTS]
+        if piece.frames is None:
+            assert piece.proposals is not None
+            return self.rules.renamed(passing(piece.proposals, thresholds))
+        for columns, median in self.medians:
+            first, floors = median.done, thresholds[columns]
+            if ((smooth := median.push(piece.frames[:, columns], last, floors)) > floors).any():
+                own = runs_above(smooth, floors, np.arange(first, median.done + 1))
+                runs.append(self._in_seconds(own, columns))
+        if self.boxes:
+            own = self._in_seconds(self.boxes.push(piece.frames[:, self.boxed], last), self.boxed)
+            runs.append(passing(own, thresholds))
+        return self.rules.renamed(np.concatenate(runs))
+
+    def _in_seconds(self, runs: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        runs[:, CLASS] = columns[runs[:, CLASS].astype(int)]
+        runs[:, :CLASS] *= self.step
+        return runs
+
+    def _finished(self, events: np.ndarray, end: float = math.inf) -> np.ndarray:
+        """Cut at `end`, and without those that are too short to be wanted, or to be written."""
+        events[:, OFFSET] = np.minimum(events[:, OFFSET], end)
+        onsets, offsets = events[:, :CLASS].round(time_decimals(self.step)).T
+        return self.rules.long_enough(events[offsets > onsets])
 
 
 @dataclass(frozen=True)
 class Detections:
-    """A set's post-processed output, from `frames` or from `proposals`."""
+    """A set's filtered `frames`, or its `proposals`, which can be tried at any thresholds."""
 
     rules: PostProcessing
+    frame_seconds: float
     durations: Mapping[str, float]
     frames: dict[str, FrameScores]
     proposals: dict[str, np.ndarray]
 
     def above(self, thresholds: np.ndarray) -> pd.DataFrame:
+        rules = self.rules
         found = {name: runs_above(s.values, thresholds, s.times) for name, s in self.frames.items()}
         found |= {name: passing(rows, thresholds) for name, rows in self.proposals.items()}
-        return self.rules.table(found)
+        if rules.merges:
+            found = {name: rules.joined(rules.renamed(rows)) for name, rows in found.items()}
+        if rules.min_seconds:
+            found = {name: rules.long_enough(rows) for name, rows in found.items()}
+        return rules.table(found, self.frame_seconds)
 
     @cached_property
     def events(self) -> pd.DataFrame:
@@ -80,104 +322,23 @@ class Detections:
     @cached_property
     def candidates(self) -> pd.DataFrame:
         """All events, however unsure. A median filter's edges need a threshold, so it keeps its."""
+        if self.rules.merges:  # The unsure ones would run together.
+            return self.events
         smoothed = np.array([rule.filter == "median" for rule in self.rules.by_class.values()])
         return self.above(np.where(smoothed & bool(self.frames), self.rules.thresholds, 0))
 
     @cached_property
     def scores(self) -> dict[str, FrameScores]:
+        """Of the user's classes."""
+        from sed.formats.scores import FrameScores
         from sed.scoring.tracks import scores_from_events
 
-        durations = {name: self.durations[name] for name in self.proposals}
-        return self.frames or scores_from_events(
-            self.candidates, durations, list(self.rules.by_class)
-        )
-
-
-@dataclass(frozen=True)
-class PostProcessing:
-    by_class: dict[str, Rule]
-
-    @classmethod
-    def fixed(cls, decoding: Decoding, classes: Sequence[str]) -> Self:
-        medians = per_class(decoding.median_seconds, classes, "median_seconds")
-        return cls({c: Rule(decoding.threshold, "median", medians.get(c, 0.0)) for c in classes})
-
-    def with_thresholds(self, thresholds: Mapping[str, float]) -> Self:
-        thresholds = {named_class(name, self.by_class): v for name, v in thresholds.items()}
-        for label, value in thresholds.items():
-            if not 0 <= value <= 1:
-                raise UserError(f"the threshold of {label} is {value}: it must be from 0 to 1")
-        rules = self.by_class.items()
-        return type(self)(
-            {c: replace(r, threshold=thresholds.get(c, r.threshold)) for c, r in rules}
-        )
-
-    @property
-    def thresholds(self) -> np.ndarray:
-        return np.array([rule.threshold for rule in self.by_class.values()])
-
-    def filtered(self, frames: np.ndarray, frame_seconds: float) -> np.ndarray:
-        """(frames, ..., classes)"""
-        if len(self._alike) == 1:
-            return next(iter(self._alike)).filtered(frames, frame_seconds)
-        filtered = np.empty_like(frames)
-        for rule, columns in self._alike.items():
-            filtered[..., columns] = rule.filtered(frames[..., columns], frame_seconds)
-        return filtered
-
-    def _all_filtered(
-        self, frames: Mapping[str, np.ndarray], frame_seconds: float
-    ) -> dict[str, np.ndarray]:
-        """Short recordings of one length go side by side, which saves most of the calls."""
-        alike, filtered = defaultdict(list), dict[str, np.ndarray]()
-        for name, own in frames.items():
-            alike[own.shape].append(name)
-        for shape, names in alike.items():
-            step = max(1, SIDE_BY_SIDE // math.prod(shape))
-            for some in (names[first : first + step] for first in range(0, len(names), step)):
-                block = self.filtered(np.stack([frames[name] for name in some], 1), frame_seconds)
-                filtered.update(zip(some, np.ascontiguousarray(block.swapaxes(0, 1)), strict=True))
-        return filtered
-
-    @cached_property
-    def _alike(self) -> dict[Rule, list[int]]:
-        """The classes of each distinct filter."""
-        alike = defaultdict(list)
-        for column, rule in enumerate(self.by_class.values()):
-            alike[replace(rule, threshold=0)].append(column)
-        return alike
-
-    def apply(
-        self, outputs: Mapping[str, Outputs], frame_seconds: float, durations: Mapping[str, float]
-    ) -> Detections:
-        from sed.formats.scores import FrameScores
-
-        raw = {name: found.frames for name, found in outputs.items() if found.frames is not None}
-        filtered, frames, proposals = self._all_filtered(raw, frame_seconds), {}, {}
-        for name, found in outputs.items():
-            if found.frames is not None:
-                times = np.arange(len(found.frames) + 1) * frame_seconds
-                times[-1] = max(durations[name], times[-2] + 1e-3)
-                frames[name] = FrameScores(times.round(4), filtered[name])
-            elif found.proposals is not None:
-                proposals[name] = found.proposals
-        return Detections(self, durations, frames, proposals)
-
-    def table(self, proposals: Mapping[str, np.ndarray]) -> pd.DataFrame:
-        import pandas as pd
-
-        from sed.events import CONFIDENCE, event_table
-
-        ordered = [in_order(rows) for rows in proposals.values()]
-        rows = np.concatenate([np.zeros((0, 4)), *ordered])
-        columns = {
-            "filename": np.repeat(np.array(list(proposals), object), [len(r) for r in ordered]),
-            "onset": rows[:, ONSET].round(4),
-            "offset": rows[:, OFFSET].round(4),
-            "event_label": np.array(list(self.by_class), object)[rows[:, CLASS].astype(int)],
-            CONFIDENCE: rows[:, SCORE].round(4),
-        }
-        return pd.DataFrame(columns).astype(event_table(confidence=True).dtypes)
+        rules = self.rules
+        if self.frames:
+            return {n: FrameScores(s.times, rules.pooled(s.values)) for n, s in self.frames.items()}
+        found = {name: rules.renamed(rows) for name, rows in self.proposals.items()}
+        durations = {name: self.durations[name] for name in found}
+        return scores_from_events(rules.table(found, self.frame_seconds), durations, rules.classes)
 
 
 def per_class(entries: Sequence[str], classes: Sequence[str], option: str) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from itertools import islice
 from typing import TypeVar
 
@@ -10,7 +11,7 @@ import numpy as np
 from sed.config import Decoding, System
 from sed.errors import UserError
 from sed.formats.audio.samples import has_signal
-from sed.runtime.outputs import OFFSET, Backend, Outputs, WindowOutputs
+from sed.runtime.outputs import CLASS, OFFSET, Backend, Outputs, WindowOutputs
 from sed.runtime.proposals import fuse, proposals_of
 from sed.runtime.windows import Window, cut_windows
 
@@ -18,12 +19,20 @@ Item = TypeVar("Item")
 
 
 class Predictor:
+    columns: list[int] | None = None
+
     def __init__(self, backend: Backend, system: System, decoding: Decoding) -> None:
         self.backend, self.system, self.decoding = backend, system, decoding
         if decoding.output != "events" and system.frame_head == "none" and not system.tags_only:
             raise UserError(f"output {decoding.output} needs a frame_head: set output to events")
         if decoding.output != "frames" and system.decoder == "none":
             raise UserError(f"output {decoding.output} needs a decoder: set output to frames")
+
+    def select(self, columns: list[int]) -> "Predictor":
+        """For some of its classes."""
+        chosen = copy(self)
+        chosen.columns = columns if self.columns is None else [self.columns[n] for n in columns]
+        return chosen
 
     def windows(self, blocks: Iterable[np.ndarray]) -> Iterator[Window]:
         return cut_windows(blocks, self.system, self.decoding.window_overlap)
@@ -68,9 +77,9 @@ class Predictor:
                 events = fuse(probs, edges, tags, frames, self.system.frame_seconds, self.decoding)
                 events[:, OFFSET] = events[:, OFFSET].clip(max=length)
             else:
-                events = proposals_of(probs, edges, tags, self.decoding)
+                events = proposals_of(probs, edges, tags, self.system.frame_seconds, self.decoding)
             outputs.append(Outputs(None, events, tags))
-        return outputs
+        return outputs if self.columns is None else [_only(self.columns, one) for one in outputs]
 
     def inputs(self, windows: Sequence[Window]) -> tuple[np.ndarray, np.ndarray]:
         """What a back end takes: padded samples, and the frames that hold audio."""
@@ -81,6 +90,30 @@ class Predictor:
 
     def _run(self, windows: Sequence[Window]) -> WindowOutputs:
         return self.backend(*self.inputs(windows))
+
+
+class Embedder(Predictor):
+    """Its outputs have each frame's embedding in the place of the scores, and no classes."""
+
+    def __init__(self, whole: Predictor) -> None:
+        self.backend, self.system, self.decoding = whole.backend, whole.system, whole.decoding
+
+    def predict(self, windows: Iterable[Window]) -> Iterator[tuple[Window, Outputs]]:
+        for batch in self.batches(windows):
+            samples, counts = self.inputs(batch)
+            found = self.backend.embed(samples, counts)
+            for window, frames, count in zip(batch, found, counts, strict=True):
+                yield window, Outputs(frames[:count], None, np.zeros(0))
+
+
+def _only(columns: list[int], outputs: Outputs) -> Outputs:
+    """Classes are dropped after decoding, so that no query falls to its second-best class."""
+    frames, proposals, tags = outputs
+    if proposals is not None:
+        rows, labels = np.nonzero(proposals[:, CLASS, None] == columns)
+        proposals = proposals[rows]
+        proposals[:, CLASS] = labels
+    return Outputs(None if frames is None else frames[:, columns], proposals, tags[columns])
 
 
 def _nothing_like(outputs: Outputs) -> Outputs:

@@ -6,7 +6,7 @@ import numpy as np
 
 from sed.config import Decoding
 from sed.intervals import iou
-from sed.runtime.outputs import CLASS, LEAST_SCORE, OFFSET, ONSET, SCORE
+from sed.runtime.outputs import CLASS, LEAST_SCORE, OFFSET, ONSET, SCORE, time_decimals
 
 VOTING_IOU = 0.6
 STEP_FRAMES = 2  # A change is the mean of this many frames less that of as many before.
@@ -15,13 +15,13 @@ FRAME_SHARE = 0.3  # The frames' weight in the confidence.
 
 
 def proposals_of(
-    probs: np.ndarray, edges: np.ndarray, tags: np.ndarray, decoding: Decoding
+    probs: np.ndarray, edges: np.ndarray, tags: np.ndarray, frame_seconds: float, decoding: Decoding
 ) -> np.ndarray:
     """SEDT's decoding of (queries, classes) probabilities and (queries, 2) edges in seconds."""
     probs = probs * (tags >= decoding.tag_gate)
     if not decoding.vote:
         probs = probs * (np.arange(len(tags)) == probs.argmax(1)[:, None])
-    long_enough = edges[:, 1] - edges[:, 0] >= max(decoding.min_seconds, 1e-3)
+    long_enough = edges[:, 1] - edges[:, 0] >= max(decoding.min_seconds, _shortest(frame_seconds))
     queries, labels = np.nonzero((probs >= LEAST_SCORE) & long_enough[:, None])
     proposals = np.column_stack([edges[queries], labels, probs[queries, labels]]).astype(float)
     return suppress(proposals, decoding.max_overlap, decoding.vote)
@@ -57,7 +57,7 @@ def fuse(
     Each edge moves half-way to the sharpest nearby change in its class's frame scores. The
     confidence is a weighted geometric mean of the decoder's, that rise and that fall.
     """
-    proposals = proposals_of(probs, edges, tags, replace(decoding, max_overlap=0.5))
+    proposals = proposals_of(probs, edges, tags, frame_seconds, replace(decoding, max_overlap=0.5))
     sums = np.pad(frames.cumsum(0, dtype=float), ((1, 0), (0, 0)))
     wide = np.pad(sums, ((STEP_FRAMES, STEP_FRAMES), (0, 0)), mode="edge")
     rises = (wide[2 * STEP_FRAMES :] - 2 * sums + wide[: -2 * STEP_FRAMES]) / STEP_FRAMES
@@ -68,5 +68,10 @@ def fuse(
         nearby = changes.clip(1e-3) * np.exp(-0.5 * distance**2)
         proposals[:, edge] = (proposals[:, edge] + nearby.argmax(1) * frame_seconds) / 2
         proposals[:, SCORE] *= nearby.max(1) ** (FRAME_SHARE / 2)
-    proposals = proposals[proposals[:, OFFSET] - proposals[:, ONSET] > 1e-3]
+    proposals = proposals[proposals[:, OFFSET] - proposals[:, ONSET] > _shortest(frame_seconds)]
     return suppress(proposals, decoding.max_overlap, vote=False)
+
+
+def _shortest(frame_seconds: float) -> float:
+    """Ten units of the last decimal that is written."""
+    return 10.0 ** (1 - time_decimals(frame_seconds))

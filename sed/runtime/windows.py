@@ -87,7 +87,7 @@ class EagerCutter(WindowCutter):
 
 
 def hop_frames(system: System, overlap: float) -> int:
-    return min(system.frames - 1, max(1, round(system.frames * (1 - overlap))))
+    return max(1, min(system.frames - 1, round(system.frames * (1 - overlap))))
 
 
 def cut_windows(blocks: Iterable[np.ndarray], system: System, overlap: float) -> Iterator[Window]:
@@ -127,6 +127,13 @@ class Stitcher:
         self.previous = start, outputs._replace(proposals=pending)
         given = np.concatenate([finished, pending]) if window.last else finished
         return outputs._replace(proposals=given)
+
+    def begun(self) -> np.ndarray:
+        """The open proposals whose onsets no later window can move."""
+        assert self.previous and self.previous[1].proposals is not None
+        first, pending = self.previous[0], self.previous[1].proposals
+        middle = (first + (self.system.frames + 1) // 2) * self.system.frame_seconds
+        return pending[pending[:, ONSET] < middle]
 
 
 class EagerStitcher:

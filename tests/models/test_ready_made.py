@@ -24,7 +24,6 @@ from sed.runtime.model_card import ModelCard
 from sed.runtime.outputs import WindowOutputs
 from sed.runtime.postprocessing import PostProcessing
 from sed.runtime.predictor import Predictor
-from sed.runtime.selection import with_classes
 
 CLASSES = ["Speech", "Child speech, kid speaking", "Dog", "Bark", "Whimper (dog)", *"abcdefghij"]
 
@@ -139,7 +138,7 @@ def test_chosen_classes_have_the_events_that_they_have_among_all(output):
     detector = Detector(predictor, PostProcessing.fixed(decoding, ["a", "b", "c"]))
     every, some = (
         one.detect(waveform(), 16000).sort_values(["event_label", "onset"]).values.tolist()
-        for one in (detector, with_classes(detector, "C,a"))
+        for one in (detector, detector.select("C,a"))
     )
     assert {row[3] for row in every} == {"a", "b", "c"}
     assert some == [row for row in every if row[3] != "b"]

@@ -16,7 +16,7 @@ from support import tones
 
 from sed.cli.main import run_command
 from sed.errors import UserError
-from sed.formats.coverage import Covered
+from sed.formats.manifest import Listened
 from sed.labels.detections import read_detections
 from sed.monitoring.activity import PERIODS, Placed, activity
 from sed.monitoring.clock import time_zone
@@ -181,7 +181,7 @@ def test_sites(rule, expected):
         "2024/05/01/south/x.wav": "/trip",
         "POND__0__20240501_060000.wav": "/trip",
     }
-    recordings = [Covered(name, Path(home, name), 1, None) for name, home in inputs.items()]
+    recordings = [Listened(name, Path(home, name), 1, None) for name, home in inputs.items()]
     assert sites_of(recordings, rule) == expected
 
 

@@ -1,11 +1,10 @@
 import json
-from contextlib import closing
 
 import pympi
 import pytest
 
 from sed.errors import UserError
-from sed.formats.resume_cache import FOLDER_LEDGER, ResumeCache
+from sed.formats.manifest import Manifest, Manifests
 from sed.preparation.own.sources import Sources, read_sources, write_sources
 
 TRACK = "0.5\t1\tdog\n"
@@ -213,8 +212,7 @@ def test_a_recording_with_unread_labels_never_becomes_a_negative(read, name, tex
 
 def test_nor_does_one_in_which_detect_found_events(read, tmp_path):
     (tmp_path / "train").mkdir()
-    with closing(ResumeCache(tmp_path / "train" / FOLDER_LEDGER)) as ledger:
-        ledger.write(tmp_path / "train/b.txt", TRACK.encode(), note={})
+    Manifests().write(tmp_path / "train/b.txt", TRACK, Manifest([], {}))
     files = {"train/a.wav": None, "train/a.txt": TRACK, "train/b.wav": None}
     for choice in "error", "no_events":
         with pytest.raises(UserError, match=r"b\.txt was written by `detect`") as error:

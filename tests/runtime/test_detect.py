@@ -241,6 +241,13 @@ def test_diffsed_is_repeatable_encodes_once_and_takes_any_queries_and_steps(tone
     np.testing.assert_allclose(alone.proposals, in_company.proposals, atol=1e-4)
 
 
+def test_a_graph_needs_no_weights_beside_it_and_may_be_named_itself(tone_model, tmp_path):
+    model = shutil.copytree(tone_model, tmp_path / "m", ignore=lambda *_: [MODEL_WEIGHTS])
+    assert_found(sed.load(model / "model.onnx").detect(tones(EVENTS, 3), RATE), EVENTS)
+    with pytest.raises(UserError, match="which torch needs"):
+        sed.load(model, backend="torch")
+
+
 def test_a_damaged_or_newer_model_is_refused_in_one_line(tone_model, tmp_path):
     model = shutil.copytree(tone_model, tmp_path / "model")
     (model / "model.safetensors").write_bytes(b"half")

@@ -22,6 +22,7 @@ from sed.errors import UserError
 from sed.experiment.leakage import DataHistory
 from sed.experiment.sets import cache_for, predict_set
 from sed.formats.datadir import read_data_folder, write_data_folder
+from sed.runtime.detector import whole
 from sed.runtime.model_card import ModelCard
 from sed.runtime.postprocessing import PostProcessing, Rule
 
@@ -171,7 +172,8 @@ def test_members_that_share_cached_features_give_what_detect_gives(tone_corpus, 
         untrained_model(tmp_path / "b", **BASE | DIFFSED),
     ]
     detector, folder = sed.load(models, "cpu"), read_data_folder(tone_corpus / "data/dev")
-    store, expected = AudioStore(folder, tone_corpus / "dump", RATE), detector.outputs(folder.audio)
+    store = AudioStore(folder, tone_corpus / "dump", RATE)
+    expected = {piece.name: piece.outputs for piece in whole(detector.outputs(folder.audio))}
     cache = cache_for(detector.predictor, store)
     assert len(cache.members) == 2
     for name, outputs in predict_set(detector.predictor, store, cache):

@@ -1,6 +1,3 @@
-import io
-import json
-import sys
 import tracemalloc
 
 import numpy as np
@@ -10,11 +7,9 @@ from meter import RULES, meter
 from recordings import saved
 from support import PITCHES, RATE, tones
 
-import sed
-from sed.cli.main import run_command
 from sed.errors import UserError
-from sed.runtime.outputs import concatenated
-from sed.runtime.windows import stitch
+from sed.formats.audio.arrays import ArrayRecording
+from sed.runtime.detector import whole
 
 EVENTS = [(0.56, 1.52, "low"), (1.2, 4.8, "high hum"), (6.4, 7.2, "low"), (11.2, 12, "low")]
 
@@ -45,19 +40,21 @@ def test_a_stream_in_random_chunks_gives_the_files_events(tmp_path, kind, seed):
     rate, gains = rng.choice([RATE, 11025, 44100]), [[1], [1.2, 0.8], [1, -1]][seed % 3]
     sound = tones([(0, 0.3, "low"), *random_events(rng, seconds)], seconds, rate)
     samples = (np.outer(sound, gains) * 20000).astype(np.int16)
-    expected = detector.detect(saved(tmp_path / "a.wav", samples, rate)).assign(filename="")
+    options = {"join_seconds": 0.4, "min_seconds": 0.2} if seed % 2 else {}
+    expected = detector.detect(saved(tmp_path / "a.wav", samples, rate), **options)
     cuts = np.sort([0, 1, *rng.integers(0, len(samples), rng.integers(1, 30))])
-    found = pushed(detector.stream(rate), np.split(samples, cuts))
+    found = pushed(detector.stream(rate, **options), np.split(samples, cuts))
     assert len(expected)
-    pd.testing.assert_frame_equal(found.drop(columns="at"), expected, check_exact=True)
+    pd.testing.assert_frame_equal(
+        found.drop(columns="at"), expected.assign(filename=""), check_exact=True
+    )
 
 
 @pytest.mark.parametrize("kind", RULES)
 def test_a_file_gives_the_events_that_decoding_a_set_gives(kind):
     detector, samples = meter(kind), tones(random_events(np.random.default_rng(0), 40), 40.03)
-    predictor = detector.predictor
-    whole = concatenated(stitch(predictor.predict(predictor.windows([samples])), predictor.system))
-    expected = detector.postprocessing.apply({"": whole}, 0.08, {"": 40.03}).events
+    (piece,) = whole(detector.outputs({"": ArrayRecording(samples, RATE, None)}))
+    expected = detector.postprocessing.apply({"": piece.outputs}, 0.08, {"": 40.03}).events
     assert len(expected) > 10
     found = detector.detect(samples, RATE)
     pd.testing.assert_frame_equal(found, expected, atol=0.04)  # The last frame's end may differ.
@@ -65,13 +62,18 @@ def test_a_file_gives_the_events_that_decoding_a_set_gives(kind):
 
 @pytest.mark.parametrize("kind", RULES)
 @pytest.mark.parametrize("delay", [None, 2.5, 0.7])
-def test_each_event_comes_within_the_stated_delay(kind, delay):
-    stream = meter(kind).stream(16000, delay=delay)
-    found = pushed(stream, np.split(tones(EVENTS, 18, 16000), 18 * 10))
-    assert list(found["event_label"]) == [label for *_, label in EVENTS]
-    np.testing.assert_allclose(found[["onset", "offset"]], [e[:2] for e in EVENTS], atol=0.09)
-    assert stream.delay <= (delay or 4.5)
-    assert stream.delay / 3 < (found["at"] - found["offset"]).max() <= stream.delay + 0.1
+@pytest.mark.parametrize("options", [{}, {"join_seconds": 1, "min_seconds": 0.5}])
+def test_each_onset_and_each_event_come_within_the_stated_delays(kind, delay, options):
+    events = [*EVENTS, (14, 26, "high hum")]
+    stream = meter(kind).stream(16000, delay=delay, onsets=True, **options)
+    found = pushed(stream, np.split(tones(events, 33, 16000), 33 * 10))
+    begun, ended = found[found["offset"].isna()], found.dropna()
+    assert list(begun["event_label"]) == list(ended["event_label"]) == [e[2] for e in events]
+    assert list(begun["onset"]) == list(ended["onset"])
+    np.testing.assert_allclose(ended[["onset", "offset"]], [e[:2] for e in events], atol=0.09)
+    assert stream.delay <= (delay or 5) + options.get("join_seconds", 0)
+    assert stream.delay / 3 < (ended["at"] - ended["offset"]).max() <= stream.delay + 0.1
+    assert (begun["at"] - begun["onset"]).max() <= stream.onset_delay + 0.1
 
 
 def test_a_stream_refuses_what_it_cannot_do():
@@ -101,52 +103,3 @@ def test_a_streams_memory_stays_flat_through_sound_and_silence(kind):
             held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert max(held) < 1e6  # All that audio is 18 MB.
-
-
-class Microphone(io.RawIOBase):
-    """Gives its bytes a few at a time, and notes what has been printed by each read."""
-
-    def __init__(self, content, capsys, end=None):
-        self.content, self.capsys, self.end, self.printed = io.BytesIO(content), capsys, end, []
-
-    def readable(self):
-        return True
-
-    def readinto(self, buffer):
-        self.printed.append(self.capsys.readouterr().out)
-        if not (count := self.content.readinto(memoryview(buffer)[:3001])) and self.end:
-            raise self.end
-        return count
-
-
-@pytest.fixture
-def listen(monkeypatch, capsys):
-    monkeypatch.setattr(sed, "load", lambda *_, **__: meter())
-
-    def listen(content, *options, end=None):
-        microphone = Microphone(content, capsys, end)
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(microphone)))
-        try:
-            run_command(["detect", "--model", "meter", "-", *map(str, options)])
-        except KeyboardInterrupt:
-            assert end
-        return "".join(microphone.printed), capsys.readouterr().out
-
-    return listen
-
-
-def test_a_pipe_prints_the_files_events_before_it_ends(listen, tmp_path):
-    path = saved(tmp_path / "a.wav", tones(EVENTS, 12), RATE)
-    expected, wav = meter().detect(path).assign(filename="-"), path.read_bytes()
-    for early, late in listen(wav), listen(wav[44:], "--sample_rate", RATE, end=KeyboardInterrupt):
-        assert (early.count("\n"), late.count("\n")) == (4, 1)
-        pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(early + late), sep="\t"), expected)
-
-
-def test_live_json_is_valid_and_live_output_replaces_no_file(listen, tmp_path):
-    wav, out = saved(tmp_path / "a.wav", tones(EVENTS, 12), RATE).read_bytes(), tmp_path / "a.json"
-    listen(wav, "--delay", 1, "--out", out)
-    [found] = json.loads(out.read_text())
-    assert (found["duration"], len(found["events"])) == (12, 4)
-    with pytest.raises(UserError, match="name a new file"):
-        listen(wav, "--out", out)

@@ -8,10 +8,10 @@ from sed.events import event_table
 from sed.experiment.tuning import tune
 from sed.intervals import runs_above
 from sed.runtime.outputs import Outputs
-from sed.runtime.postprocessing import PostProcessing, Rule
+from sed.runtime.postprocessing import PostProcessing, PostProcessor, Rule
 from sed.runtime.predictor import Predictor
 from sed.runtime.proposals import proposals_of
-from sed.runtime.tracking import EventTracker, Tracking
+from sed.runtime.stream import LivePostProcessor
 from sed.scoring import Reference
 
 
@@ -50,34 +50,51 @@ def test_each_class_has_its_own_median_filter():
         np.testing.assert_array_equal(rules.filtered(scores, 0.1)[:, column], expected)
 
 
+def plainly_joined(events, rules):
+    """Of a table under the model's names, by a loop over its rows."""
+    joined = []
+    rows = [(rules.names.get(c, c), on, off, p) for _, on, off, c, p in events.values.tolist()]
+    for label, onset, offset, confidence in sorted(rows):
+        if joined and joined[-1][0] == label and onset - joined[-1][2] <= rules.join_seconds + 1e-8:
+            joined[-1][2:] = max(joined[-1][2], offset), max(joined[-1][3], confidence)
+        else:
+            joined.append([label, onset, offset, confidence])
+    return [row for row in joined if row[2] - row[1] >= rules.min_seconds - 1e-8]
+
+
 @pytest.mark.parametrize("seed", range(40))
-def test_scores_in_any_pieces_give_the_whole_recordings_events(seed):
-    rng = np.random.default_rng(seed)
-    count = int(rng.choice([1, 2, 5, 60, 400]))
+def test_scores_in_any_pieces_and_at_any_scale_give_the_whole_recordings_events(seed):
+    rng, step = np.random.default_rng(seed), [0.1, 0.00025, 2][seed % 3]
+    count = int(rng.choice([1, 2, 5, 60, 400, 6000]))
     levels = rng.choice([0, 0.1, 0.5, 0.9], (count, 6)).repeat(rng.integers(1, 12), axis=0)[:count]
     frames = (levels + rng.choice([0, 0.1]) * rng.random((count, 6))).astype(np.float32)
     filters = 2 * [("median", 0), ("boxes", 0.15), ("relative_boxes", 1.5)]
-    rules = PostProcessing(
+    plain = PostProcessing(
         {
-            str(n): Rule(rng.uniform(0, 0.7), kind, rng.uniform(0, 1.5), depth)
+            str(n): Rule(rng.uniform(0, 0.7), kind, rng.uniform(0, 40 / (n + 1)) * step, depth)
             for n, (kind, depth) in enumerate(filters)
         }
     )
-    tracker = EventTracker(Tracking(rules, 0.1))
-    pieces = np.split(frames, np.sort(rng.integers(0, count + 1, rng.integers(count + 1))))
-    found = [tracker.push(Outputs(p, None, None), p is pieces[-1]) for p in pieces]
-    whole = rules.apply({"x": Outputs(frames, None, None)}, 0.1, {"x": count / 10}).events
-    assert len(whole) >= count // 100
-    pd.testing.assert_frame_equal(
-        rules.table({"x": np.concatenate(found)}), whole, check_exact=True
-    )
+    names = {"0": "a", "3": "a", "1": "b", "2": "b"} if seed % 2 else {}
+    rules = PostProcessing(plain.by_class, names, *step * rng.choice([0, 3], 2))
+    given = {"x": Outputs(frames, None, None)}, step, {"x": count * step}
+    whole = rules.apply(*given).events
+    assert len(whole) >= count // 200
+    in_order = whole[["event_label", "onset", "offset", "confidence"]].values.tolist()
+    assert sorted(in_order) == plainly_joined(plain.apply(*given).events, rules)
+    pieces = np.split(frames, np.sort(rng.integers(0, count + 1, rng.integers(min(count, 99) + 1))))
+    for post in PostProcessor(rules, step), LivePostProcessor(rules, step, onsets=True):
+        ends = [None] * (len(pieces) - 1) + [count * step]
+        found = [post.push(Outputs(p, None, None), e) for p, e in zip(pieces, ends, strict=True)]
+        table = rules.table({"x": np.concatenate(found)}, step).dropna(ignore_index=True)
+        pd.testing.assert_frame_equal(table, whole, check_exact=True)
 
 
 def test_sedts_decoding_gates_by_tags_and_drops_short_and_overlapped_events():
     chances = np.array([[0.9, 0.0], [0.8, 0.1], [0.3, 0.6], [0.7, 0.0]])
     edges = np.array([[1, 3], [2.9, 5], [6, 7], [8, 8.1]])
     found = proposals_of(
-        chances, edges, np.array([0.9, 0.4]), Decoding(tag_gate=0.5, min_seconds=0.2)
+        chances, edges, np.array([0.9, 0.4]), 0.1, Decoding(tag_gate=0.5, min_seconds=0.2)
     )
     assert found.tolist() == [[1, 3, 0, 0.9], [6, 7, 0, 0.3]]
 

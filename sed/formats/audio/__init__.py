@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from sed.errors import UserError
-from sed.formats.audio.readers import Hdf5, Reader, open_file
+from sed.formats.audio.readers import Hdf5, Lost, Reader, open_file
 from sed.formats.audio.samples import ToMono
 from sed.formats.text import a_few
 
@@ -25,7 +25,12 @@ AUDIO_SUFFIXES = frozenset(
     | {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".3gp", ".3g2", ".wmv", ".asf", ".flv"}
     | {".mts", ".m2ts", ".m2t", ".ts", ".mpg", ".mpeg", ".vob", ".ogv", ".mxf", ".dv", ".f4v"}
 )
-LOWEST_RATE, HIGHEST_RATE = 100, 10_000_000
+# Where drives and file servers keep deleted files and thumbnails, under names without a dot.
+SYSTEM_FOLDERS = frozenset(
+    {"$recycle.bin", "recycler", "system volume information", "#recycle", "@recycle", "@eadir"}
+    | {"#snapshot", "lost+found", "__macosx"}
+)
+LOWEST_RATE, HIGHEST_RATE = 50, 10_000_000
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,8 @@ class AudioSource:
 class AudioInfo:
     duration: float
     sample_rate: int
+    lost: tuple[tuple[float, float], ...] = ()
+    """The stretches of damage that were read as silence. Only decoding finds them."""
 
 
 def as_source(source: AudioSource | Path | str) -> AudioSource:
@@ -68,6 +75,8 @@ class Recording:
                 f"of {LOWEST_RATE} and {HIGHEST_RATE}: mend its header, or remove it"
             )
         self.columns = channel_columns(source.channel, self.reader.channels, source)
+        self.lost: tuple[tuple[float, float], ...] = ()
+        """The damage that `blocks` met."""
 
     @property
     def duration(self) -> float:
@@ -81,18 +90,29 @@ class Recording:
         end = sys.maxsize if stop is None else round(stop * self.sample_rate)
         if position >= end:
             return
-        with closing(self.reader.blocks(position)) as blocks:
+        lost: Lost = []
+        with closing(self.reader.blocks(position, lost)) as blocks:
             for block in blocks:
                 block = block[: end - position, self.columns]
                 check_finite(block, position / self.sample_rate, self.sample_rate, self.source)
                 yield block
                 if (position := position + len(block)) == end:
-                    return
+                    break
+        self.lost = tuple(one for one in lost if one[1] > start and one[0] * self.sample_rate < end)
+        warn_of_damage(self.source, self.lost)
         if not position:
             raise self._empty()
 
     def _empty(self) -> UserError:
         return UserError(f"{self.source} is empty: it has no samples; copy it again, or remove it")
+
+
+def warn_of_damage(source: AudioSource, lost: Sequence[tuple[float, float]]) -> None:
+    if lost:
+        log.warning(
+            "warning: %s is damaged at %.2f s: %.3g s in all are read as silence",
+            *(source, lost[0][0], sum(stop - start for start, stop in lost)),
+        )
 
 
 def channel_columns(channel: int | None, channels: int, name: object) -> slice:
@@ -122,8 +142,7 @@ def stream_audio(
     """Yield blocks [samples] of a few seconds each. A fault may come after the first blocks."""
     recording = Recording(source)
     mono = ToMono(recording.sample_rate, sample_rate)
-    yield from filter(len, map(mono.push, recording.blocks(start, stop)))
-    yield from filter(len, [mono.flush()])
+    yield from filter(len, mono.convert(recording.blocks(start, stop)))
 
 
 def read_audio(
@@ -144,7 +163,7 @@ def find_audio(folder: Path) -> list[Path]:
 
 
 def find_files(folder: Path, suffixes: Collection[str] | None = None) -> list[Path]:
-    """The files at any depth, sorted. Links are followed; hidden names are skipped."""
+    """The files at any depth, sorted. Links are followed; hidden names and bins are skipped."""
     if not Path(folder).is_dir():
         raise UserError(f"{folder}: no such folder")
     found: list[Path] = []
@@ -154,7 +173,7 @@ def find_files(folder: Path, suffixes: Collection[str] | None = None) -> list[Pa
             folders.clear()
             continue
         visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        folders[:] = sorted(n for n in folders if n[0] != "." and n.lower() not in SYSTEM_FOLDERS)
         found += (Path(parent, name) for name in files if not name.startswith("."))
     return sorted(path for path in found if suffixes is None or path.suffix.lower() in suffixes)
 
@@ -173,7 +192,7 @@ def name_recordings(inputs: Sequence[Path]) -> dict[str, Path]:
             continue
         for path in _audio_in(whole):
             found.setdefault(path, "/".join(path.parts[len(whole.parts) :]))
-    if max(Counter(found.values()).values()) > 1:
+    if len(set(found.values())) < len(found):
         root = os.path.commonpath(list(found))
         return {path.relative_to(root).as_posix(): path for path in found}
     return {name: path for path, name in found.items()}

@@ -1,10 +1,10 @@
 """Videos, and compressed audio that libsndfile cannot read whole, through FFmpeg's libraries."""
 
-import logging
+import io
 import math
 import re
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, groupby
@@ -17,8 +17,6 @@ import numpy as np
 from sed.errors import UserError
 from sed.formats.audio.pcm import TAGS
 from sed.formats.audio.samples import BLOCK_FRAMES, MEND, Resampler, as_float
-
-log = logging.getLogger(__name__)
 
 # Containers that hold their own audio. Playlists, which name other files, are left out.
 DEMUXERS = (
@@ -69,7 +67,7 @@ class Timeline:
 class Libav:
     def __init__(self, path: Path, promised: float | None = None) -> None:
         """`promised` is the length in an MP3's header, which FFmpeg mixes up with its guesses."""
-        self.path, self.warned = path, False
+        self.path = path
         with self._opened() as (container, stream):
             self.rate, self.channels = stream.rate, stream.channels
             self.format = container.format.name.partition(",")[0]
@@ -129,10 +127,12 @@ class Libav:
     @cached_property
     def frames(self) -> int:
         first = max(0, round((self.timeline.sound_end - WARM_UP) * self.rate))
-        return first + sum(map(len, self.blocks(first)))
+        return first + sum(map(len, self.blocks(first, [])))
 
-    def blocks(self, first: int) -> Generator[np.ndarray, None, None]:
-        for rate, run in groupby(self._sound(first / self.rate), lambda piece: piece[0]):
+    def blocks(
+        self, first: int, lost: list[tuple[float, float]]
+    ) -> Generator[np.ndarray, None, None]:
+        for rate, run in groupby(self._sound(first / self.rate, lost), lambda piece: piece[0]):
             resampler, held, count = Resampler(rate, self.rate, self.channels), [], 0
             for _, samples in run:
                 if samples.shape[1] != self.channels:
@@ -166,7 +166,9 @@ class Libav:
                     timeline.place(None if packet.pts is None else packet.pts * tick, length, junk)
                 yield packet
 
-    def _sound(self, start: float) -> Iterator[tuple[int, np.ndarray]]:
+    def _sound(
+        self, start: float, lost: list[tuple[float, float]]
+    ) -> Iterator[tuple[int, np.ndarray]]:
         """Rates and samples [frames, channels] from `start` seconds, with silence in the gaps."""
         timeline, position, tolerance = Timeline(-self.origin), 0.0, EXACT
         failed = False
@@ -183,11 +185,8 @@ class Libav:
             if position and self.format in UNINTERRUPTED:
                 gap = max(0, gap)
             damaged = position and (failed or self.format in UNINTERRUPTED)
-            if gap > 0 and damaged and not (self.warned or timeline.joined):
-                log.warning(
-                    "warning: %s is damaged at %.2f s: read as silence", self.path, position
-                )
-                self.warned = True
+            if gap > 0 and damaged and not timeline.joined:
+                lost.append((round(position, 6), round(position + gap / rate, 6)))
             silence = (
                 np.zeros((min(BLOCK_FRAMES, gap - done), self.channels), np.float32)
                 for done in range(0, gap, BLOCK_FRAMES)
@@ -239,6 +238,22 @@ class Libav:
         doubled = math.isclose(self.promised, 2 * timeline.end)
         missing = self.promised - timeline.end
         return missing > -1e-6 if failed else missing > 1e-6 and not (closed or doubled)
+
+
+def is_compressed(head: bytes) -> bool:
+    """Whether these first bytes of a stream are frames of a format that has no header."""
+    options = {"format_whitelist": "aac,ac3,dts,eac3,loas,mp3,mpegts", "protocol_whitelist": "none"}
+    decoded = 0
+    with (
+        suppress(av.FFmpegError, IndexError),
+        av.open(io.BytesIO(head), "r", None, options) as file,
+    ):
+        packets = list(file.demux(audio=0))
+        for packet in packets:
+            with suppress(av.FFmpegError):
+                decoded += bool(packet.size and packet.decode())
+        return decoded >= max(2, len(packets) - 3)  # Those at the ends may be cut.
+    return False
 
 
 class _Nameless:

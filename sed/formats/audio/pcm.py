@@ -1,4 +1,4 @@
-"""Where the samples of a WAV, AIFF or CAF file really lie, and WAV on a pipe.
+"""Where the samples of a WAV, AIFF or CAF file really lie.
 
 Recorders that lose power, write to a pipe or pass 4 GiB leave a wrong size in the header.
 libsndfile and FFmpeg both believe a size that is too small, and cut one that is too large to fit.
@@ -20,7 +20,7 @@ SAMPLE_BYTES = {"PCM_U8": 1, "PCM_S8": 1, "ULAW": 1, "ALAW": 1, "PCM_16": 2, "PC
 SAMPLE_BYTES |= {"PCM_32": 4, "FLOAT": 4, "DOUBLE": 8}
 LONGEST_HEADER = 1 << 26
 LONGEST_JUNK, LONGEST_PADDING = 1 << 10, 1 << 16  # Bytes after the samples that are no sound.
-READ_BYTES = 1 << 19
+RAW_FORMATS = {"u8": "PCM_U8", "s16": "PCM_16", "s24": "PCM_24", "s32": "PCM_32", "f32": "FLOAT"}
 CHUNK_NAME = re.compile(rb"[\w(][\w .-]{3}")
 TAGS = (b"ID3", b"TAG", b"APETAGEX", b"LIST")
 
@@ -76,14 +76,13 @@ class Encoding:
     def decode(self, chunks: Iterator[bytes]) -> Iterator[np.ndarray]:
         """Float32 blocks [frames, channels] from bytes that are cut anywhere."""
         shape = {"samplerate": self.rate, "channels": self.channels, "always_2d": True}
-        coding = {"format": "RAW", "subtype": self.subtype, "endian": self.endian}
+        options = shape | {"format": "RAW", "subtype": self.subtype, "endian": self.endian}
         held = b""
         for chunk in chunks:
             held += chunk
             if whole := len(held) - len(held) % self.frame_bytes:
-                yield soundfile.read(io.BytesIO(held[:whole]), dtype="float32", **shape, **coding)[
-                    0
-                ]
+                block, _ = soundfile.read(io.BytesIO(held[:whole]), dtype="float32", **options)
+                yield block
                 held = held[whole:]
 
 
@@ -113,6 +112,18 @@ def _means_unknown(size: int) -> bool:
     """Writers to a pipe put -1, or a number at or just under the largest that fits."""
     near_a_limit = any(0 <= limit - size <= 1 << 16 for limit in (0x7F000008, 1 << 31, 1 << 32))
     return near_a_limit or not 0 <= size < 1 << 60
+
+
+def check_alignment(header: Header, name: object) -> None:
+    """Programs disagree on which three of four bytes hold a sample, and the header cannot say."""
+    _, found, body = header.content.rpartition(b"fmt ")
+    if header.container is WAV and found and len(body) >= 20:
+        tag, channels, frame_bytes, bits = struct.unpack_from("<HH8xHH", body, 4)
+        if (tag, bits, frame_bytes) == (1, 24, 4 * channels):
+            raise UserError(
+                f"{name} has 24-bit samples in four bytes each, which programs read differently: "
+                "record with S32_LE or S24_3LE in place of S24_LE"
+            )
 
 
 def encoding_of(header: Header) -> Encoding | None:
@@ -184,54 +195,3 @@ def _after_metadata(
         if rest.startswith(TAGS) or is_padding or len(rest) <= min(LONGEST_JUNK, size):
             return length
     return None
-
-
-def read_pipe(
-    pipe: io.BufferedIOBase, sample_rate: int | None
-) -> tuple[Encoding, Iterator[np.ndarray]]:
-    """WAV, or else raw 16-bit mono at `sample_rate`. Blocks come as soon as their bytes do."""
-    magic = pipe.read(4)
-    if not magic:
-        raise UserError("standard input is empty: pipe audio into it")
-    header = read_header(pipe, magic)
-    if header and (encoding := encoding_of(header)):
-        if sample_rate not in (None, encoding.rate):
-            raise UserError(f"standard input is WAV at {encoding.rate} Hz: drop --sample_rate")
-        return encoding, encoding.decode(_wav_bytes(pipe, header, encoding))
-    if magic in (*CONTAINERS, b"fLaC", b"OggS", b"ID3\x03", b"ID3\x04") or not sample_rate:
-        raise UserError(
-            "standard input is not uncompressed WAV: "
-            "give that, or raw 16-bit mono samples with --sample_rate"
-        )
-    encoding = Encoding(sample_rate, 1)
-    return encoding, encoding.decode(_remaining(pipe, magic))
-
-
-def _remaining(pipe: io.BufferedIOBase, first: bytes) -> Iterator[bytes]:
-    yield first
-    yield from iter(lambda: pipe.read1(READ_BYTES), b"")
-
-
-def _wav_bytes(pipe: io.BufferedIOBase, header: Header, encoding: Encoding) -> Iterator[bytes]:
-    """Past the size in the header may come metadata, another WAV file, or just more samples."""
-    container, head = header.container, b""
-    left = header.size
-    while left is not None:
-        padding = container.padded(left) - left
-        while left and (chunk := pipe.read1(min(left, READ_BYTES))):
-            left -= len(chunk)
-            yield chunk
-        pipe.read(padding)
-        left = None
-        while len(head := pipe.read(container.chunk.size)) == container.chunk.size:
-            name, size = container.chunk_at(head)
-            if name == header.content[:4]:
-                following = read_header(pipe, head)
-                if not following or encoding_of(following) != encoding:
-                    raise UserError("standard input changes its format: give one recording")
-                left, head = following.size, b""
-                break
-            if not (CHUNK_NAME.match(name) and 0 <= size <= LONGEST_HEADER):
-                break
-            pipe.read(container.padded(size))
-    yield from _remaining(pipe, head)

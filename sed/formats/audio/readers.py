@@ -10,7 +10,7 @@ import numpy as np
 import soundfile
 
 from sed.errors import UserError
-from sed.formats.audio.pcm import Span, encoding_of, find_samples
+from sed.formats.audio.pcm import Span, check_alignment, encoding_of, find_samples
 from sed.formats.audio.samples import BLOCK_FRAMES, MEND, as_float
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from sed.formats.audio.libav import Libav
 
 Blocks = Generator[np.ndarray, None, None]
+Lost = list[tuple[float, float]]  # Onsets and offsets, in seconds.
 LONGEST_OGG_PAGE = 1 << 16
 CODEC_PADDING = 4096  # Samples by which an MP3's or an Ogg's packets may outlast its audio.
 
@@ -30,8 +31,8 @@ class Reader(Protocol):
     @property
     def frames(self) -> int: ...
 
-    def blocks(self, first: int) -> Blocks:
-        """Float32 blocks [frames, channels], from frame `first` to the end."""
+    def blocks(self, first: int, lost: Lost) -> Blocks:
+        """Float32 blocks [frames, channels], from frame `first` on. Damage is added to `lost`."""
 
 
 def open_file(path: Path) -> Reader:
@@ -51,6 +52,7 @@ def open_file(path: Path) -> Reader:
         raise UserError(f"{path} is truncated: {MEND}") from None
     if not spans:
         return _open_compressed(path, (status.st_ino, status.st_ctime_ns, status.st_size))
+    check_alignment(spans[0].header, path)
     as_stated = len(spans) == 1 and spans[0].size == spans[0].header.size
     if as_stated and (plain := Libsndfile.open(path)) and plain.frames:
         return plain
@@ -124,7 +126,7 @@ class Libsndfile:
         except (soundfile.SoundFileError, TypeError):  # TypeError: a headerless .raw file.
             return None
 
-    def blocks(self, first: int) -> Blocks:
+    def blocks(self, first: int, lost: Lost) -> Blocks:
         position, fault = first, "it ends early"
         try:
             with _ForwardOnly(os.fsencode(self.path)) as file:
@@ -140,7 +142,7 @@ class Libsndfile:
         if position < self.frames:
             if not (self.fallback and self.fallback.rate == self.rate):
                 raise UserError(f"{self.path} is truncated or damaged ({fault}): {MEND}")
-            yield from self.fallback.blocks(position)
+            yield from self.fallback.blocks(position, lost)
 
 
 class Pcm:
@@ -154,7 +156,7 @@ class Pcm:
         self.rate, self.channels = encoding.rate, encoding.channels
         self.frames = sum(span.size // encoding.frame_bytes for span in spans)
 
-    def blocks(self, first: int) -> Blocks:
+    def blocks(self, first: int, lost: Lost) -> Blocks:
         width = self.encoding.frame_bytes
         with self.path.open("rb") as file:
             for span in self.spans:
@@ -182,7 +184,7 @@ class Hdf5:
                 "or set hdf5_rate in the data folder's info.json"
             )
 
-    def blocks(self, first: int) -> Blocks:
+    def blocks(self, first: int, lost: Lost) -> Blocks:
         with open_hdf5(self.path) as file:
             data = file[self.key]
             for start in range(first, self.frames, BLOCK_FRAMES):

@@ -1,5 +1,7 @@
 """Arithmetic on samples: scaling, mixing channels, resampling, and telling signal from none."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 import soxr
 
@@ -7,7 +9,7 @@ BLOCK_FRAMES = 1 << 17
 MEND = "copy it again, or re-encode it to keep what is there"
 RESAMPLER_BACKLOG = 1600  # Samples, at the lower rate, that soxr may hold.
 
-MIX_SECONDS = 0.5  # How often channels are checked for cancelling,
+MIX_SECONDS, MOST_MIX_SAMPLES = 0.5, 48_000  # How often channels are checked for cancelling,
 MIX_STRIDE = 7  # and on every how many samples.
 # They cancel if their sum keeps less of their energy than this: so far, or in one stretch.
 KEPT_SO_FAR, KEPT_IN_STRETCH = 0.1, 0.01
@@ -44,7 +46,7 @@ class Downmix:
     """
 
     def __init__(self, rate: float) -> None:
-        self.size = max(1, round(MIX_SECONDS * rate))
+        self.size = min(round(MIX_SECONDS * rate), MOST_MIX_SAMPLES)
         self.held: np.ndarray | None = None
         self.together = self.apart = 0.0  # The energy of the sum, and the sum of the energies.
 
@@ -95,7 +97,7 @@ class ToMono:
         resampling = (
             RESAMPLER_BACKLOG / min(self.rate, self.target) if self.rate != self.target else 0
         )
-        return resampling + (MIX_SECONDS if channels > 1 else 0)
+        return resampling + (self.downmix.size / self.rate if channels > 1 else 0)
 
     def push(self, block: np.ndarray) -> np.ndarray:
         self.frames, self.channels = self.frames + len(block), block.shape[1]
@@ -104,6 +106,11 @@ class ToMono:
     def flush(self) -> np.ndarray:
         rest = self.downmix.push(np.zeros((0, self.channels), np.float32), last=True)
         return self.resampler.push(rest, last=True)
+
+    def convert(self, blocks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        """A whole recording."""
+        yield from map(self.push, blocks)
+        yield self.flush()
 
 
 def has_signal(samples: np.ndarray) -> bool:

@@ -1,6 +1,5 @@
 """Headers that disagree with the contents, joined files, dropouts and the timelines of videos."""
 
-import io
 import struct
 
 import numpy as np
@@ -10,7 +9,6 @@ from recordings import burst, ffmpeg, saved
 
 from sed.errors import UserError
 from sed.formats.audio import probe_audio, read_audio
-from sed.formats.audio.pcm import read_pipe
 
 RATE = 16000
 SOUND = burst(RATE) + 1e-3 * np.random.default_rng(0).standard_normal(5 * RATE)
@@ -252,33 +250,3 @@ def test_a_playlist_is_not_followed(tmp_path, monkeypatch, name, text):
     (tmp_path / name).write_text(text)
     with pytest.raises(UserError, match="not audio"):
         read_audio(tmp_path / name, RATE)
-
-
-def piped(content, sample_rate=None):
-    encoding, blocks = read_pipe(io.BytesIO(content), sample_rate)
-    return encoding.rate, np.concatenate(list(blocks))
-
-
-@pytest.mark.parametrize("subtype", ["PCM_U8", "PCM_16", "PCM_24", "FLOAT"])
-def test_a_wav_on_a_pipe_gives_the_files_samples(tmp_path, subtype):
-    path = saved(tmp_path / "a.wav", np.outer(SOUND[1:], [1, 0.5, 0]), RATE, subtype=subtype)
-    content, expected = path.read_bytes(), soundfile.read(path, dtype="float32")[0]
-    np.testing.assert_array_equal(piped(content + chunk(b"LIST", 99))[1], expected)
-    np.testing.assert_array_equal(piped(content * 2)[1], np.tile(expected, (2, 1)))
-    for size in 0, 36000, 0x80000000:
-        patched(path, content.index(b"data") + 4, struct.pack("<I", size))
-        np.testing.assert_array_equal(piped(path.read_bytes())[1], expected)
-
-
-def test_raw_samples_on_a_pipe_need_their_rate(tmp_path, wav):
-    rate, samples = piped(wav.read_bytes()[44:], 8000)
-    assert rate == 8000
-    np.testing.assert_array_equal(samples[:, 0], read_audio(wav, RATE))
-    for content, rate, message in [
-        (wav.read_bytes()[44:], None, "with --sample_rate"),
-        (saved(tmp_path / "a.flac", SOUND, RATE).read_bytes(), RATE, "not uncompressed WAV"),
-        (wav.read_bytes(), 8000, "drop --sample_rate"),
-        (b"", 8000, "is empty"),
-    ]:
-        with pytest.raises(UserError, match=message):
-            piped(content, rate)

@@ -1,0 +1,47 @@
+"""What `detect` and `evaluate` share: the model, the names of its classes, and their thresholds."""
+
+import argparse
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import sed
+from sed.cli.hardware import add_backend_options, keep_freed_memory
+from sed.cli.options import Parser
+from sed.formats.class_map import find_class
+from sed.models.ready_made import READY_MADE
+from sed.runtime.detector import Detector
+from sed.runtime.postprocessing import per_class
+
+
+def add_model_options(parser: Parser) -> None:
+    add = parser.add_argument
+    models = f"a model's folder, or one of {', '.join(READY_MADE)}; repeat it for an ensemble"
+    add("--model", required=True, action="append", help=models)
+    add("--class_map", type=Path, metavar="FILE", help="a table of the model's classes and yours")
+    add("--threshold", action="append", default=[], metavar="[CLASS=]VALUE", help="may be repeated")
+    add_backend_options(parser)
+
+
+def open_model(
+    options: argparse.Namespace,
+    classes: Sequence[str] | None,
+    names: Mapping[str, str],
+    **sampling: int,
+) -> Detector:
+    """For some of its `classes` or all, under the user's `names` and at the user's thresholds."""
+    keep_freed_memory()
+    detector = sed.load(
+        options.model,
+        options.device,
+        trust_code=options.trust_code,
+        backend=options.backend,
+        classes=classes,
+        **sampling,
+    )
+    rules = replace(detector.postprocessing, names=names)
+    known = [*rules.classes, *(label for label in names if not find_class(label, rules.classes))]
+    for entry in sorted(options.threshold, key=lambda entry: "=" in entry):
+        rules = rules.with_thresholds(per_class([entry], known, "--threshold"))
+    detector.postprocessing = rules
+    return detector

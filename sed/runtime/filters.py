@@ -1,0 +1,176 @@
+"""The filters of frame scores. Each takes a recording in any pieces, or whole in one push.
+
+With `compiled` they run on SciPy and Numba, which are quicker on whole sets and slow to import.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from math import inf
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from sed.runtime.outputs import LEAST_SCORE
+
+LONGEST_SORTED = 32  # Frames. Sorting each window of a longer median takes too long.
+START = (-1, 0, -1, 0, -1, 0, -1, 0, -1, 0, -inf, 0, 0, 0, 0, inf, inf)  # `_advance` names these.
+
+
+class Median:
+    """The median of `size` frames, mirrored at the recording's ends."""
+
+    def __init__(self, size: int, compiled: bool = False) -> None:
+        self.size, self.reach, self.compiled = size, size // 2, compiled
+        self.held: np.ndarray | None = None
+        self.done = 0
+        """The frames that it has given."""
+
+    def push(self, frames: np.ndarray, last: bool, floors: np.ndarray | None = None) -> np.ndarray:
+        """(frames, columns), `reach` frames late. Columns that stay under `floors` come as 0."""
+        held = frames if self.held is None else np.concatenate([self.held, frames])
+        if not (self.done or last or len(held) > self.reach):
+            self.held = held
+            return held[:0]
+        if self.reach and (last or not self.done):
+            ends = 0 if self.done else self.reach, self.reach * last
+            held = np.pad(held, (ends, (0, 0)), "symmetric")
+        count = len(held) - 2 * self.reach
+        self.held, self.done = held[count:], self.done + count
+        if not (self.reach and count):
+            return held[:count]
+        if floors is None:
+            return self._medians(held, count)
+        smooth = np.zeros_like(held[:count])
+        if len(columns := np.flatnonzero((held > floors).any(axis=0))):
+            smooth[:, columns] = self._medians(held[:, columns], count)
+        return smooth
+
+    def _medians(self, padded: np.ndarray, count: int) -> np.ndarray:
+        if not self.compiled and self.size <= LONGEST_SORTED:
+            return np.sort(sliding_window_view(padded.T, self.size, 1))[:, :count, self.reach].T
+        from scipy.ndimage import median_filter
+
+        # End to end, the columns take SciPy's quick path for one dimension.
+        smooth = median_filter(padded.T.ravel(), self.size).reshape(-1, len(padded))
+        return smooth[:, self.reach :][:, :count].T
+
+
+class Boxes:
+    """Change-point sound event bounding boxes, cSEBB (Ebbers et al. 2024, arXiv:2406.04212).
+
+    A box opens at a peak, and closes at a trough, of the change in a column's scores over `half`
+    frames. Neighbours merge where the gap's lowest score is within `depth` of both their highest:
+    as a difference, or if `relative` as a ratio. `settings` has those three for each column.
+    """
+
+    def __init__(self, settings: np.ndarray, compiled: bool = False) -> None:
+        half, self.depth, self.relative = settings.T.copy()
+        self.half, self.compiled = half.astype(int), compiled
+        self.reach, self.states = int(half.max()), np.tile(START, (len(half), 1))
+        # Row n has the score of the frame before an instant, and the sum of all before it.
+        self.scores = self.sums = np.zeros((1, len(half)))
+        self.next = 0  # The row of the first instant that is yet to be looked at.
+
+    def push(self, frames: np.ndarray, last: bool) -> np.ndarray:
+        """The boxes that can grow no more: first frame, frame after the last, column and mean."""
+        added = np.concatenate([self.sums[-1:], frames]).cumsum(axis=0)[1:]
+        scores, sums = np.concatenate([self.scores, frames]), np.concatenate([self.sums, added])
+        stop = len(sums) if last else max(self.next, len(sums) - self.reach)
+        here, columns = np.arange(self.next, stop)[:, None], np.arange(len(self.half))
+        later = sums[np.minimum(here + self.half, len(sums) - 1), columns]
+        earlier = sums[np.maximum(here - self.half, 0), columns]
+        given = np.full((2, len(columns), len(here) + last), inf)  # Infinity ends the recording.
+        given[0, :, : len(here)] = (later - 2 * sums[self.next : stop] + earlier).round(9).T
+        given[1, :, : len(here)] = scores[self.next : stop].T
+        spent = max(0, stop - self.reach)
+        self.scores, self.sums, self.next = scores[spent:], sums[spent:], stop - spent
+        boxes = np.empty((len(columns) * (len(here) // 2 + 3), 4))
+        arrays = self.states, *given, self.depth, self.relative
+        if self.compiled:
+            boxes = boxes[: _compiled_advance()(*arrays, boxes)]
+        else:
+            lists = [array.tolist() for array in arrays]
+            boxes, self.states = boxes[: _advance(*[*lists, boxes])], np.array(lists[0])
+        boxes = boxes[boxes[:, 3] >= LEAST_SCORE]
+        boxes[:, 3] = boxes[:, 3].astype(frames.dtype)
+        return boxes
+
+    def unfinished(self) -> tuple[np.ndarray, np.ndarray]:
+        """The boxes that may yet grow, as they stand; and where each column's next one can begin.
+
+        The mean of an open box counts the frames that wait. Rows of mean 0 stand for no box.
+        """
+        now, _, _, _, onset, onset_sum, first, first_sum, stop, stop_sum, *_ = self.states.T
+        peak, high, _, low, _ = self.states.T[-5:]
+        highest = np.maximum(peak, high)
+        shallow = np.where(self.relative, highest < self.depth * low, highest - low < self.depth)
+        merges = (first >= 0) & (onset >= 0) & shallow
+        begin, begin_sum = np.where(merges, [first, first_sum], [onset, onset_sum])
+        heard, columns = now + len(self.sums) - self.next, np.arange(len(now))
+        held = (stop_sum - first_sum) / (stop - first).clip(1) * (first >= 0)
+        opened = (self.sums[-1] - begin_sum) / (heard - begin).clip(1) * (onset >= 0)
+        boxes = np.hstack([[first, stop, columns, held], [begin, now, columns, opened]]).T
+        return boxes, np.asarray(np.where(onset < 0, now, onset))
+
+
+def _advance(
+    states: Any, changes: Any, scores: Any, depths: Any, relatives: Any, boxes: Any
+) -> int:
+    """Take each column through some instants, given the change at each and the score before it.
+
+    Returns the number of `boxes` that it filled in. Numba can compile it as it stands.
+    """
+    count = 0
+    for column in range(len(states)):
+        state, depth, relative = states[column], depths[column], relatives[column]
+        # Instants, each with the sum of the scores before it; -1 is none. `onset` is of the open
+        # box; `first`, `stop` and `peak` are of the one before. The change has stayed at `level`
+        # since `flat`. `high` is the highest score since the onset, and `low` the lowest in the
+        # gap; `flat_high` and `flat_low` are for a box that closes at `flat`.
+        now, total, flat, flat_sum, onset, onset_sum, first, first_sum, stop, stop_sum = state[:10]
+        level, rose, peak, high, flat_high, low, flat_low = state[10:]
+        ended = False
+        for change, score in zip(changes[column], scores[column]):  # noqa: B905 (not in Numba)
+            if rose and change < level and onset < 0:  # A short event's flat extremes touch it.
+                onset, onset_sum, high = now, total, -inf
+            elif not rose and change > level and 0 <= onset < flat:
+                highest = max(peak, flat_high)
+                shallow = highest < depth * low if relative else highest - low < depth
+                if first >= 0 and not shallow:
+                    mean = (stop_sum - first_sum) / (stop - first)
+                    boxes[count] = first, stop, float(column), mean
+                    count, first = count + 1, -1
+                if first < 0:
+                    first, first_sum = onset, onset_sum
+                stop, stop_sum, peak, low, onset = flat, flat_sum, flat_high, flat_low, -1
+            if change == inf:
+                ended = True
+                break
+            now, total = now + 1, total + score
+            if score > high:
+                high = score
+            if score < low and onset < 0:
+                low = score
+            if change != level:
+                flat, flat_sum, flat_high, flat_low = now, total, high, inf
+                rose, level = 1.0 if change > level else 0.0, change
+            elif score < flat_low:
+                flat_low = score
+        shallow = peak < depth * low if relative else peak - low < depth
+        if first >= 0 and (ended or not shallow):
+            boxes[count] = first, stop, float(column), (stop_sum - first_sum) / (stop - first)
+            count, first = count + 1, -1
+        if ended and 0 <= onset < now:
+            boxes[count] = onset, now, float(column), (total - onset_sum) / (now - onset)
+            count += 1
+        state[:10] = now, total, flat, flat_sum, onset, onset_sum, first, first_sum, stop, stop_sum
+        state[10:] = level, rose, peak, high, flat_high, low, flat_low
+    return count
+
+
+@cache
+def _compiled_advance() -> Callable[..., int]:
+    from sed.scoring.compiling import njit
+
+    return njit(cache=True)(_advance)
