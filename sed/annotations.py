@@ -2,10 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, NamedTuple, Self
+from itertools import chain
+from operator import attrgetter, eq
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -78,6 +80,8 @@ class Annotations:
 
     def renamed(self, names: Mapping[str, str]) -> Self:
         """Only the recordings in `names`, each under its new name."""
+        if len(names) == len(self.rows) and all(map(eq, names, names.values())):
+            return self
         rows: dict[str, list[Row]] = {}
         for old, new in names.items():
             rows.setdefault(new, []).extend(self.rows[old])
@@ -98,7 +102,7 @@ class Annotations:
     def limited(self, recordings: Iterable[str]) -> Self:
         """With nothing known of these recordings but their ranges and verdicts."""
         nothing = {name: [NOTHING_ELSE] for name in recordings}
-        return self.join([self, Annotations(nothing, "unlabelled")])
+        return self.join([self, Annotations(nothing, "unlabelled")]) if nothing else self
 
     @property
     def recordings(self) -> tuple[str, ...]:
@@ -107,41 +111,47 @@ class Annotations:
     @cached_property
     def kinds(self) -> Counter[str]:
         """How many rows there are of each kind."""
-        return Counter(row.kind for own in self.rows.values() for row in own)
+        return Counter(self._column("kind"))
 
-    @property
+    @cached_property
     def partial(self) -> bool:
         """Whether the labels leave it open what a recording holds that they do not name."""
         judged = self.kinds[ACCEPTED] or self.kinds[REJECTED]
         return bool(judged) or any(NOTHING_ELSE in own for own in self.rows.values())
 
+    @cached_property
     def labels(self) -> Counter[str]:
         """How often each class is named, if only as absent or unknown."""
-        rows = [row for own in self.rows.values() for row in own]
-        counts = Counter(row.event_label for row in rows) + Counter(row.new_label for row in rows)
+        counts = Counter(self._column("event_label"))
+        counts.update(self._column("new_label") if self.kinds[REJECTED] else ())
         del counts[EVERY_CLASS]
         return counts
 
     def classes(self) -> set[str]:
         """Those of which something is said."""
+        if not self.kinds[UNJUDGED]:
+            return set(self.labels)
         said = self.table[self.table["kind"] != UNJUDGED]
-        return {*said["event_label"].unique(), *said["new_label"].unique()} - {EVERY_CLASS}
+        return {*said["event_label"], *said["new_label"]} - {EVERY_CLASS}
+
+    def _column(self, name: str) -> Iterator[Any]:
+        return map(attrgetter(name), chain.from_iterable(self.rows.values()))
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """Every row, with its `filename`."""
-        rows = [row for own in self.rows.values() for row in own]
-        cells = list(zip(*rows, strict=True)) or [()] * len(Row._fields)
-        names = [name for name, own in self.rows.items() for _ in own]
-        return pd.DataFrame(
-            {
-                column: pd.Series(own, dtype=float if column in NUMBERS else str)
-                for column, own in zip(("filename", *Row._fields), (names, *cells), strict=True)
-            }
-        )
+        names = pd.Index(self.rows, dtype=str).repeat(list(map(len, self.rows.values())))
+        rows = chain.from_iterable(self.rows.values())
+        cells = np.fromiter(chain.from_iterable(rows), object).reshape(-1, len(Row._fields))
+        columns = {
+            name: pd.Series(own, dtype=float if name in NUMBERS else object)
+            for name, own in zip(Row._fields, cells.T, strict=True)
+        }
+        return pd.DataFrame({"filename": names} | columns, copy=False).astype({"event_label": str})
 
     def of_kind(self, *kinds: str) -> pd.DataFrame:
-        return self.table[self.table["kind"].isin(kinds)]
+        some = any(self.kinds[kind] for kind in kinds)
+        return self.table[self.table["kind"].isin(kinds)] if some else self.table[:0]
 
     @cached_property
     def present(self) -> pd.DataFrame:
@@ -216,8 +226,6 @@ class Annotations:
     @cached_property
     def disputes(self) -> pd.DataFrame:
         """The spans on which the votes are tied, and the parts of events that are rejected."""
-        if not self.kinds[REJECTED]:
-            return self.table.loc[[], COLUMNS]
         names, verdicts = (self.recordings, sorted(self.classes())), self.verdicts
         unlikely = (self.present["kind"] == EVENT) & (self.present[CONFIDENCE] <= LIKELY)
         events = Intervals.of(self.present.loc[~unlikely, COLUMNS], *names)
@@ -227,7 +235,7 @@ class Annotations:
 
     @property
     def disputed(self) -> int:
-        return len(self.disputes)
+        return len(self.disputes) if self.kinds[REJECTED] else 0
 
     def annotated(
         self, durations: Mapping[str, float], classes: Iterable[str] = ()

@@ -161,9 +161,10 @@ class LabelLoader:
         self, classes: Collection[str] = (), separate: Collection[Path] = ()
     ) -> Annotations:
         """All the files as one. Those in `separate` may label one recording for other classes."""
-        labels = Annotations.join(list(self._agreed(separate)))
+        parts = self._agreed(separate)
+        labels = parts[0] if len(parts) == 1 else Annotations.join(parts)
         labels = labels.limited(one for file in self.files for one in self._limited_by(file))
-        names = match_classes(counts := labels.labels(), classes)
+        names = match_classes(counts := labels.labels, classes)
         notes = defaultdict(list)
         for file, own in self.files.items():
             for note in own.notes:
@@ -183,6 +184,8 @@ class LabelLoader:
 
     def _agreed(self, separate: Collection[Path]) -> list[Annotations]:
         """Files that label one recording in full must agree, and then count once."""
+        if len(self.files) == 1:
+            return list(self.files.values())
         kept = {file: dict(labels.rows) for file, labels in self.files.items()}
         claims = defaultdict(list)
         for file in sorted(kept, key=lambda file: (self.files[file].kind != "strong", file)):

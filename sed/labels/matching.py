@@ -58,7 +58,8 @@ class RecordingIndex:
         self.parts: dict[str, Parts] = {}
         self.depth: dict[str, int] = {}  # How many of the parts lie below the recording's root.
         self.by_ending: dict[Parts, list[str]] = defaultdict(list)
-        self.below: dict[tuple[Parts, str], list[str]] = defaultdict(list)
+        # By stem, the recordings below a folder's path, and those below any folder of a name.
+        self.below: dict[tuple[Parts | str, str], list[str]] = defaultdict(list)
         starts = {_whole(root) for root in roots}
         for one in recordings:
             parts = _whole(self.paths[one]) if one in self.paths else name_parts(one)
@@ -68,6 +69,8 @@ class RecordingIndex:
             for cut in range(len(parts)):
                 self.by_ending[parts[cut:]].append(one)
                 self.below[parts[:cut], parts[-1]].append(one)
+            for folder in set(parts[:-1]):
+                self.below[folder, parts[-1]].append(one)
         self.folders = {parts[:-1] for parts in self.parts.values()}
         self.ancestors = {folder for folder, _ in self.below}
         self.folder_names = {name for folder in self.folders for name in folder}
@@ -84,8 +87,7 @@ class RecordingIndex:
         return parts[:cut], tuple(part for part in parts[cut:] if part in self.folder_names)
 
     def within(self, folder: Path) -> list[str]:
-        start = _whole(folder)
-        return [one for one, parts in self.parts.items() if parts[: len(start)] == start]
+        return self._in_scope(self.parts, _whole(folder))
 
     def named_after(self, file: Path, sites: Parts = ()) -> Sequence[str]:
         """The recordings that a label file may be named after, as in `dawn.checked.txt`."""
@@ -174,13 +176,13 @@ class RecordingIndex:
             return ids
         stem = self.parts[ids[0]][-1]
         if len(ids) == len(self.by_ending[stem,]):  # Spare a look at each of many namesakes.
-            hinted = self.by_ending.get((*hints, stem)) if hints else None
-            ids = hinted or self.below.get((scope, stem), [])
-        return [
-            one
-            for one in ids
-            if self.parts[one][: len(scope)] == scope and set(hints) <= set(self.parts[one])
-        ]
+            pools = (self.below.get((folder, stem), []) for folder in (scope, *hints))
+            hinted = self.by_ending.get((*hints, stem), []) if hints else []
+            ids = self._in_scope(hinted, scope) or min(pools, key=len)
+        return [one for one in self._in_scope(ids, scope) if set(hints) <= set(self.parts[one])]
+
+    def _in_scope(self, ids: Iterable[str], scope: Parts) -> list[str]:
+        return [one for one in ids if self.parts[one][: len(scope)] == scope]
 
     def _likeliest(self, ids: Sequence[str], name: str) -> Sequence[str]:
         """Of several, the one with that very file name, and then with as many folders."""

@@ -67,7 +67,7 @@ def read_detections(
     notes += labels.notes
     if labels.kind != "strong":
         raise UserError(f"{path} has no events: it needs filename, onset, offset and event_label")
-    for place in labels.of_kind(REJECTED)["place"][:1]:
+    for place in labels.of_kind(REJECTED)["place"][:1] if labels.kinds[REJECTED] else ():
         raise UserError(
             f"{place}: the row is marked as rejected, and verdicts belong in --ref; if these are "
             "all detections, add --columns verdict=none"
@@ -91,6 +91,8 @@ def read_detections(
         notes.append(
             f"Detections in recordings that the reference lacks are left out ({a_few(others)})."
         )
+    if all(names.get(name) == name for name in listed):
+        return events
     events = events[events["filename"].isin(names)]
     return events.assign(filename=events["filename"].map(names).astype(str))
 
@@ -170,7 +172,7 @@ def read_reference(
         if not (names := match_recordings(ranges.recordings, labels.rows)):
             raise UserError(f"{annotated} names none of the recordings of {ref}: match the names")
         ranges = ranges.renamed({name: names.get(name, name) for name in ranges.rows})
-        ranges = ranges.relabelled(match_classes(ranges.labels(), labels.classes()))
+        ranges = ranges.relabelled(match_classes(ranges.labels, labels.classes()))
         rows = {name: [r for r in own if r.kind != RANGE] for name, own in labels.rows.items()}
         labels = Annotations.join([replace(labels, rows=rows), ranges]).limited(rows)
     if labels.events is not None and CONFIDENCE in labels.events:

@@ -69,6 +69,9 @@ def test_another_sites_labels_are_left_out_or_refused(wood, write, tmp_path):
     table = write("l.csv", f"{HEADER}\nmarsh/x.wav,0,1,frog\nwood/Data/y.wav,0,1,owl\n")
     labels = load_annotations([table], recordings=wood)
     assert labels.recordings == ("Data/y.wav",) and "marsh/x.wav" in labels.notes[0]
+    table = write("l.csv", f"{HEADER},site\nx.wav,0,1,frog,marsh\nx.wav,0,1,owl,wood\n")
+    labels = load_annotations([table], ReadOptions.parse(["folder=site"], None), wood)
+    assert labels.events["event_label"].tolist() == ["owl"]
     write("out/marsh/x.txt", "0\t1\tfrog")
     write("out/wood/Data/y.txt", "0\t1\towl")
     assert load_annotations([tmp_path / "out"], recordings=wood).recordings == ("Data/y.wav",)

@@ -1,5 +1,6 @@
 """Which format a label file has."""
 
+import gc
 import json
 import re
 from collections.abc import Collection
@@ -47,22 +48,33 @@ def read_labels(
     Known `classes` keep their commas in a list of tags. `recording` is the one that the file
     labels if it names none itself.
     """
-    reading = Reading(Path(path), report, classes, recording, options or ReadOptions())
-    check_readable(reading.path)
-    suffix = reading.path.suffix.lower()
+    # The collector would look through a long table's rows again and again, and find no garbage.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return _read(Reading(Path(path), report, classes, recording, options or ReadOptions()))
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def _read(reading: Reading) -> Annotations:
+    path = reading.path
+    check_readable(path)
+    suffix = path.suffix.lower()
     if suffix == ".eaf":
         return tiers.read_elan(reading)
     if suffix == ".svl":
         return sonic_visualiser.read_svl(reading)
-    if suffix in SHEETS or is_ranges(reading.path):
+    if suffix in SHEETS or is_ranges(path):
         return _read_table(reading)
-    if suffix == ".textgrid" and reading.path.read_bytes().startswith(b"ooBinaryFile"):
+    if suffix == ".textgrid" and path.read_bytes().startswith(b"ooBinaryFile"):
         raise UserError(f"{path} is a binary TextGrid: save it as a text file in Praat")
     if suffix == ".xml":
-        if re.search(rb"<sv[\s>]", reading.path.read_bytes()[:1000]):
+        if re.search(rb"<sv[\s>]", path.read_bytes()[:1000]):
             return sonic_visualiser.read_svl(reading)
         raise NotLabelsError(f"{path} is XML, but not Sonic Visualiser's: export it as a table")
-    text = read_text(reading.path, reading.options.encoding)
+    text = read_text(path, reading.options.encoding)
     top = text[:100_000].lstrip()
     if suffix in (".json", ".jams") or re.match(r'\[\s*[{\[\]]|\{\s*"', top):
         return _read_json(reading, text)

@@ -25,9 +25,7 @@ def read_kaleidoscope(sheet: Sheet) -> Annotations:
         label, reading.detected = automatic or label, bool(sheet.rows)
     if not (onset and length and label):
         raise UserError(sheet.lacking("label" if length else "duration"))
-    names = sheet.recordings(sheet.file_column(["IN FILE"]))
-    if (folder := sheet.take("folder", ["FOLDER"])) and not reading.options.ignores("filename"):
-        names = [f"{a}/{b}" if a and b else b for a, b in zip(sheet[folder], names, strict=True)]
+    names = sheet.recordings(sheet.file_column(["IN FILE"]), ["FOLDER"])
     seconds = sheet.clock(onset, length)
     scores = sheet.confidences(blank=1.0) if reading.detected else [None] * len(names)
     for index, (name, cell) in enumerate(zip(names, sheet[label], strict=True)):

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 from pathlib import Path
 
 from sed.formats.audio import AUDIO_SUFFIXES, printable
@@ -20,6 +21,7 @@ def has_audio_suffix(name: str) -> bool:
     return "." + name.rpartition(".")[2].lower() in AUDIO_SUFFIXES and "." in name
 
 
+@lru_cache(1 << 16)
 def name_parts(name: str) -> Parts:
     """Folders and stem, without regard to letter case, the kind of slash or an audio suffix."""
     # macOS spells accents in file names otherwise than people type them.

@@ -76,7 +76,7 @@ def read_raven(sheet: Sheet) -> Annotations:
                 None if elsewhere[index] else verdicts[index],
             )
             for piece, first, second in pieces:
-                reading.add(place, piece, first, second, *said)
+                reading.add(place, piece, round(first, 9), second, *said)
     sheet.taken.update(filter(MEASUREMENT.fullmatch, sheet.columns))
     if label:
         sheet.refuse_unnamed_corrections(label)

@@ -151,10 +151,15 @@ class Reading:
         verdict: Verdict = True,
     ) -> None:
         """An event, or a span with another `verdict`. Without an end, it is a tag."""
-        rows, onset, offset = self.mention(recording), round(onset, 9), round(offset, 9)
-        check_span(onset, onset if offset == math.inf else offset)
+        rows = self._rows.get(recording) or self.mention(recording)
+        # The sum of an onset and a duration is rounded, but a point stays one.
+        offset = onset if -1e-9 < offset - onset < 1e-9 else round(offset, 9)
+        if not 0 <= onset <= offset < math.inf:
+            check_span(onset, onset if offset == math.inf else offset)
         score = math.nan if confidence is None or self._unscored else confidence
-        label, new = label if verdict is None and not label else self._class(label), ""
+        if label or verdict is not None:
+            label = self._checked.get(label) or self._class(label)
+        new = ""
         if self.judged:
             new = self._class(verdict) if isinstance(verdict, str) else ""
             is_right = verdict is True or (new and new.casefold() == label.casefold())
@@ -164,17 +169,18 @@ class Reading:
             kind = UNKNOWN
         elif offset == math.inf:
             kind = TAG
-        elif self.soft or (math.isnan(score) and not self.detected):
+        elif self.soft or (score is math.nan and not self.detected):
             kind = EVENT
         else:
             kind = DETECTION
-        rows.append(Row(kind, onset, offset, label, score, new, self._file, place))
+        # Not `Row(...)`, which would take a tenth of the time of reading a long table.
+        rows.append(tuple.__new__(Row, (kind, onset, offset, label, score, new, self._file, place)))
 
     def add_row(
         self, kind: str, place: str, recording: str, onset: float, offset: float, label: str = ""
     ) -> None:
         """A stretch that is no event. An empty label means every class."""
-        rows, onset, offset = self.mention(recording), round(onset, 9), round(offset, 9)
+        rows, offset = self.mention(recording), max(round(offset, 9), min(onset, offset))
         check_span(onset, onset if offset == math.inf else offset)
         label = label and self._class(label)
         rows.append(Row(kind, onset, offset, label, file=self._file, place=place))

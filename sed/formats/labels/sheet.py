@@ -112,9 +112,9 @@ class Sheet:
                 return column
         return None
 
-    def recordings(self, column: str | None) -> list[str]:
-        """Each row's recording. Take the columns of the other roles first."""
-        reading = self.reading
+    def recordings(self, column: str | None, folders: Sequence[str] = ()) -> list[str]:
+        """Each row's recording, in the folder of any such column. Take the columns of the other roles first."""
+        reading, folder = self.reading, self.take("folder", folders)
         if column is None:
             ids = (one for one in self.unused() if FILE_LIKE.search(column_key(one)))
             several = any(self.is_text(one) and len(set(self[one])) > 1 for one in ids)
@@ -135,7 +135,10 @@ class Sheet:
                     else "no file name; fill it in on every row"
                 )
                 reading.report(f"{self.path}, row {row}: {fault}")
-        return ["" if cell in strays else names[cell] for cell in self[column]]
+        found = ["" if cell in strays else names[cell] for cell in self[column]]
+        if folder:
+            return [f"{a}/{b}" if a and b else b for a, b in zip(self[folder], found, strict=True)]
+        return found
 
     def clock(self, *columns: str) -> Callable[[str, int], float]:
         """The function that gives the seconds in a column of these, at an index."""
@@ -150,7 +153,9 @@ class Sheet:
 
         def seconds(column: str, index: int) -> float:
             number = plain[column][index] if plain else None
-            return (number or parse_seconds(self[column][index], mark)) / per_second[column]
+            if number is None:
+                number = parse_seconds(self[column][index], mark)
+            return number / per_second[column]
 
         return seconds
 

@@ -42,5 +42,7 @@ def read_svl(reading: Reading) -> Annotations:
             with reading.at(f"point {number}") as place:
                 first, length = int(point.attrib["frame"]), int(point.get("duration", 0))
                 label = one_line(point.get("label", "")) or UNNAMED
-                reading.add(place, recording, first / rate, (first + length) / rate, label)
+                reading.add(
+                    place, recording, round(first / rate, 9), (first + length) / rate, label
+                )
     return reading.labels()

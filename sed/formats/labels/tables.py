@@ -100,10 +100,10 @@ def _add_events(
     for index, (name, start, end, classes, confidence, verdict) in enumerate(rows):
         if not name:
             continue
-        reading.mention(name)
         if not classes or (
             start.lower() in NOTHING and {end.lower(), classes[0].lower()} <= NOTHING
         ):
+            reading.mention(name)
             continue
         place = f"{prefix}{sheet.rows[index]}"
         try:  # Not `reading.at`, which would take as long as all the rest of a row.
@@ -116,6 +116,7 @@ def _add_events(
             for label in classes:
                 reading.add(place, name, onset, offset, label or unnamed, confidence, verdict)
         except ValueError as error:
+            reading.mention(name)
             reading.report(f"{place}: {error}")
 
 
