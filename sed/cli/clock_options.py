@@ -24,11 +24,7 @@ def clock_of(options: argparse.Namespace) -> "Clock":
     from sed.monitoring.clock import (  # Most runs of `detect` need none.
         Clock,
         TimePattern,
-        time_zone,
     )
 
-    zones = (options.recorder_zone, options.timezone)
-    return Clock(
-        None if options.time_pattern is None else TimePattern(options.time_pattern),
-        *(None if zone is None else time_zone(zone) for zone in zones),
-    )
+    pattern = None if options.time_pattern is None else TimePattern(options.time_pattern)
+    return Clock(pattern).or_zones(options.recorder_zone, options.timezone)

@@ -233,6 +233,8 @@ class Output:
     def __init__(self, options: argparse.Namespace, paths: Mapping[str, Path]) -> None:
         self.options, self.paths, self.format = options, paths, FORMATS[options.format]
         self.manifests, self.files = Manifests(), dict[str, Path]()
+        inputs = (Path(os.path.normpath(Path(one).absolute())) for one in options.inputs)
+        self.root = Path(os.path.commonpath([p if p.is_dir() else p.parent for p in inputs]))
         self.table = out = Path(options.out) if options.out else None
         if out and out.exists() and not (out.is_file() or out.is_dir()):
             raise UserError(f"{out} is no file or folder: without --out, events are printed")
@@ -270,7 +272,9 @@ class Output:
                 log.warning("%s may hold your changes: moved to %s", file, move_aside(file).name)
         settings = {key: getattr(options, key) for key in ("model", "min_seconds", "join_seconds")}
         zones = options.recorder_zone, options.timezone
-        manifest = Manifest([one for _, one in done], rules.class_thresholds, *zones, settings)
+        manifest = Manifest(
+            [one for _, one in done], rules.class_thresholds, *zones, settings, self.root
+        )
         self.manifests.write(file, text, manifest)
 
     def _check(self, file: Path, recording: Path | None = None) -> None:

@@ -15,15 +15,19 @@ import pandas as pd
 
 from sed.cache import digest
 from sed.cli.label_options import add_label_options
-from sed.cli.options import Parser, positive_int
+from sed.cli.options import Parser, boolean, positive_int
 from sed.errors import UserError
 from sed.files import write_text
 from sed.formats.audio import AudioSource, printable, probe_audio
 from sed.formats.labels import ReadOptions
+from sed.formats.labels.names import has_audio_suffix
+from sed.formats.manifest import read_manifests
+from sed.formats.text import a_few
 from sed.labels.detections import read_detections
 from sed.monitoring import review
+from sed.monitoring.survey import audio_files, locate, noted_paths
 from sed.reporting.tables import plain_table
-from sed.scoring.verdicts import excerpts
+from sed.scoring.verdicts import excerpts, is_known
 
 log = logging.getLogger(__name__)
 MOST_ON_A_PAGE = 1000
@@ -49,6 +53,7 @@ def add_options(parser: Parser) -> None:
         metavar="FILE",
         help="the verdicts of an earlier round; may be repeated",
     )
+    add("--disputed", type=boolean, default=False, help="pick only where the verdicts are tied")
     add("--class_map", type=Path, metavar="FILE", help="a table of the model's classes and yours")
     add("--classes", nargs="+", action="extend", metavar="CLASS", help="pick only these")
     add("--channel", type=positive_int, help="the one to listen to, from 1 (default: their mix)")
@@ -60,6 +65,8 @@ def add_options(parser: Parser) -> None:
 def run(options: argparse.Namespace) -> None:
     if not options.audio and (options.out or not options.judged):
         raise UserError("no AUDIO is given: after the detections, name what `detect` listened to")
+    if options.disputed and not options.judged:
+        raise UserError("--disputed needs the listeners' tables: give each to --judged")
     options.out = options.out or Path("review.html")
     kind = options.out.suffix.lower()
     if kind not in (".html", ".tsv", ".txt"):
@@ -70,23 +77,36 @@ def run(options: argparse.Namespace) -> None:
     detections = read_detections(options.detections, reading)
     if detections.empty:
         raise UserError(f"{options.detections} has no detections: lower `detect --threshold`")
+    names = list(detections["filename"].unique())
+    noted = noted_paths(read_manifests(options.detections).values())
+    files = audio_files(options.audio) if options.audio else {}
+    meant = locate(names, noted, files, reading) if files else {}
+    paths = {name: files[meant[name]] if name in meant else noted.get(name) for name in names}
     detections, classes = review.named_by_user(
         detections, options.class_map, options.classes, options.encoding
     )
+    detections = detections.assign(disputed=False)
     if options.judged:
-        verdicts = review.read_verdicts(options.judged, reading, detections)
-        classes = sorted({*classes, *verdicts["event_label"]})
-        detections = review.unsettled(detections, verdicts, options.slow or 1)
-        _print_precision(detections, verdicts["right"].count())
-        detections = detections[detections["right"].isna()]
+        verdicts = review.read_verdicts(options.judged, reading, paths, classes)
+        classes = sorted({*classes, *verdicts["event_label"], *verdicts["new_label"]} - {""})
+        detections = _unsettled(review.with_verdicts(detections, verdicts), verdicts, options)
     if not options.audio:
         return
-    if detections.empty:
-        log.info("Every detection is judged, so there is nothing to pick.")
+    if missing := [name for name in detections["filename"].unique() if name not in meant]:
+        fault = f"{a_few(options.audio)} has no audio for {a_few(missing)}"
+        if not meant:
+            raise UserError(f"{fault}: name the inputs that `detect` was given")
+        log.warning("warning: %s: %d recordings are left out", fault, len(missing))
+    if (detections := detections[~detections["filename"].isin(missing)]).empty:
+        log.info("No such detection is left, so there is nothing to pick.")
         return
-    found = review.audio_of(detections, options.audio)
-    picks, paths = review.pick(detections, found, options.count, options.seed)
-    audio = {name: AudioSource(path, channel=options.channel) for name, path in paths.items()}
+    # An Audacity track gives only a stem, which a spreadsheet may take for a number.
+    written = {name: name if has_audio_suffix(name) else meant[name] for name in meant}
+    picks = review.pick(detections, options.count, options.seed).astype({"filename": str})
+    audio = {
+        written[n]: AudioSource(files[meant[n]], channel=options.channel) for n in picks["filename"]
+    }
+    picks["filename"] = picks["filename"].map(written)
     _check_audio(picks, audio, options)
     if kind == ".html":
         _write_page(picks, audio, classes, options)
@@ -102,15 +122,15 @@ def run(options: argparse.Namespace) -> None:
     log.info("%s %s", "Open in a browser:" if kind == ".html" else "Fill in:", options.out)
 
 
-def _print_precision(detections: pd.DataFrame, verdicts: int) -> None:
-    if counted := detections["right"].count():
-        print(plain_table(review.precision_rows(detections)), flush=True)
-    if counted < verdicts:
-        log.info(
-            "%d of %d verdicts are not on these detections, and count towards no precision",
-            verdicts - counted,
-            verdicts,
-        )
+def _unsettled(
+    judged: pd.DataFrame, verdicts: pd.DataFrame, options: argparse.Namespace
+) -> pd.DataFrame:
+    """Print the precision, and return the detections that are still worth hearing."""
+    known = is_known(excerpts(judged, review.LONGEST / (options.slow or 1)), verdicts)
+    judged = judged[judged["right"].notna() | judged["disputed"] | ~known]
+    if judged["right"].count():
+        print(plain_table(review.precision_rows(judged)), flush=True)
+    return judged[judged["disputed"] if options.disputed else judged["right"].isna()]
 
 
 def _check_audio(

@@ -18,18 +18,20 @@ from sed.errors import UserError
 from sed.formats.class_map import find_class
 from sed.formats.labels import ReadOptions
 from sed.formats.tables import guarded_text
+from sed.formats.text import a_few
 from sed.monitoring.activity import PERIODS, Placed, activity
 from sed.monitoring.clock import Clock, describe_starts, recordings
-from sed.monitoring.survey import Survey, read_survey, sites_of
+from sed.monitoring.survey import Survey, copies_among, read_survey, renamed, sites_of, starts_of
 
 log = logging.getLogger(__name__)
 SEPARATORS = {".tsv": "\t", ".txt": "\t", ".csv": ","}
+MOST_CLASSES = 50  # Of a ready-made model's hundreds, only those that occur are of interest.
 PICTURES = (".png", ".svg", ".pdf")
 
 
 def add_options(parser: Parser) -> None:
     add = parser.add_argument
-    add("detections", type=Path, metavar="DETECTIONS", help="what `detect` wrote, in any format")
+    add("detections", type=Path, metavar="DETECTIONS", help="from `detect`, reviewed or not")
     add(
         "audio",
         type=Path,
@@ -42,6 +44,15 @@ def add_options(parser: Parser) -> None:
     add("--plot", type=Path, metavar="FILE", help="a heat map, as .png, .svg or .pdf")
     add("--site", default="folder", help="folder (the default), prefix, none, or a regex's group")
     add("--classes", nargs="+", action="extend", metavar="CLASS", help="count only these")
+    add("--class_map", type=Path, metavar="FILE", help="a table of the model's classes and yours")
+    add(
+        "--judged",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="verdicts on the detections, which correct the counts; may be repeated",
+    )
     add_clock_options(parser)
     add("--since", type=_day, metavar="DAY", help="leave out recordings that start before it")
     add("--until", type=_day, metavar="DAY", help="leave out recordings that start after it")
@@ -56,9 +67,13 @@ def run(options: argparse.Namespace) -> None:
         from sed.monitoring.heat_map import heat_map
     clock, reading = clock_of(options), ReadOptions.parse(options.columns, options.encoding)
     survey = read_survey(options.detections, options.audio, clock, reading)
+    if options.class_map:
+        survey = renamed(survey, options.class_map, options.encoding)
+    if options.judged:
+        survey = _corrected(survey, options.judged, reading)
     placed = _placed(survey, clock, options)
     table = activity(placed, survey.events, _classes(survey, options.classes), options.by)
-    hours = sum(one.duration for one in placed.values()) / 3600
+    hours = sum(one.duration - sum(b - a for a, b in one.lost) for one in placed.values()) / 3600
     events, sites = table["count"].sum(), table["site"].nunique()
     log.info(
         "Events: %s. Sites: %d. Hours: %.2f, in %s.",
@@ -92,13 +107,19 @@ def _check_output(option: str, path: Path | None, suffixes: Sequence[str], sourc
         raise UserError(f"{option} {path} is the detections: name another file")
 
 
-def _placed(survey: Survey, clock: Clock, options: argparse.Namespace) -> dict[int, Placed]:
-    """The recordings that are counted, by their places in the survey."""
-    stated = {
-        one.name: clock.pattern.start(one.path) if clock.pattern else one.start
-        for one in survey.recordings
-    }
-    describe_starts(starts := clock.in_zones(stated))
+def _corrected(survey: Survey, tables: Sequence[Path], reading: ReadOptions) -> Survey:
+    from sed.monitoring.review import corrected, read_verdicts  # The scorer is slow to import.
+
+    paths = {key: one.path for key, one in survey.recordings.items()}
+    verdicts = read_verdicts(tables, reading, paths, survey.listened_for() | survey.detected())
+    given = frozenset(verdicts["new_label"]) - {""} - survey.listened_for()
+    classes = {key: own and own | given for key, own in survey.classes.items()}
+    return survey._replace(events=corrected(survey.events, verdicts), classes=classes)
+
+
+def _placed(survey: Survey, clock: Clock, options: argparse.Namespace) -> dict[str, Placed]:
+    """The recordings that are counted."""
+    describe_starts(starts := starts_of(survey, clock))
     undated = sum(not start.time for start in starts.values())
     if undated and (undated == len(starts) or not options.skip_undated):
         raise UserError(
@@ -108,24 +129,28 @@ def _placed(survey: Survey, clock: Clock, options: argparse.Namespace) -> dict[i
             * (undated < len(starts))
         )
     since, until = options.since or date.min, options.until or date.max
-    sites = sites_of(survey.recordings, options.site)
+    sites = sites_of(survey, options.site)
     placed = {
-        number: Placed(one.name, site, time, one.duration)
-        for number, (one, site) in enumerate(zip(survey.recordings, sites, strict=True))
-        if (time := starts[one.name].time) and since <= time.date() <= until
+        key: Placed(sites[key], time, one.duration, one.lost, survey.classes.get(key, frozenset()))
+        for key, one in survey.recordings.items()
+        if (time := starts[key].time) and since <= time.date() <= until
     }
     if not placed:
         raise UserError("no recording is left to count: check AUDIO, --since and --until")
-    return placed
+    if copies := copies_among(survey, {key: one[:3] for key, one in placed.items()}):
+        log.warning("warning: not counted, as a copy of another file: %s", a_few(copies))
+    return {key: one for key, one in placed.items() if key not in copies}
 
 
 def _classes(survey: Survey, asked: Sequence[str] | None) -> list[str]:
     """Without any, a row with no class still gives the hours."""
-    known = sorted({*survey.classes, *survey.events["event_label"].unique()})
-    chosen = {find_class(name, known) or name: None for name in asked or known}
+    listened, detected = survey.listened_for(), survey.detected()
+    known = sorted(listened | detected)
+    shown = asked or (known if len(listened) <= MOST_CLASSES else sorted(detected))
+    chosen = {find_class(name, known) or name: None for name in shown}
     for name in chosen.keys() - set(known):
-        if survey.classes:
-            raise UserError(f"--classes: `detect` did not listen for {name!r}, but for {known}")
+        if survey.classes and all(survey.classes.values()):
+            raise UserError(f"--classes: `detect` listened for {a_few(known, 12)}, not {name!r}")
         log.warning("warning: no detection has the class %r: is that its name in the model?", name)
     return list(chosen) or [""]
 

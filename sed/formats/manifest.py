@@ -50,6 +50,8 @@ class Manifest:
     timezone: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     """The model, and the other options that decided the events."""
+    root: Path | None = None
+    """The folder that holds all of the run's inputs, from which `summarise` names the sites."""
     sha256: Sequence[str] = ()
     """Of the file, and then of any earlier one that a crash could have left in its place."""
     edited: bool = False
@@ -121,6 +123,7 @@ def _as_text(manifest: Manifest) -> str:
         for one in manifest.recordings
     ]
     content = {"format_version": FORMAT_VERSION} | vars(manifest) | {"recordings": recordings}
+    content["root"] = manifest.root and str(manifest.root)
     del content["edited"]
     return json.dumps(content, indent=1) + "\n"
 
@@ -133,7 +136,8 @@ def _read(path: Path) -> Manifest:
         for one in content.pop("recordings"):
             start = _start(one["start"], one.pop("start_source"))
             recordings.append(Listened(**one | {"path": Path(one["path"]), "start": start}))
-        return Manifest(recordings, **content)
+        root = content.pop("root", None)
+        return Manifest(recordings, root=root and Path(root), **content)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise _damaged(path) from error
 

@@ -12,7 +12,7 @@ from sed.formats.labels import ReadOptions, class_name
 from sed.formats.labels.reading import unguarded
 from sed.formats.text import check_readable
 from sed.labels.classes import match_classes
-from sed.labels.loader import load_annotations
+from sed.labels.loader import label_files, load_annotations
 
 log = logging.getLogger(__name__)
 HEADERS = [*COLUMNS, CONFIDENCE], [*COLUMNS, CONFIDENCE, "clock_time"]
@@ -22,6 +22,9 @@ NAMES, NUMBERS = ["filename", "event_label"], ["onset", "offset", CONFIDENCE]
 def read_detections(path: Path, options: ReadOptions | None = None) -> pd.DataFrame:
     """An event table whose names are categories. The confidence is NaN where the file has none."""
     options = options or ReadOptions()
+    for file in label_files(path) if path.is_dir() else [path]:
+        if file.suffix.lower() in (".tsv", ".csv") and file.is_file() and not file.stat().st_size:
+            raise UserError(f"{file} is empty, and has not even a header: run `detect` again")
     if path.is_dir() or (events := _as_written(path)) is None:
         labels = load_annotations([path], options)
         for note in labels.notes:

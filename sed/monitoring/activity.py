@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import NamedTuple
 
@@ -23,30 +23,31 @@ OVERLAP_SHARE = 0.02  # Starts are rounded to the second, and a sampling clock d
 
 
 class Placed(NamedTuple):
-    """A recording, in space and in time."""
+    """A recording, in space and in time. `classes` were listened for in it; if none, all were."""
 
-    name: str
     site: str
     start: datetime
     duration: float
+    lost: Sequence[tuple[float, float]] = ()
+    classes: frozenset[str] = frozenset()
 
 
 def activity(
-    recordings: Mapping[int, Placed], events: pd.DataFrame, classes: Sequence[str], by: str
+    recordings: Mapping[str, Placed], events: pd.DataFrame, classes: Sequence[str], by: str
 ) -> pd.DataFrame:
     """A row for each site, class and period from the site's first recording to its last.
 
-    The column `recording` of `events` has keys of `recordings`. Other events, and those of other
+    The column `filename` of `events` has keys of `recordings`. Other events, and those of other
     classes, are left out. An event counts where it begins, and its seconds where they lie.
     """
-    sites: dict[str, dict[int, Placed]] = defaultdict(dict)
+    sites: dict[str, dict[str, Placed]] = defaultdict(dict)
     for key, one in recordings.items():
         sites[one.site][key] = one
     _check_size(sites, len(classes), by)
     labels = events["event_label"].astype("category").cat.set_categories(classes).cat.codes
     events = events.assign(label=labels.astype(int))[labels >= 0]
     at_site = pd.Series({key: one.site for key, one in recordings.items()})
-    rows = events.groupby(events["recording"].map(at_site)).indices
+    rows = events.groupby(events["filename"].map(at_site), observed=True).indices
     tables = [
         _site_table(site, sites[site], events.iloc[rows.get(site, [])], classes, by)
         for site in sorted(sites)
@@ -59,23 +60,24 @@ def _instant(time: datetime) -> float:
     return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
 
 
-def _check_size(sites: Mapping[str, Mapping[int, Placed]], classes: int, by: str) -> None:
+def _check_size(sites: Mapping[str, Mapping[str, Placed]], classes: int, by: str) -> None:
     hours = []
     for site, own in sites.items():
-        zones = {zone_name(one.start): one.name for one in own.values()}
+        zones = {zone_name(one.start): name for name, one in own.items()}
         if len(zones) > 1:
             mend = "--recorder_zone and --timezone" if "unknown" in zones else "--timezone"
             raise UserError(
                 f"the site {site} has recordings in several time zones "
                 f"({a_few(f'{name} in {zone}' for zone, name in zones.items())}): add {mend}"
             )
-        first = min(own.values(), key=lambda one: _instant(one.start))
-        last = max(own.values(), key=lambda one: _instant(one.start) + one.duration)
-        hours.append((_instant(last.start) + last.duration - _instant(first.start)) / HOUR)
+        first = min(own, key=lambda name: _instant(own[name].start))
+        last = max(own, key=lambda name: _instant(own[name].start) + own[name].duration)
+        begins, ends = own[first].start, own[last].start
+        hours.append((_instant(ends) + own[last].duration - _instant(begins)) / HOUR)
         if hours[-1] > MOST_YEARS * 366 * 24:
             raise UserError(
-                f"the site {site} runs from {first.start:%Y-%m-%d} ({first.name}) to "
-                f"{last.start:%Y-%m-%d} ({last.name}), over the limit of {MOST_YEARS} years: if a "
+                f"the site {site} runs from {begins:%Y-%m-%d} ({first}) to "
+                f"{ends:%Y-%m-%d} ({last}), over the limit of {MOST_YEARS} years: if a "
                 "clock was reset, leave its recordings out with --since or --until"
             )
     periods = {"hour": sum(hours), "day": sum(hours) / 24, "hour_of_day": max(hours)}[by]
@@ -87,18 +89,18 @@ def _check_size(sites: Mapping[str, Mapping[int, Placed]], classes: int, by: str
 
 
 def _site_table(
-    site: str, own: Mapping[int, Placed], events: pd.DataFrame, classes: Sequence[str], by: str
+    site: str, own: Mapping[str, Placed], events: pd.DataFrame, classes: Sequence[str], by: str
 ) -> pd.DataFrame:
     first = min((one.start for one in own.values()), key=_instant)
     origin = _instant(first.replace(hour=0, minute=0, second=0, microsecond=0)) - DAY
     starts = np.array([_instant(one.start) - origin for one in own.values()])
     durations = np.array([one.duration for one in own.values()])
     stops = starts + durations
-    _warn_of_overlap(site, [one.name for one in own.values()], starts, stops)
+    _warn_of_overlap(site, list(own), starts, stops)
     edges, walls = _periods(origin, starts.min(), stops.max(), first.tzinfo, by)
-    recorded = _spread(edges, starts, stops, np.zeros(len(starts), int), 1)
+    recorded = _recorded(edges, starts, own.values(), classes)
 
-    which, label = pd.Index(list(own)).get_indexer(events["recording"]), events["label"].to_numpy()
+    which, label = pd.Index(list(own)).get_indexer(events["filename"]), events["label"].to_numpy()
     lengths = durations[which]
     onsets = np.minimum(events["onset"].to_numpy(), lengths - np.minimum(1e-5, lengths))
     offsets = np.minimum(events["offset"].to_numpy(), lengths)
@@ -114,7 +116,7 @@ def _site_table(
         recorded, counts, seconds = (pooling @ one for one in (recorded, counts * 1.0, seconds))
     else:
         names = _period_names(walls, edges[:-1] + origin, first.tzinfo, by)
-    hours = np.repeat(recorded[:, 0].round(6), len(classes)) / HOUR
+    hours = recorded.ravel().round(6) / HOUR
     heard = np.where(hours > 0, 1, np.nan)
     return pd.DataFrame(
         {
@@ -128,6 +130,22 @@ def _site_table(
             "time_zone": zone_name(first),
         }
     )
+
+
+def _recorded(
+    edges: np.ndarray, starts: np.ndarray, recordings: Iterable[Placed], classes: Sequence[str]
+) -> np.ndarray:
+    """(periods, classes): the seconds that were listened to for each class."""
+    kinds: dict[frozenset[str], int] = {}
+    rows = []
+    for start, one in zip(starts, recordings, strict=True):
+        kind = kinds.setdefault(one.classes, len(kinds))
+        # A stretch that runs backwards counts against the rest.
+        spans = (0, one.duration), *((stop, onset) for onset, stop in one.lost)
+        rows += [(start + begins, start + ends, kind) for begins, ends in spans]
+    begins, ends, columns = map(np.array, zip(*rows, strict=True))
+    listened = [[not kind or label in kind for label in classes] for kind in kinds]
+    return _spread(edges, begins, ends, columns, len(kinds)) @ np.array(listened, float)
 
 
 def _periods(
@@ -186,10 +204,11 @@ def _warn_of_overlap(
     shared = (
         np.minimum(np.maximum.accumulate(stops[order])[:-1], stops[order][1:]) - starts[order][1:]
     )
-    if (shared - 1).clip(0).sum() > OVERLAP_SHARE * (stops - starts).sum():
+    beyond = shared - 1 - OVERLAP_SHARE * (stops - starts)[order][1:]
+    if (beyond > 0).any():
         log.warning(
             "warning: recordings of the site %s overlap in time, as %s does, and each is counted: "
-            "remove copies, or tell the recorders apart with --site",
+            "remove any copies, or tell the recorders apart with --site",
             site,
-            names[order[1 + shared.argmax()]],
+            names[order[1 + beyond.argmax()]],
         )

@@ -16,6 +16,7 @@ from sed.formats.text import a_few
 log = logging.getLogger(__name__)
 YEARS = range(1971, 2200)
 RESET_YEARS = (1980, 2000)  # A clock that has lost its power starts again in these, or in 1970.
+BY_PATTERN = "--time_pattern"
 SLACK = timedelta(seconds=5)  # Between the times in a file's name and in its metadata.
 OFFSET = re.compile(r"(?:UTC|GMT|Z)?(?:([-+])(\d\d?)(?::?([0-5]\d))?)?", re.IGNORECASE)
 DIRECTIVES = {"Y": r"\d{4}", "j": r"\d{3}", "f": r"\d{1,6}", "z": r"(?:Z|[-+]\d\d:?\d\d)"}
@@ -71,7 +72,7 @@ class TimePattern:
         layout = " ".join(f"%{key}" for key in self.directives)
         for found in list(self.regex.finditer(path.as_posix()))[-1:]:
             with suppress(ValueError):
-                return Start(datetime.strptime(" ".join(found.groups()), layout), "--time_pattern")
+                return Start(datetime.strptime(" ".join(found.groups()), layout), BY_PATTERN)
         return Start(None, "no match for --time_pattern")
 
 
@@ -82,6 +83,11 @@ class Clock:
     pattern: TimePattern | None = None
     recorder_zone: tzinfo | None = None
     shown_zone: tzinfo | None = None
+
+    def or_zones(self, recorder_zone: str | None = None, shown_zone: str | None = None) -> "Clock":
+        """With these where it has none."""
+        recorder, shown = (None if z is None else time_zone(z) for z in (recorder_zone, shown_zone))
+        return Clock(self.pattern, self.recorder_zone or recorder, self.shown_zone or shown)
 
     def start_of(self, path: Path) -> Start:
         """As the recording states it."""
@@ -118,7 +124,7 @@ class Clock:
         time, source = start
         if time and time.year not in YEARS:
             return Start(None, f"dated {time.year}, so its clock was not set")
-        if time and time.year in RESET_YEARS and not self.pattern:
+        if time and time.year in RESET_YEARS and source != BY_PATTERN:
             mend = "if that is the year, give --time_pattern"
             return Start(None, f"dated {time.year}, so its clock was not set; {mend}")
         if not time or time.tzinfo or not self.recorder_zone:

@@ -4,26 +4,25 @@ import csv
 import io
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from sed.errors import UserError
 from sed.events import COLUMNS, CONFIDENCE
-from sed.formats.audio import AudioSource, name_recordings, printable, probe_audio
+from sed.formats.audio import AudioSource, probe_audio
 from sed.formats.class_map import named_classes, read_class_map
 from sed.formats.detections import Detected, Detection, as_raven
 from sed.formats.labels import ReadOptions
-from sed.formats.labels.names import has_audio_suffix
 from sed.formats.text import a_few, guarded, table_text
+from sed.intervals import Intervals
 from sed.labels.loader import load_annotations
-from sed.labels.matching import match_recordings
 from sed.scoring.verdicts import (
     EDGES,
     band_counts,
-    excerpts,
     is_known,
     judge,
     stratified_precision,
@@ -56,12 +55,13 @@ def named_by_user(
 
 
 def read_verdicts(
-    paths: Sequence[Path], options: ReadOptions, detections: pd.DataFrame
+    paths: Sequence[Path],
+    options: ReadOptions,
+    recordings: Mapping[str, Any],
+    classes: Collection[str],
 ) -> pd.DataFrame:
-    names, classes = (
-        dict.fromkeys(detections[one].unique()) for one in ("filename", "event_label")
-    )
-    labels = load_annotations(paths, options, names, classes)
+    """`recordings` has each one's path, where that is known."""
+    labels = load_annotations(paths, options, recordings, classes)
     for note in labels.notes:
         log.info("%s", note)
     if labels.verdicts.empty:
@@ -69,44 +69,41 @@ def read_verdicts(
     return labels.verdicts
 
 
-def unsettled(detections: pd.DataFrame, verdicts: pd.DataFrame, slow: int) -> pd.DataFrame:
-    """With the column `right`, and without those that verdicts on other spans have settled."""
-    detections = judge(detections, verdicts)
-    known = is_known(excerpts(detections, LONGEST / slow), verdicts)
-    return detections[detections["right"].notna() | ~known]
+def with_verdicts(detections: pd.DataFrame, verdicts: pd.DataFrame) -> pd.DataFrame:
+    """With the columns `right`, which is 1, 0 or NaN, and `disputed`."""
+    ties = judge(detections, verdicts.assign(right=verdicts["right"].isna().astype(float)))
+    judged = judge(detections, verdicts).assign(disputed=ties["right"] == 1)
+    counted, given = judged["right"].count(), verdicts["right"].count()
+    if counted < given:
+        log.info(
+            "%d of %d verdicts are not on these detections, and do not count",
+            given - counted,
+            given,
+        )
+    return judged
 
 
-def audio_of(detections: pd.DataFrame, inputs: Sequence[Path]) -> dict[str, tuple[str, Path]]:
-    """For each name that has audio: the name for the verdicts, and the file."""
-    for path in inputs:
-        if not path.exists():
-            raise UserError(f"{path}: no such file or folder")
-    files = {printable(name): path for name, path in name_recordings(inputs).items()}
-    names = list(detections["filename"].unique())
-    meant = match_recordings(names, files)
-    if missing := [name for name in names if name not in meant]:
-        fault = f"{a_few(inputs)} has no audio for {a_few(missing)}"
-        if not meant:
-            raise UserError(f"{fault}: name the inputs that `detect` was given")
-        log.warning("warning: %s: %d recordings are left out", fault, len(missing))
-    # An Audacity track gives only a stem, which a spreadsheet may take for a number.
-    return {
-        name: (name if has_audio_suffix(name) else file, files[file])
-        for name, file in meant.items()
-    }
+def corrected(detections: pd.DataFrame, verdicts: pd.DataFrame) -> pd.DataFrame:
+    """Without the rejected and the disputed. A relabelled one changes its class, unless that
+    class was detected there too."""
+    judged = with_verdicts(detections.astype({"event_label": str}), verdicts)
+    wrong, given = judged[judged["right"] == 0], verdicts[verdicts["new_label"] != ""]
+    kept, spans = judged[(judged["right"] != 0) & ~judged["disputed"]], Intervals.of(wrong[COLUMNS])
+    given = given[
+        given["filename"].isin(spans.recordings) & given["event_label"].isin(spans.classes)
+    ]
+    this, that = spans.meet(Intervals.of(given[COLUMNS], spans.recordings, spans.classes).widened())
+    moved = wrong.iloc[this].assign(event_label=given["new_label"].to_numpy()[that])
+    moved = moved[~is_known(moved, kept.assign(right=1.0, new_label=""))].drop_duplicates(COLUMNS)
+    return pd.concat([kept, moved], ignore_index=True)
 
 
-def pick(
-    detections: pd.DataFrame,
-    audio: Mapping[str, tuple[str, Path]],
-    count: int,
-    seed: int,
-) -> tuple[pd.DataFrame, dict[str, Path]]:
-    """The picks, and their recordings' files."""
-    sample = stratified_sample(detections[detections["filename"].isin(list(audio))], count, seed)
-    named = [audio[name] for name in sample["filename"]]
-    picks = sample[[*COLUMNS, CONFIDENCE]]
-    return picks.assign(filename=[name for name, _ in named]), dict(named)
+def pick(detections: pd.DataFrame, count: int, seed: int) -> pd.DataFrame:
+    """The disputed detections first, and then a stratified sample of the others."""
+    ties, others = (detections[detections["disputed"] == is_tie] for is_tie in (True, False))
+    first = stratified_sample(ties, count, seed) if len(ties) else ties
+    rest = stratified_sample(others, count - len(first), seed) if len(others) else others
+    return pd.concat([first, rest])[[*COLUMNS, CONFIDENCE]]
 
 
 def precision_rows(detections: pd.DataFrame) -> list[list[str]]:

@@ -174,13 +174,34 @@ def test_a_second_round_skips_what_is_judged(site, tmp_path, capsys, out, column
     assert not capsys.readouterr().out
 
 
-def test_a_class_map_renames_joins_and_drops(site, tmp_path):
-    (tmp_path / "map.tsv").write_text("model\tmine\nbark\tdog\nDog\tdog\n")
+def test_listeners_combine_in_any_order_and_their_ties_are_heard_again(site, capsys):
+    review("found.tsv", "audio", "--out", "picks.tsv")
+    picks = table("picks.tsv").sort_values("confidence")
+    for name, verdicts in ("a", "aara."), ("b", "arrr."), ("c", ".a..."):
+        words = [{"a": "accept", "r": "reject", ".": ""}[letter] for letter in verdicts]
+        picks.assign(verdict=words).to_csv(f"{name}.tsv", sep="\t", index=False)
+
+    def picked(names, *options):
+        judged = [word for name in names for word in ("--judged", f"{name}.tsv")]
+        review(
+            "found.tsv", "audio", *judged, *options, "--out", out := f"{names}{len(options)}.tsv"
+        )
+        return list(table(out)["confidence"]), capsys.readouterr().out
+
+    assert picked("ab") == picked("ba") and picked("ab")[0] == [0.3, 0.7, 0.9]
+    assert picked("ab", "--disputed", "true")[0] == [0.3, 0.7]
+    left, precision = picked("cab", "--disputed", "true")
+    assert left == [0.7] and " 2/2 " in precision
+
+
+def test_a_class_map_renames_joins_and_drops(site, tmp_path, caplog):
+    (tmp_path / "map.tsv").write_text("model\tmine\nbark\tdog\nDog\tdog\nWinds\tgust\n")
     rows = [(1, 3, "Bark", 0.2), (2, 4, "Dog", 0.6), (5, 6, "Wind", 0.9)]
     found = Detected(site[0].name, site[0].path, 30, 0, [Detection(*row) for row in rows])
     (tmp_path / "found.tsv").write_text(FORMATS["tsv"].text([found]))
     review("found.tsv", "audio", "--class_map", "map.tsv", "--out", "picks.tsv")
     assert table("picks.tsv").to_numpy().tolist() == [[site[0].name, 1, 4, "dog", 0.6, "", ""]]
+    assert "match no class here: Winds" in caplog.text
 
 
 def test_mistakes_get_one_line_and_write_nothing(site, tmp_path):
