@@ -66,7 +66,8 @@ def export_ensemble(
 
 def ensure_ensemble(models: Sequence[Path], exp: Path, trust_code: bool) -> None:
     """For stage 6 alone: unless stage 5 has exported these very models, do so without tuning."""
-    with lock_for(home := exp / "model"):
+    home = exp / "model"
+    with lock_for(exp / "ensemble"):  # Every job of the stage asks at once.
         stored = ModelCard.read(home).members if (home / MODEL_CARD).exists() else 0
         ours = list(map(model_fingerprint, member_folders(home, stored)))
         for model in models:
