@@ -113,7 +113,7 @@ class Sheet:
         return None
 
     def recordings(self, column: str | None, folders: Sequence[str] = ()) -> list[str]:
-        """Each row's recording, in the folder of any such column. Take the columns of the other roles first."""
+        """Each row's recording, with its folder. Take the columns of the other roles first."""
         reading, folder = self.reading, self.take("folder", folders)
         if column is None:
             ids = (one for one in self.unused() if FILE_LIKE.search(column_key(one)))
