@@ -13,7 +13,7 @@ import pandas as pd
 from sed.errors import UserError
 from sed.events import event_table
 from sed.experiment.leakage import DataHistory
-from sed.formats.audio import AudioSource, find_audio
+from sed.formats.audio import AudioSource, find_audio, printable
 from sed.formats.class_map import ClassMap, read_class_map
 from sed.formats.datadir import DataFolder, read_data_folder
 from sed.formats.text import a_few
@@ -35,12 +35,13 @@ SET_NAME = "test"  # As a recipe's, so that `compare` sets the two side by side.
 
 @dataclass(frozen=True)
 class LabelledAudio:
-    """With `verdicts`, `files` are all of the folder's recordings, those without any too."""
+    """`files` are all of the folder's recordings, those without labels or verdicts too."""
 
     data: DataFolder
     verdicts: pd.DataFrame | None = None
     files: Sequence[Path] = ()
     channel: int | None = None
+    notes: Sequence[str] = ()
 
 
 def read_labelled_audio(sources: Sources, model_classes: Sequence[str]) -> LabelledAudio:
@@ -69,9 +70,26 @@ def read_labelled_audio(sources: Sources, model_classes: Sequence[str]) -> Label
     data = replace(sets[SET_NAME], path=folder, classes=tuple(sorted(classes)))
     if not classes:
         data = replace(data, events=event_table(), tags=None)
-    if corpus.verdicts is None:
-        return LabelledAudio(data)
-    return LabelledAudio(data, corpus.verdicts, find_audio(folder), sources.channel)
+    files = find_audio(folder)
+    notes = _preparation_notes(subset.events, data, files)
+    return LabelledAudio(data, corpus.verdicts, files, sources.channel, notes)
+
+
+def _preparation_notes(
+    events: pd.DataFrame | None, data: DataFolder, files: Sequence[Path]
+) -> list[str]:
+    """Where the set that is scored differs from the `events` and `files` that the user gave."""
+    notes, scored = [], {source.path for source in data.audio.values()}
+    if others := [printable(file.name) for file in files if file not in scored]:
+        notes.append(
+            f"{len(others)} of the folder's {len(files)} recordings have no labels that can be "
+            f"scored, and are left out ({a_few(others)})."
+        )
+    if events is not None and data.events is not None:
+        joined = events["filename"].isin(list(data.audio)).sum() - len(data.events)
+        if joined > 0:
+            notes.append(f"{joined} labelled events were merged with others of their class.")
+    return notes
 
 
 def familiarity_notes(history: DataHistory, audio: Mapping[str, AudioSource]) -> list[str]:
@@ -118,7 +136,7 @@ def evaluate_model(
     resamples: int,
 ) -> ScoredSet:
     """`model` is the detector's card as JSON."""
-    rules, notes = detector.rules(), []
+    rules, notes = detector.rules(), list(labelled.notes)
     data = _renamed(labelled.data, names, rules.classes)
     if lacking := [label for label, name in names.labels.items() if name not in rules.classes]:
         notes.append(

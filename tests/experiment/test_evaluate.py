@@ -1,4 +1,6 @@
+import base64
 import json
+import re
 import shutil
 from dataclasses import replace
 
@@ -55,6 +57,18 @@ def test_a_partly_annotated_set_scores_as_in_stage_7(evaluate, tone_corpus, tone
     assert ours["notes"] == theirs["test"]["notes"] and "9 of 10 recordings" in ours["notes"][0]
     assert ours["event_f1"] > 0.5
     assert 'class="lane unknown"' in (tmp_path / "exp/report.html").read_text()
+
+
+def test_the_page_states_its_thresholds_and_what_became_of_the_labels(evaluate, tmp_path):
+    (tmp_path / "site" / "0.txt").write_text("0.1\t1\tLow\n0.5\t1.5\tLow\n")
+    ranges = "".join(f"{number}.wav\t0\t2.56\t\n" for number in range(6))
+    (tmp_path / "site" / "annotated.tsv").write_text(f"{HEADER}\n{ranges}")
+    evaluate("site", "--threshold", "0.23", "--out", "out")
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert "1 labelled events were merged" in page and "2 of the folder&#39;s 8 recordings" in page
+    assert "Thresholds: 0.23." in page and page.count("<td>0.23, in use</td>") == 2
+    plot = re.search(r'alt="Recall" src="[^,]*,([^"]*)', page)[1]
+    assert base64.b64decode(plot).count(b'id="in-use"') == 2
 
 
 def test_training_validates_and_tunes_on_a_partly_annotated_dev(tone_corpus, tmp_path):
