@@ -197,12 +197,16 @@ class LabelLoader:
             taken = _heard(kept[first][name]) if others else []
             for file in others:
                 heard, same_kind = _heard(kept[file][name]), self._alike(first, file)
+                is_separate = first in separate and file in separate
                 classes = [{row.event_label for row in rows} for rows in (heard, taken)]
                 if _same_events(heard, taken) if same_kind else classes[0] == classes[1]:
                     rows = kept[file][name] if same_kind else ()
                     kept[file][name] = [r for r in rows if r.kind not in (EVENT, DETECTION, TAG)]
                 elif (
-                    same_kind and {first, file} <= set(separate) and not set.intersection(*classes)
+                    same_kind
+                    and first in separate
+                    and file in separate
+                    and not set.intersection(*classes)
                 ):
                     taken = sorted(taken + heard, key=_order)
                 else:

@@ -8,7 +8,7 @@ from sed.annotations import Annotations
 from sed.errors import UserError
 from sed.formats.labels.names import name_parts
 from sed.formats.labels.reading import UNNAMED
-from sed.formats.labels.sheet import LABEL, Sheet
+from sed.formats.labels.sheet import LABEL, REMARK, Sheet
 from sed.formats.numbers import is_number
 from sed.formats.tables import find_column
 
@@ -17,10 +17,6 @@ MEASUREMENT = re.compile(
     r"selection|view|channel|(begin|end) .*|.*\((s|ms|hz.*|k?u|db.*|bits|samples|frames|%)\)"
     r"|.*\b(time|freq|power|entropy|amp|energy|bw|dur|length|offset|pfc|snr|leq|sel)\b.*",
     re.IGNORECASE,
-)
-REMARK = re.compile(
-    r"notes?|comments?|remarks?|analyst|annotator|observer|reviewe[rd]|checked|quality|site|date",
-    re.I,
 )
 NO_CALL = "nocall"  # BirdNET's row for a file without detections.
 ROUNDING = 0.01  # Seconds.

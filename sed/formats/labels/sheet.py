@@ -39,6 +39,10 @@ MILLISECONDS = ("ms", "msec", "milliseconds")
 OTHER_UNIT = re.compile(r"(?<![a-z])(samples?|frames?|min(ute)?s?|hours?)\)?$", re.IGNORECASE)
 FILE_LIKE = re.compile("file|clip|record(ing)?(id|name)?$|video|audio|wav|ytid|path|^name$|^id$")
 NOTHING = frozenset(("", "nan", "na", "n/a", "#n/a", "null", "none", "-"))
+REMARK = re.compile(
+    r"notes?|comments?|remarks?|analyst|annotator|observer|reviewe[rd]|checked|quality|site|date",
+    re.I,
+)
 TOTALS = ("total", "sum", "grandtotal")
 
 NEW_LABEL = (

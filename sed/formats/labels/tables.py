@@ -19,6 +19,7 @@ from sed.formats.labels.sheet import (
     NOTHING,
     OFFSET,
     ONSET,
+    REMARK,
     TAGS,
     TOTALS,
     Sheet,
@@ -50,6 +51,12 @@ def read_plain_table(sheet: Sheet, unnamed: str = "") -> Annotations:
     end = offset or length
     label = sheet.take("label", (*LABEL, *TAGS, "text", "name") if onset else (*TAGS, *LABEL))
     classes = [] if label or not onset else marked or _one_hot_columns(sheet)
+    others = [one for one in sheet.unused() if one not in classes and not REMARK.fullmatch(one)]
+    if classes and end and others and not (marked or sheet.reading.options.ignores("label")):
+        raise UserError(
+            f"{sheet.lacking('label')}; if {a_few(classes)} are the classes, add --columns "
+            "label=none"
+        )
     sheet.taken.update(classes)
     sheet.taken -= set(marked) - set(classes)  # Beside a label, they are verdicts.
     if onset and end and (label or classes):
@@ -129,10 +136,10 @@ def _class_columns(sheet: Sheet) -> list[str]:
 
 
 def _one_hot_columns(sheet: Sheet) -> list[str]:
-    """All the columns that are left, if they hold only 0 and 1 and have both."""
-    columns = sheet.unused()
-    marks = {ONE_HOT.get(cell.upper()) for one in columns for cell in set(sheet[one]) if cell}
-    return columns if marks == {True, False} else []
+    """Those of only 0 and 1. A single one must have both, or it may be a channel's number."""
+    marks = {one: {ONE_HOT.get(c.upper()) for c in set(sheet[one]) if c} for one in sheet.unused()}
+    columns = [one for one in marks if None not in marks[one] and not REMARK.fullmatch(one)]
+    return columns if len(columns) != 1 or len(marks[columns[0]]) > 1 else []
 
 
 def _add_class_columns(
@@ -203,9 +210,13 @@ def _class_lists(sheet: Sheet, column: str, timed: bool) -> list[list[str]]:
     cells = {cell: class_name(cell) for cell in set(sheet[column])}
     known, lists = set(sheet.reading.classes), {}
     single = known.union(cells.values())
+    # Without quotes, brackets mark lists only where one is empty or has a comma: `[cough]` is not.
+    bracketed = is_plural and any(re.fullmatch(r"\[(.*,.*)?\]", text) for text in cells.values())
     for cell, text in cells.items():
         if PYTHON_LIST.fullmatch(text) and text not in known:
             lists[cell] = [a or b for a, b in PYTHON_TEXT.findall(text)]
+        elif bracketed and re.fullmatch(r"\[.*\]", text) and text not in known:
+            lists[cell] = _split_tags(text[1:-1], known)
         elif timed and not (is_plural and text):
             lists[cell] = [text]
         else:
