@@ -14,6 +14,6 @@ def match_classes(
     `names` may say how often each is used. Those that differ only in letter case are one class.
     """
     counts, usual = Counter(names), dict[str, str]()
-    for name in sorted(counts, key=lambda name: (-counts[name], name)):
+    for name in sorted(counts, key=lambda name: (-counts[name], name.swapcase())):
         usual.setdefault(name.casefold(), name)
     return {name: find_class(name, known) or usual[name.casefold()] for name in counts}
