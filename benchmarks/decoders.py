@@ -69,7 +69,7 @@ class Probe(nn.Module):
         probs, tags = output.logits[-1].softmax(-1)[..., :-1], output.tag_logits.sigmoid()
         spans, hits, detections = SECONDS * to_edges(output.spans[-1]), 0, 0
         for clip, count in enumerate(counts):
-            found = proposals_of(*(x[clip].numpy() for x in (probs, spans, tags)), decoding)
+            found = proposals_of(*(x[clip].numpy() for x in (probs, spans, tags)), 0.08, decoding)
             found = found[found[:, 3] >= decoding.threshold]
             true = SECONDS * edges[clip, :count].numpy()
             collars = np.maximum(0.2, np.diff(true) * [0, 0.2])
