@@ -40,7 +40,6 @@ def run(options: argparse.Namespace) -> None:
     from sed.experiment.evaluating import evaluate_model, match_classes, read_labelled_audio
     from sed.experiment.leakage import DataHistory
     from sed.loading import card_of, model_folders, shared_classes
-    from sed.scoring.curves import expected_figures
 
     models = model_folders(options.model)
     sources = sources_of(options, train=(options.audio.resolve(),))
@@ -60,12 +59,7 @@ def run(options: argparse.Namespace) -> None:
     rules = detector.postprocessing
     model = replace(card, classes=detector.classes, postprocessing=rules).as_json()
     history = DataHistory.read(models)
-    scored = evaluate_model(detector, model, history, labelled, names, options.bootstrap)
-    if any(targets):
-        assert scored.scores is not None
-        present = dict(zip(rules.classes, rules.pooled(rules.thresholds), strict=True))
-        expected = expected_figures(scored.reference, scored.scores, present, *targets)
-        scored.results["thresholds"] = expected
+    scored = evaluate_model(detector, model, history, labelled, names, options.bootstrap, targets)
     _print(scored.results, options.json)
     if options.out:
         title = printable(f"{' + '.join(options.model)} on {sources.train[0].name}")

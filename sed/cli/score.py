@@ -48,6 +48,7 @@ def add_options(parser: Parser) -> None:
     path("--operating_points", "DIR", "a table of detections per threshold, for PSDS")
     path("--durations", "FILE", "filename and duration of every recording; PSDS needs them")
     path("--annotated", "FILE", "the ranges that are known (default: annotated.tsv beside --ref)")
+    path("--class_map", "FILE", "a table of the system's classes and the reference's")
     parser.add_argument("--soft", action="store_true", help="--ref's confidences are soft labels")
     add_label_options(parser)
     parser.add_argument("--json", action="store_true", help="print one set's results.json object")
@@ -120,6 +121,7 @@ def run(options: argparse.Namespace) -> None:
             ReadOptions.parse(options.columns, options.encoding), soft=options.soft or None
         ),
         annotated=options.annotated,
+        class_map=options.class_map,
     )
     reference, events = inputs.reference, inputs.events
     card = Scorecard.of(reference, options.bootstrap or 0)

@@ -24,9 +24,9 @@ class System(Settings):
     frame_seconds: float = setting(0.08, "time step of the frame scores", within=POSITIVE)
     level: str = setting(
         "published",
-        "how a window's loudness is normalised: as the front end was published, or by its "
-        "sustained level, which a click cannot move",
-        ("published", "sustained"),
+        "how a window's loudness is normalised: as the front end was published; by its sustained "
+        "level, which a click cannot move; or only raised, where it never reaches -34 dB",
+        ("published", "sustained", "raised"),
     )
     encoder: str = setting("conv", "turns audio into frames", parts=("encoder",))
     pooling: str = setting(

@@ -26,8 +26,9 @@ from sed.preparation.own.sources import Sources
 from sed.progress import progress
 from sed.reporting.scored_set import Predictions, ScoredSet, score_set
 from sed.runtime.detector import Detector, whole
+from sed.scoring.curves import expected_figures
 from sed.scoring.inputs import reference_of
-from sed.scoring.verdicts import judge, stratified_precision
+from sed.scoring.verdicts import judge, stratified_precision, threshold_for_precision
 
 log = logging.getLogger(__name__)
 SET_NAME = "test"  # As a recipe's, so that `compare` sets the two side by side.
@@ -134,8 +135,9 @@ def evaluate_model(
     labelled: LabelledAudio,
     names: ClassMap,
     resamples: int,
+    targets: tuple[float | None, float | None],
 ) -> ScoredSet:
-    """`model` is the detector's card as JSON."""
+    """`model` is the detector's card as JSON. `targets` are a precision and a false-alarm rate."""
     rules, notes = detector.rules(), list(labelled.notes)
     data = _renamed(labelled.data, names, rules.classes)
     if lacking := [label for label, name in names.labels.items() if name not in rules.classes]:
@@ -158,15 +160,48 @@ def evaluate_model(
         found.candidates = heard.candidates
     scored = score_set(SET_NAME, data, reference, found, model, resamples, notes)
     scored.results["protocol"]["thresholds"] = rules.class_thresholds
+    present, chosen = dict(zip(rules.classes, rules.pooled(rules.thresholds), strict=True)), {}
     if labelled.verdicts is not None:
-        others = sorted(set(labelled.files) - {source.path for source in audio.values()})
-        if others:
-            log.info("Counting the detections in the %d recordings without verdicts", len(others))
-        rest = {str(path): AudioSource(path, channel=labelled.channel) for path in others}
-        ended = detector.events(detector.outputs(rest, log.warning), rules)
-        more = rules.table({name: events for name, events, _ in ended}, detector.frame_seconds)
-        _add_precision(scored, pd.concat([heard.events, more]), labelled.verdicts)
+        more, seconds_more = _other_detections(detector, labelled, audio)
+        verdicts = labelled.verdicts.replace({"event_label": names.labels})
+        judged = _add_precision(scored, pd.concat([heard.events, more]), verdicts)
+        if targets[0]:
+            reviewed = {label: present.pop(label) for label in scored.results.get("reviewed", ())}
+            chosen = _from_verdicts(judged, reviewed, targets[0], (seconds + seconds_more) / 3600)
+    if any(targets):
+        chosen |= expected_figures(reference, heard.scores, present, *targets)
+        scored.results["thresholds"] = chosen
     return scored
+
+
+def _other_detections(
+    detector: Detector, labelled: LabelledAudio, scored: Mapping[str, AudioSource]
+) -> tuple[pd.DataFrame, float]:
+    """Those in the recordings without verdicts, and the seconds of those."""
+    if others := sorted(set(labelled.files) - {source.path for source in scored.values()}):
+        log.info("Counting the detections in the %d recordings without verdicts", len(others))
+    audio = {str(path): AudioSource(path, channel=labelled.channel) for path in others}
+    rules = detector.rules()
+    found = list(detector.events(detector.outputs(audio, log.warning), rules))
+    events = rules.table({name: own for name, own, _ in found}, detector.frame_seconds)
+    return events, sum(info.duration for *_, info in found)
+
+
+def _from_verdicts(
+    judged: pd.DataFrame, present: Mapping[str, float], target: float, hours: float
+) -> dict[str, dict[str, Any]]:
+    """As `expected_figures`, for the classes of `present`."""
+    chosen, purpose = {}, {"figure": "precision", "target": target, "hours": round(hours, 4)}
+    for label, threshold in present.items():
+        own = judged[judged["event_label"] == label]
+        if figures := threshold_for_precision(own, threshold, target):
+            chosen[label] = purpose | figures
+    if unreached := [label for label in present if label not in chosen]:
+        log.warning(
+            "The threshold stays as it is for %s: too few verdicts show that precision above any",
+            a_few(unreached),
+        )
+    return chosen
 
 
 def _renamed(data: DataFolder, names: ClassMap, classes: Sequence[str]) -> DataFolder:
@@ -184,7 +219,9 @@ def _renamed(data: DataFolder, names: ClassMap, classes: Sequence[str]) -> DataF
     )
 
 
-def _add_precision(scored: ScoredSet, detections: pd.DataFrame, verdicts: pd.DataFrame) -> None:
+def _add_precision(
+    scored: ScoredSet, detections: pd.DataFrame, verdicts: pd.DataFrame
+) -> pd.DataFrame:
     """The verdicts are on a stratified sample, so the weights come from all of the detections."""
     judged = judge(detections.reset_index(drop=True), verdicts)
     counted, given = judged["right"].count(), verdicts["right"].count()
@@ -195,3 +232,4 @@ def _add_precision(scored: ScoredSet, detections: pd.DataFrame, verdicts: pd.Dat
             f"{given - counted} of the {given} verdicts are not on a detection of this model at "
             "these thresholds, and do not count towards its precision."
         )
+    return judged

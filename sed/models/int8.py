@@ -61,7 +61,11 @@ def _layers(graph: onnx.GraphProto) -> list[str]:
             chosen = node.input[0] in outputs
         elif chosen := node.op_type in WEIGHTED and node.input[1] in shapes:
             groups = next((one.i for one in node.attribute if one.name == "group"), 1)
-            chosen = node.op_type != "Conv" or shapes[node.input[1]][1] * groups >= LEAST_CHANNELS
+            shape = shapes[node.input[1]]
+            # Integer kernels take no scale for each of a stack of matrices, as attention has.
+            chosen = (
+                shape[1] * groups >= LEAST_CHANNELS if node.op_type == "Conv" else len(shape) == 2
+            )
         if chosen:
             names.append(node.name)
             outputs.update(node.output)

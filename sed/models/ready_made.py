@@ -78,10 +78,15 @@ def fine_tuning_settings(card: ModelCard) -> dict[str, Any]:
     return {key: getattr(card.system, key) for key in keys} | {"local_seconds": 0.0}
 
 
+def _settings(name: str) -> dict[str, Any]:
+    """They learned from videos, which are far louder than many field recordings."""
+    return {"method": name, "level": "raised"} | COMMON | READY_MADE[name].settings
+
+
 def _converted(name: str) -> Path:
     model = READY_MADE[name]
     class_file, weights = fetch(model.classes.file), fetch(model.weights)
-    sources = [file_identity(weights), file_identity(class_file), model.settings, __version__]
+    sources = [file_identity(weights), file_identity(class_file), _settings(name), __version__]
     folder = cache_folder() / "models" / f"{name}-{digest(sources)}"
     converted = Artifact(folder, ".converted.json")
     if not converted.is_current():  # Asked first, since a cache that is filled may be read-only.
@@ -105,7 +110,7 @@ def _write(name: str, weights: Path, classes: tuple[str, ...], folder: Path) -> 
     from sed.models.weights import snapshot, write_weights
 
     model = READY_MADE[name]
-    settings = {"method": name} | COMMON | model.settings
+    settings = _settings(name)
     system, decoding = System.of(settings), Decoding.of(settings)
     with torch.random.fork_rng(devices=[]):
         network: Any = Network(system, classes)

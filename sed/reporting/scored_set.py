@@ -185,9 +185,31 @@ def score_set(
     }
     card.protocol["thresholds"] = {c: r["threshold"] for c, r in model["postprocessing"].items()}
     results = card.results() | {"format_version": RESULTS_VERSION, "provenance": provenance}
+    if (
+        data.events is not None
+        and "false_alarms_per_hour" in card.per_class
+        and not len(reference.spans)
+    ):
+        results = _only_false_alarms(results, card)
     if "event_free" in provenance:
         results["event_free"] = provenance.pop("event_free")
     scored = ScoredSet(name, data, reference, card, results, found.events, found.scores, segments)
     if provenance.get("thresholds") and scored.curves is not None:
         results["thresholds"] = beside_expected(provenance["thresholds"], reference, scored.curves)
     return scored
+
+
+def _only_false_alarms(results: dict[str, Any], card: Scorecard) -> dict[str, Any]:
+    """Without a true event, no score is defined."""
+    counts = "events", "detections", "false_alarms_per_hour"
+    per_class = {
+        label: {name: own[name] for name in counts if name in own}
+        for label, own in results["per_class"].items()
+    }
+    rest = {name: value for name, value in results.items() if name not in card.values}
+    return (
+        {"false_alarms_per_hour": float(np.nansum(card.per_class["false_alarms_per_hour"]))}
+        | rest
+        | {"per_class": per_class, "intervals": {}, "trivial": {}, "too_small": {}}
+        | {"notes": [*card.notes, "There is no true event, so only false alarms can be counted."]}
+    )

@@ -211,9 +211,14 @@ def expected_figures(
     precision: float | None,
     false_alarms: float | None,
 ) -> dict[str, dict[str, Any]]:
-    """`choose_thresholds` as a model stores it, for the classes that get a threshold."""
+    """`choose_thresholds` as a model stores it, for those of `present` that get a threshold."""
     figure, target = ("precision", precision) if precision else ("false_alarms", false_alarms)
     chosen = choose_thresholds(reference, scores, present=present, **{figure: target}).round(4)
+    chosen = chosen[chosen.index.isin(list(present))]
+    if off := list(chosen.index[chosen["threshold"] >= 1]):
+        log.warning(
+            "warning: switched off, as no threshold below 1 meets the target: %s", a_few(off, 10)
+        )
     if unreached := list(chosen.index[chosen["threshold"].isna()]):
         reason = "too little audio is annotated to measure that rate"
         if precision:

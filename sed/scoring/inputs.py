@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from sed.annotations import RANGE, REJECTED, WEAK, Annotations, Row
 from sed.errors import UserError
 from sed.events import CONFIDENCE, LIKELY, event_table, likely_events
+from sed.formats.class_map import read_class_map
 from sed.formats.datadir import DataFolder
 from sed.formats.labels import ReadOptions, read_annotated, read_durations
 from sed.formats.labels.names import recording_name
@@ -196,6 +198,23 @@ def known_ranges(
     return untimed(known) if labels.kind == "weak" else known
 
 
+def _classes_in(tables: Sequence[pd.DataFrame]) -> set[str]:
+    return set().union(*(table["event_label"].unique() for table in tables))
+
+
+def _pooled(
+    frames: dict[str, FrameScores], columns: list[str], names: dict[str, str]
+) -> tuple[dict[str, FrameScores], list[str]]:
+    """Each of the user's classes has the highest score of the columns that stand for it."""
+    classes = list(dict.fromkeys(names.values()))
+    groups = [[n for n, label in enumerate(columns) if names.get(label) == one] for one in classes]
+    pooled = {}
+    for name, table in frames.items():
+        highest = [table.values[:, group].max(axis=1) for group in groups]
+        pooled[name] = FrameScores(table.times, np.array(highest).T)
+    return pooled, classes
+
+
 def read_inputs(
     ref: Path,
     durations: Path | None = None,
@@ -205,6 +224,7 @@ def read_inputs(
     drop_event_free: bool = False,
     options: ReadOptions | None = None,
     annotated: Path | None = None,
+    class_map: Path | None = None,
 ) -> Inputs:
     options = options or ReadOptions()
     notes: list[str] = []
@@ -237,15 +257,23 @@ def read_inputs(
         tables = [table[table["filename"].isin(kept)] for table in tables]
     if not seconds:
         raise UserError(f"{ref} leaves no recording to score: add its labels")
-    true_classes = labels.classes()
-    detected = set().union(*(table["event_label"].unique() for table in tables))
-    if tables:
-        check_spelling(true_classes, detected, events or operating_points or ref, notes)
-    classes, frames = sorted(true_classes | detected), None
+    frames, columns = None, list[str]()
     if scores:
-        known = known_ranges(labels, seconds, classes)
+        known = known_ranges(labels, seconds, sorted(labels.classes().union(_classes_in(tables))))
         needed = list(seconds) if known is None else list(known["filename"].unique())
         frames, columns = read_score_folder(scores, needed)
+    if class_map:
+        system = columns or sorted(_classes_in(tables))
+        names = read_class_map(class_map, system, sorted(labels.classes()), options.encoding)
+        tables, truth = list(map(names.apply, tables)), names.apply_to_labels(truth)
+        labels = labels.relabelled(names.labels)
+        if frames:
+            frames, columns = _pooled(frames, columns, names.detected)
+    true_classes, detected = labels.classes(), _classes_in(tables)
+    if tables:
+        check_spelling(true_classes, detected, events or operating_points or ref, notes)
+    classes = sorted(true_classes | detected)
+    if scores and frames is not None:
         spelt = match_classes(columns, classes)
         if len(set(spelt.values())) == len(columns):
             columns = list(spelt.values())

@@ -14,6 +14,7 @@ from sed.scoring.bootstrap import TAIL
 
 EDGES = np.array([0, 0.2, 0.4, 0.6, 0.8, 1])  # Of the bands of confidence.
 BANDS = len(EDGES) - 1
+LEAST_VERDICTS = 5  # Above a threshold, for them to set it.
 
 
 def excerpts(detections: pd.DataFrame, longest: float) -> pd.DataFrame:
@@ -138,3 +139,22 @@ def stratified_precision(detections: pd.DataFrame) -> pd.DataFrame:
         "high": 1 - (1 - high) * share,
     }
     return pd.DataFrame(figures, classes[some])
+
+
+def threshold_for_precision(
+    detections: pd.DataFrame, present: float, target: float
+) -> dict[str, float] | None:
+    """The lowest threshold above which one class's detections have that precision, and its figures.
+
+    It is the `present` one, or lies just under a detection that was judged right.
+    """
+    right = detections.loc[detections["right"] == 1, CONFIDENCE].to_numpy()
+    under = np.ceil(right * 1000 - 1e-6) / 1000 - 0.001
+    for threshold in present, *np.unique(under[under > present].round(3)):
+        above = detections[(detections[CONFIDENCE] > threshold) | (threshold == present)]
+        if above["right"].count() < LEAST_VERDICTS:
+            break
+        figures = stratified_precision(above).iloc[0].round(4)
+        if figures["precision"] >= target:
+            return {"threshold": float(threshold)} | figures.to_dict()
+    return None

@@ -109,8 +109,11 @@ def test_classes_match_by_name_or_by_a_table(evaluate, tmp_path):
 def test_audio_without_events_gives_the_false_alarms(evaluate, tmp_path):
     for track in tmp_path.glob("site/*.txt"):
         track.unlink()
-    own = evaluate("site", "--without_labels=no_events")["per_class"]["low"]
-    assert own["false_alarms_per_hour"] == pytest.approx(own["detections"] * 3600 / (8 * 2.56))
+    results = evaluate("site", "--without_labels=no_events", "--out=out", "--threshold=low=0.3")
+    counts = [own["detections"] * 3600 / (8 * 2.56) for own in results["per_class"].values()]
+    assert figures(results) == {"false_alarms_per_hour": pytest.approx(sum(counts))}
+    assert results["per_class"]["low"]["false_alarms_per_hour"] == pytest.approx(counts[0])
+    assert results["protocol"]["thresholds"] == {"low": 0.3, "high hum": 0.5} and counts[0]
 
 
 def test_an_event_decoder_is_scored_on_ranges_and_on_tags(evaluate, tmp_path):

@@ -49,6 +49,17 @@ def test_yamnet_gives_tensorflows_scores(weights):
 
 
 @needs_vectors
+def test_a_quiet_recording_gives_the_events_of_a_loud_one(weights):
+    times = np.arange(4 * 16000) / 16000
+    alarm = 0.3 * np.sign(np.sin(2 * np.pi * 2000 * times + 0.1)) * (times % 0.5 < 0.25)
+    alarm += 0.01 * np.random.default_rng(0).standard_normal(len(times))
+    detector = sed.load("yamnet", classes=["Alarm"])
+    for gain in 1, 1e-2, 1e-3:
+        found = detector.detect(gain * alarm, 16000, threshold=0.2)
+        assert (found["offset"] - found["onset"]).sum() > 2
+
+
+@needs_vectors
 def test_a_strong_model_gives_its_reference_scores_and_follows_its_file(weights):
     torch.save(tensors := generated_weights("frame_mn06"), weights / "frame_mn06_strong_1.pt")
     detector = sed.load(first := model_folder("frame_mn06"))

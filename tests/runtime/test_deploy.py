@@ -10,6 +10,7 @@ import tomllib
 from importlib import metadata
 
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 import soundfile
@@ -105,6 +106,11 @@ def test_int8_is_calibrated_on_the_recipes_dev_and_scored(deployed, tone_corpus,
     before, after = re.search(r"segment_f1 +(\S+) +(\S+)", capsys.readouterr().out).groups()
     assert float(before) > 0.8 and float(after) == pytest.approx(float(before), abs=0.05)
     assert model_fingerprint(small, with_graph=True) != model_fingerprint(model, with_graph=True)
+    graph = onnx.load(small / "model.onnx").graph  # ONNX Runtime Web takes scales of matrices only.
+    shapes = {tensor.name: tensor.dims for tensor in graph.initializer}
+    stored = {n.output[0]: shapes.get(n.input[0]) for n in graph.node if "Dequantize" in n.op_type}
+    products = [node for node in graph.node if node.op_type in ("MatMul", "Gemm")]
+    assert {len(stored[node.input[1]]) for node in products if stored.get(node.input[1])} == {2}
     exact, rounded = (sed.load(m, "cpu").scores(tones(EVENTS, 4), RATE) for m in (model, small))
     assert 1e-5 < (exact["low"] - rounded["low"]).abs().max() < 0.2
 

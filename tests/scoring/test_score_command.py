@@ -263,3 +263,17 @@ def test_a_folder_of_birdnets_results(score, tmp_path):
     files = {"out/a.BirdNET.results.csv": table, "out/BirdNET_CombinedTable.csv": table}
     files["out/BirdNET_analysis_params.csv"] = "File splitting duration,Segment length\n600,3.0\n"
     assert score("--events out", files)["event_f1"] == 1
+
+
+@pytest.mark.parametrize("given", ["--events found.tsv", "--scores scores"])
+def test_a_class_map_joins_classes_on_both_sides(score, given):
+    header = "filename\tonset\toffset\tevent_label\n"
+    files = {
+        "ref.tsv": f"{header}a.wav\t0\t2\talice\na.wav\t1\t3\tbob\na.wav\t3\t5\tpet\n",
+        "found.tsv": f"{header}a.wav\t0\t3\tSpeech\na.wav\t3\t4\tDog\na.wav\t4\t5\tBark\n",
+        "scores/a.tsv": "onset\toffset\tSpeech\tDog\tBark\tWind\n0\t3\t1\t0\t0\t1\n"
+        "3\t4\t0\t1\t0\t1\n4\t5\t0\t0\t1\t1\n",
+        "map.csv": "theirs,mine\nSpeech,alice\nSpeech,bob\nDog,pet\nBark,pet\n",
+    }
+    results = score(f"{given} --class_map map.csv", files)
+    assert results["event_f1"] == 1 and sorted(results["per_class"]) == ["Speech", "pet"]

@@ -12,17 +12,21 @@ BLOCK_SECONDS = 0.02
 SUSTAINED_SECONDS = 0.2  # A sound shorter than this, such as a click, cannot set the level.
 TARGET_RMS = 0.1
 FLOOR_RMS = 3e-4  # About -70 dB of full scale. What is quieter stays quiet.
+LEAST_RMS, MOST_GAIN = 0.02, 1000  # Below about -34 dB, YAMNet begins to lose sounds.
 
 
 def levelled(waveforms: Tensor, system: System) -> Tensor:
     """(batch, samples), scaled by the level that each keeps for `SUSTAINED_SECONDS` in all."""
-    if system.level != "sustained":
+    if system.level == "published":
         return waveforms
     size = round(BLOCK_SECONDS * system.sample_rate)
     count = waveforms.shape[-1] // size
     blocks = waveforms[:, : count * size].unflatten(1, (count, size))
     # Each block's mean is left out, so that an offset does not count as sound.
     power = (blocks - blocks.mean(-1, keepdim=True)).square().mean(-1)
+    if system.level == "raised":  # By the loudest block, so that no sound becomes loud.
+        loudest = power.amax(-1, keepdim=True).sqrt()
+        return waveforms * (LEAST_RMS / (loudest + LEAST_RMS / MOST_GAIN)).clamp(min=1)
     rank = min(round(SUSTAINED_SECONDS / BLOCK_SECONDS), count // 2)
     level = power.topk(rank).values[:, -1:].sqrt()
     return waveforms * (TARGET_RMS / (level + FLOOR_RMS))
