@@ -64,7 +64,7 @@ def sources_of(options: argparse.Namespace, **more: Any) -> Sources:
         labels=tuple(dict.fromkeys(path.resolve() for path in options.labels)),
         ignore=tuple(filter(None, options.ignore)),
         without_labels=options.without_labels,
-        listened=options.listened or ALL,
+        listened=options.listened,
         columns=tuple(options.columns),
         encoding=options.encoding,
         channel=options.channel,

@@ -145,11 +145,16 @@ class LabelSearch(LabelLoader):
         self._note_other_formats(set(bare))
         owned: dict[str, str] = {}
         alike: dict[tuple[Parts, str], str] = {}
-        for file, names in self.missing.items():
-            for name in names if file in self.files else ():
+        for file in self.missing.keys() & self.files.keys():
+            reached = {self.index.parts[one][:-1] for one in self.files[file].rows}
+            for name in self.missing[file]:
                 reason = f"{file} names {name}, and no recording is called so: respell it"
-                if name_parts(name)[-1:] not in self.index.by_ending:
-                    alike |= {((), stem): reason for stem in _stems_like(name_parts(name)[-1])}
+                *written, stem = name_parts(name)
+                if not (namesakes := self.index.by_ending.get((stem,))):
+                    alike |= {((), one): reason for one in _stems_like(stem)}
+                elif written:  # Its folder may be misspelt, unless the file has that one too.
+                    others = (one for one in namesakes if self.index.parts[one][:-1] not in reached)
+                    owned |= dict.fromkeys(others, f"{reason}, or add --columns folder=none")
         for file, error in self.unread.items():
             owners = self._detected_in.get(file, self.index.named_after(file))
             owned |= dict.fromkeys(owners, str(error))

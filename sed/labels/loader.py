@@ -196,18 +196,14 @@ class LabelLoader:
         for name, (first, *others) in claims.items():
             taken = _heard(kept[first][name]) if others else []
             for file in others:
-                heard, same_kind = _heard(kept[file][name]), self._alike(first, file)
+                heard = _heard(kept[file][name])
+                same_kind = self.files[file].kind == self.files[first].kind
                 is_separate = first in separate and file in separate
                 classes = [{row.event_label for row in rows} for rows in (heard, taken)]
                 if _same_events(heard, taken) if same_kind else classes[0] == classes[1]:
                     rows = kept[file][name] if same_kind else ()
                     kept[file][name] = [r for r in rows if r.kind not in (EVENT, DETECTION, TAG)]
-                elif (
-                    same_kind
-                    and first in separate
-                    and file in separate
-                    and not set.intersection(*classes)
-                ):
+                elif same_kind and is_separate and not set.intersection(*classes):
                     taken = sorted(taken + heard, key=_order)
                 else:
                     conflicts[first, file].append(name)
@@ -219,9 +215,6 @@ class LabelLoader:
                 if claims.get(name, [file]) != [file]:
                     own[name] = [row for row in own[name] if row.kind != UNJUDGED]
         return [replace(self.files[file], rows=rows) for file, rows in kept.items()]
-
-    def _alike(self, one: Path, other: Path) -> bool:
-        return self.files[one].kind == self.files[other].kind
 
     def _limited_by(self, file: Path) -> Collection[str]:
         """The recordings that an annotated.tsv holds for: those of the labels beside and below."""

@@ -293,3 +293,14 @@ def test_ravens_selections_on_another_channel_are_unknown(read):
     assert train.events["onset"].tolist() == [0, 1.5]
     assert train.annotated[["onset", "offset"]].to_numpy().tolist() == [[0, 0.5], [1, 2]]
     assert read(files, channel=1, columns=("channel=none",))["train"].annotated is None
+
+
+def test_a_misspelt_folder_does_not_leave_silent_negatives(read):
+    files = {f"train/{name}.wav": None for name in ("site1/a", "site2/b", "site2/c")}
+    rows = "site2/b.wav,0,1,dog\nmarsh/c.wav,0,1,dog\n{}/a.wav,0,1,dog\n"
+    with pytest.raises(UserError, match=r"^\S* names Site 1/a\.wav, .* may label \S*site1/a\.wav,"):
+        read(
+            files | {"l.csv": HEADER + rows.format("Site 1")}, ["l.csv"], without_labels="no_events"
+        )
+    sets = read({"l.csv": HEADER + rows.format("site1")}, ["l.csv"], without_labels="no_events")
+    assert list(labels_of(sets["train"])) == ["site1/a.wav", "site2/b.wav"]

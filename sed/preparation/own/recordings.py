@@ -54,7 +54,7 @@ def read_recordings(sources: Sources) -> Corpus:
                 rows = {ids[paths[one]]: labels.rows[one] for one in own}
                 part = parts[role, kind] = Annotations(rows, kind)
                 subset = Subset.of(audio({ids[paths[n]]: paths[n] for n in own}), part, classes)
-                tags = part.tags and {name: sorted(tags) for name, tags in part.tags.items()}
+                tags = part.tags and {name: tuple(sorted(tags)) for name, tags in part.tags.items()}
                 made.append(replace(subset, tags=tags))
         missing = _missing(role, sources, role_of, search)
         return [replace(one, missing=missing) for one in made[:1]] + made[1:]

@@ -24,7 +24,7 @@ COMMENTS = {
     "train": "Folders of audio. A relative path starts at this file's folder.",
     "labels": "Tables, or folders of label files, besides those beside the audio.",
     "ignore": "Label files to pass over, as in [metadata.csv, 'old/*.txt'].",
-    "listened": "For how many seconds from its start each recording was labelled, or all.",
+    "listened": "For how many seconds from its start each recording was labelled (null: all).",
     "soft_labels": "Whether the confidences in tables that `labels` names are soft labels.",
     "covers": "The classes that each folder was labelled for, as in {/data/farm: [cow, pig],\n"
     "# /data/yard: all}, or just `all`. Where folders differ in their classes, one that is not\n"
@@ -55,7 +55,7 @@ class Sources:
     soft_labels: bool = True
     covers: Mapping[Path, Sequence[str]] | Literal["all"] = field(default_factory=dict)
     ignore: tuple[str, ...] = ()
-    listened: float | Literal["all"] = ALL
+    listened: float | Literal["all"] | None = None
 
 
 def write_sources(path: Path, sources: Sources) -> None:
@@ -111,9 +111,9 @@ def _checked(path: Path, name: str, value: Any) -> Any:
             raise UserError(f"{path}: soft_labels must be true or false")
         return value
     if name == "listened":
-        if value != ALL and not (type(value) in (int, float) and value > 0):
+        if value not in (ALL, None) and not (type(value) in (int, float) and value > 0):
             raise UserError(f"{path}: listened must be a number of seconds, or all")
-        return value if value == ALL else float(value)
+        return value if value in (ALL, None) else float(value)
     if name == "covers":
         return _covers(path, value or {})
     if name == "encoding":
