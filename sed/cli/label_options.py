@@ -77,3 +77,15 @@ def _seconds_or_all(text: str) -> float | str:
         if text == ALL or (seconds := parse_seconds(text)) > 0:
             return text if text == ALL else seconds
     raise argparse.ArgumentTypeError(f"expected seconds above 0, or all, not {text!r}")
+
+
+def add_detection_options(parser: Parser) -> None:
+    """Those of the commands that read detections: `review` and `summarise`."""
+    add = parser.add_argument
+    add("detections", type=Path, metavar="DETECTIONS", help="what `detect` wrote, in any format")
+    add("audio", type=Path, nargs="*", metavar="AUDIO", help="the inputs that `detect` was given")
+    add("--classes", nargs="+", action="extend", metavar="CLASS", help="take only these")
+    add("--class_map", type=Path, metavar="FILE", help="a table of the model's classes and yours")
+    verdicts = "a listener's verdicts; may be repeated"
+    add("--judged", type=Path, action="append", default=[], metavar="FILE", help=verdicts)
+    add_label_options(parser)

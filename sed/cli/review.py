@@ -14,7 +14,7 @@ from pathlib import Path
 import pandas as pd
 
 from sed.cache import digest
-from sed.cli.label_options import add_label_options
+from sed.cli.label_options import add_detection_options
 from sed.cli.options import Parser, boolean, positive_int
 from sed.errors import UserError
 from sed.files import write_text
@@ -35,8 +35,7 @@ MOST_ON_A_PAGE = 1000
 
 def add_options(parser: Parser) -> None:
     add = parser.add_argument
-    add("detections", type=Path, metavar="DETECTIONS", help="what `detect` wrote, in any format")
-    add("audio", type=Path, nargs="*", metavar="AUDIO", help="the inputs that `detect` was given")
+    add_detection_options(parser)
     add(
         "--out",
         type=Path,
@@ -45,21 +44,10 @@ def add_options(parser: Parser) -> None:
         "(default: review.html)",
     )
     add("--count", type=positive_int, default=300, help="how many to pick (default: %(default)s)")
-    add(
-        "--judged",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="the verdicts of an earlier round; may be repeated",
-    )
     add("--disputed", type=boolean, default=False, help="pick only where the verdicts are tied")
-    add("--class_map", type=Path, metavar="FILE", help="a table of the model's classes and yours")
-    add("--classes", nargs="+", action="extend", metavar="CLASS", help="pick only these")
     add("--channel", type=positive_int, help="the one to listen to, from 1 (default: their mix)")
     add("--slow", type=positive_int, metavar="N", help="play N times slower (default: as needed)")
     add("--seed", type=positive_int, default=1, help="another gives other picks")
-    add_label_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:

@@ -1,6 +1,7 @@
 """Count detections by site, class and hour or day, beside the hours that were recorded.
 
 A period with no recording has empty counts, and a recorded one with no event has zeros.
+AUDIO is not needed for JSON, or for a file that is as `detect --out` left it.
 """
 
 import argparse
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from sed.cache import Artifact
 from sed.cli.clock_options import add_clock_options, clock_of
-from sed.cli.label_options import add_label_options
+from sed.cli.label_options import add_detection_options
 from sed.cli.options import Parser, boolean
 from sed.errors import UserError
 from sed.formats.class_map import find_class
@@ -31,33 +32,15 @@ PICTURES = (".png", ".svg", ".pdf")
 
 def add_options(parser: Parser) -> None:
     add = parser.add_argument
-    add("detections", type=Path, metavar="DETECTIONS", help="from `detect`, reviewed or not")
-    add(
-        "audio",
-        type=Path,
-        nargs="*",
-        metavar="AUDIO",
-        help="the inputs that `detect` was given; not needed for JSON, or where --out put the file",
-    )
+    add_detection_options(parser)
     add("--by", choices=PERIODS, default="hour", help="(default: %(default)s)")
     add("--out", type=Path, metavar="FILE", help="a .tsv or .csv table (default: standard output)")
     add("--plot", type=Path, metavar="FILE", help="a heat map, as .png, .svg or .pdf")
     add("--site", default="folder", help="folder (the default), prefix, none, or a regex's group")
-    add("--classes", nargs="+", action="extend", metavar="CLASS", help="count only these")
-    add("--class_map", type=Path, metavar="FILE", help="a table of the model's classes and yours")
-    add(
-        "--judged",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="verdicts on the detections, which correct the counts; may be repeated",
-    )
     add_clock_options(parser)
     add("--since", type=_day, metavar="DAY", help="leave out recordings that start before it")
     add("--until", type=_day, metavar="DAY", help="leave out recordings that start after it")
     add("--skip_undated", type=boolean, default=False, help="leave out recordings with no start")
-    add_label_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -69,10 +52,12 @@ def run(options: argparse.Namespace) -> None:
     survey = read_survey(options.detections, options.audio, clock, reading)
     if options.class_map:
         survey = renamed(survey, options.class_map, options.encoding)
+    detected = survey.detected()  # A class keeps its rows even if all of it is rejected.
     if options.judged:
         survey = _corrected(survey, options.judged, reading)
     placed = _placed(survey, clock, options)
-    table = activity(placed, survey.events, _classes(survey, options.classes), options.by)
+    classes = _classes(survey, detected | survey.detected(), options.classes)
+    table = activity(placed, survey.events, classes, options.by)
     hours = sum(one.duration - sum(b - a for a, b in one.lost) for one in placed.values()) / 3600
     events, sites = table["count"].sum(), table["site"].nunique()
     log.info(
@@ -142,9 +127,9 @@ def _placed(survey: Survey, clock: Clock, options: argparse.Namespace) -> dict[s
     return {key: one for key, one in placed.items() if key not in copies}
 
 
-def _classes(survey: Survey, asked: Sequence[str] | None) -> list[str]:
+def _classes(survey: Survey, detected: frozenset[str], asked: Sequence[str] | None) -> list[str]:
     """Without any, a row with no class still gives the hours."""
-    listened, detected = survey.listened_for(), survey.detected()
+    listened = survey.listened_for()
     known = sorted(listened | detected)
     shown = asked or (known if len(listened) <= MOST_CLASSES else sorted(detected))
     chosen = {find_class(name, known) or name: None for name in shown}

@@ -31,6 +31,8 @@ def read_detections(path: Path, options: ReadOptions | None = None) -> pd.DataFr
             log.info("%s", note)
         if labels.kind != "strong":
             raise UserError(f"{path} has no onsets and offsets: name what `detect` wrote")
+        if len(labels.verdicts):
+            log.info("%s has verdicts, which are applied. Only its own rows count.", path)
         events = labels.detections.astype(dict.fromkeys(NAMES, "category"))
     else:
         names = match_classes(events["event_label"].value_counts().to_dict())

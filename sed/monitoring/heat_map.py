@@ -38,7 +38,7 @@ def heat_map(table: pd.DataFrame, by: str, form: str) -> bytes:
         height = 0.4 + (rows * (1.9 + text) if by == "hour" else 0.6 + (text + 0.05) * len(names))
         heights = [height] * len(sites) + [0.8]
         figure = Figure(figsize=(8, sum(heights) + 0.2), layout="constrained")
-        *parts, foot = figure.subfigures(len(heights), height_ratios=heights)
+        *parts, foot = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
         for part, (site, own) in zip(parts, table.groupby("site", sort=False), strict=True):
             zone = own["time_zone"].iloc[0].replace("unknown", "the recorder's clock")
             part.suptitle(wrapped(written[site], 70), x=0.01, ha="left", size=12)

@@ -4,7 +4,7 @@ import filecmp
 import json
 import logging
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -119,7 +119,7 @@ def read_survey(path: Path, audio: Sequence[Path], clock: Clock, options: ReadOp
 def _from_manifests(runs: Mapping[Path, Manifest]) -> Survey:
     """Each class of each recording comes from the newest run that listened for it."""
     keys = {path: name for name, path in noted_paths(runs.values()).items()}
-    survey, tables, repeated = Survey({}, pd.DataFrame(), {}, {}), [], {}
+    survey, tables, repeated = Survey({}, pd.DataFrame(), {}, {}), [], set()
     spelling = match_classes(label for run in runs.values() for label in run.thresholds)
     for file, run in progress(list(runs.items())[::-1], "Reading"):
         own = {one.name: keys.setdefault(one.path, printable(one.path)) for one in run.recordings}
@@ -132,17 +132,20 @@ def _from_manifests(runs: Mapping[Path, Manifest]) -> Survey:
             meant = {name: own[one] for name, one in match_recordings(names, paths).items()}
         events["filename"] = events["filename"].map(meant)
         events["event_label"] = events["event_label"].map(lambda c: spelling.get(c, c))
+        superseded = defaultdict(list)  # By the classes of the newer runs; empty stands for all.
         for one in run.recordings:
             if (key := own[one.name]) not in survey.recordings:
                 survey.recordings[key], survey.runs[key], survey.classes[key] = one, run, classes
-                continue
-            newer = survey.classes[repeated.setdefault(key, key)]  # Empty if they are not known.
+            else:
+                superseded[newer := survey.classes[key]].append(key)
+                survey.classes[key] = newer and classes and newer | classes
+        for newer, again in superseded.items():
             is_stale = events["event_label"].isin(newer) | (not newer)
-            events = events[~(is_stale & (events["filename"] == key))]
-            survey.classes[key] = newer and classes and newer | classes
+            events = events[~(is_stale & events["filename"].isin(again))]
+            repeated.update(again)
         tables.append(events)
     if repeated:
-        log.info("Several runs listened to %s: for each class, the newest counts.", a_few(repeated))
+        log.info("Of the runs that listened to %s, the newest counts.", a_few(sorted(repeated)))
     return survey._replace(events=pd.concat(tables, ignore_index=True))
 
 
