@@ -28,6 +28,15 @@ class System(Settings):
         "level, which a click cannot move; or only raised, where it never reaches -34 dB",
         ("published", "sustained", "raised"),
     )
+    level_seconds: float = setting(
+        0.2, "how long a sound must last to set the sustained level", within=POSITIVE
+    )
+    frame_labels: str = setting(
+        "touched",
+        "the frames that stand for an event: all that it touches, or the nearest ones, with a "
+        "free frame between events",
+        ("touched", "nearest"),
+    )
     encoder: str = setting("conv", "turns audio into frames", parts=("encoder",))
     pooling: str = setting(
         "mean", "of its tokens, over frequency and for the clip's tags", ("mean", "attention")

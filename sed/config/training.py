@@ -18,6 +18,7 @@ METRICS = (
     "intersection_f1",
     "tagging_f1",
     "top1",
+    "challenge_score",
     "detection_map",
 )
 OR_DEFAULT = (-1, math.inf)
@@ -33,6 +34,9 @@ class Optimisation(Settings):
         "the global batch: SET=CLIPS, or SET:segments=CLIPS for trimmed segments",
     )
     noise_clips: int = setting(0, "generated clips without events, added to each batch")
+    event_share: float = setting(
+        0.0, "of a set's windows are placed on an event, for sparse events", within=(0, 0.9)
+    )
     max_steps: int = setting(1000, "optimiser steps")
     init: str = setting("", "the earlier phase to start from")
     init_parts: str = setting("all", "what is taken from it", ("all", "encoder"))

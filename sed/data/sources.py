@@ -15,7 +15,7 @@ from sed.data.store import AudioStore, padded
 from sed.data.stored_frames import StoredFrames
 from sed.data.targets import cut_events
 from sed.errors import UserError
-from sed.events import CONFIDENCE
+from sed.events import CONFIDENCE, LIKELY
 from sed.intervals import EVERY_CLASS, Intervals
 
 NO_EVENTS = np.zeros((0, 4))
@@ -112,6 +112,20 @@ class Source:
         self.partial = soft or self.ranges is not None
         self.visits = [(s, n) for s in stretches for n in range(self._windows_in(s))]
         self._order: tuple[tuple[int, ...], np.ndarray] = ((), np.zeros(0))
+
+    def favour_events(self, share: float) -> None:
+        """Add windows that lie on an event, until they are about that share of an epoch."""
+        on_events = [
+            Stretch(name, 0, duration)
+            if self.system.fits_window(duration := self.store.folder.durations[name])
+            else Stretch(name, onset, min(offset, onset + self.system.window_seconds))
+            for name, events in self.events.items()
+            for onset, offset, _, confidence in events.tolist()
+            if confidence > LIKELY
+        ]
+        if on_events and not self.trimmed:
+            repeats = math.ceil(share / (1 - share) * len(self.visits) / len(on_events))
+            self.visits += [(stretch, 0) for stretch in on_events] * repeats
 
     def _known_parts(self, whole: Stretch) -> list[Stretch]:
         assert self.ranges is not None

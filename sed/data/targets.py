@@ -3,6 +3,8 @@
 They are (events, 3) of onset, offset and class, or (events, 4) with a confidence after those.
 """
 
+from itertools import pairwise
+
 import numpy as np
 
 from sed.config import System
@@ -54,10 +56,30 @@ def frames_touched(events: np.ndarray, system: System) -> tuple[np.ndarray, np.n
     return first, np.ceil(events[:, 1] / system.frame_seconds - 1e-6).astype(int)
 
 
+def nearest_frames(events: np.ndarray, system: System) -> tuple[np.ndarray, np.ndarray]:
+    """As `frames_touched`, with the edges rounded. Each event has a frame at least.
+
+    Of two certain events that would run together, the longer gives up a frame.
+    """
+    edges = events[:, :2] / system.frame_seconds
+    middle = np.floor(edges.mean(1)).astype(int)
+    first = np.minimum(np.ceil(edges[:, 0] - 0.5).astype(int), middle)
+    stop = np.maximum(np.ceil(edges[:, 1] - 0.5).astype(int), middle + 1)
+    certain = np.flatnonzero((events[:, 3:] == 1).all(1))
+    for a, b in pairwise(certain[np.lexsort((edges[certain, 0], events[certain, 2]))]):
+        if events[a, 2] == events[b, 2] and stop[a] == first[b]:
+            if stop[a] - first[a] >= max(2, stop[b] - first[b]):
+                stop[a] -= 1
+            elif stop[b] - first[b] >= 2:
+                first[b] += 1
+    return first, stop
+
+
 def frame_targets(events: np.ndarray, system: System, classes: int) -> np.ndarray:
     """(frames, classes). Where soft labels share a frame, the highest counts."""
     targets = np.zeros((system.frames, classes), np.float32)
-    for event, start, stop in zip(events.tolist(), *frames_touched(events, system), strict=True):
+    frames_of = frames_touched if system.frame_labels == "touched" else nearest_frames
+    for event, start, stop in zip(events.tolist(), *frames_of(events, system), strict=True):
         covered = targets[start:stop, int(event[2])]
         np.maximum(covered, event[3] if len(event) > 3 else 1, out=covered)
     return targets

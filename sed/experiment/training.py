@@ -96,6 +96,8 @@ def build(
             for spec in parse_batch(settings.batch)
             for store in [stores[spec.set_name]]
         ]
+        for source in sources if task.supervised else ():
+            source.favour_events(settings.event_share)
         sources += [NoiseSource(settings.noise_clips, phase.system)] * bool(settings.noise_clips)
         return Batches(sources, phase.system, augmentations, settings.seed)
 

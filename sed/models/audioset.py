@@ -52,6 +52,13 @@ YAMNET = PublishedFile(
     15_296_092,
     "Apache 2.0",
 )
+MN04 = PublishedFile(
+    "mn04_as_mAP_432.pt",
+    "https://github.com/fschmid56/EfficientAT/releases/download/v0.0.1/mn04_as_mAP_432.pt",
+    "899a8c6217063f6941793102a2780b3dd788ab11fce468d9cf5f0577c453321c",
+    4_066_513,
+    "MIT",
+)
 FRAME_MN06 = _strong("frame_mn06", None, None)
 FRAME_MN10 = _strong(
     "frame_mn10", "4a0fe320d5369987b772394c51881fb20a602967e6842f72f3e5c8181065ece7", 15_537_114

@@ -31,7 +31,7 @@ def sliding_windows(
 
     def cut(spanning: Tensor, starts: list[int]) -> Tensor:
         per_hop = spanning.shape[-1] / system.hops
-        size = round(min(length, system.hops - starts[0]) * per_hop)
+        size = max(1, round(min(length, system.hops - starts[0]) * per_hop))
         firsts = (min(round(start * per_hop), spanning.shape[-1] - size) for start in starts)
         return torch.cat([spanning[..., first : first + size] for first in firsts])
 

@@ -28,6 +28,8 @@ class FrameLoss(ClipObjective):
         errors = F.binary_cross_entropy_with_logits(frames.logits, targets.frames, reduction="none")
         strong = targets.strong, batch.totals["strong"]
         terms = {"frames": mean_over(errors * targets.frame_weights, *strong)}
+        if frames.activity is not None:
+            terms["activity"] = mean_over(_activity_errors(frames.activity, targets), *strong)
         if self.options.absence_prior:
             # Verdicts show only what a detector took for a class. From them alone, nothing tells
             # a model that the class is absent from all other sound.
@@ -38,6 +40,14 @@ class FrameLoss(ClipObjective):
             in_part = ~targets.known.all(1) & (targets.strong[:, None] > 0)
             errors = torch.where(in_part, _over_known_frames(frames, targets), errors)
         return terms | {"pooled": self.options.pooled_weight * self.mean_over_tagged(errors, batch)}
+
+
+def _activity_errors(logits: Tensor, targets: Targets) -> Tensor:
+    """It weighs as one more class. It is known in an event, and where every class is known."""
+    active = targets.frames.amax(-1, keepdim=True)
+    known = (active > 0) | targets.known.all(-1, keepdim=True)
+    errors = F.binary_cross_entropy_with_logits(logits, active, reduction="none")
+    return errors * known / targets.frames.shape[-1]
 
 
 def _over_known_frames(frames: FrameOutput, targets: Targets) -> Tensor:

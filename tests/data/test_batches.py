@@ -138,6 +138,29 @@ def test_onsets_are_floored_and_offsets_ceiled():
     assert np.argwhere(targets).tolist() == [[1, 0], [2, 0], [7, 1]]
 
 
+def test_nearest_frames_keep_events_apart_and_lose_none():
+    system, rng = System(frame_labels="nearest"), np.random.default_rng(0)
+    for _ in range(50):
+        steps = np.column_stack([rng.uniform(0.001, 0.2, 12), rng.uniform(0.17, 0.5, 12)])
+        edges = steps.cumsum().reshape(-1, 2)
+        frames = frame_targets(np.column_stack([edges, np.zeros(12)]), system, 1)[:, 0]
+        found = np.flatnonzero(np.diff(frames, prepend=0, append=0)).reshape(-1, 2) * 0.08
+        assert found.shape == edges.shape and np.abs(found - edges).max() <= 0.12
+    brief, soft = np.array([[0.41, 0.42, 0]]), np.array([[0, 1, 0, 0.6], [1, 2, 0, 0.9]])
+    assert np.argwhere(frame_targets(brief, system, 1)).tolist() == [[5, 0]]
+    assert frame_targets(soft, system, 1)[:24].all()
+
+
+def test_sparse_events_get_their_share_of_the_windows(tmp_path):
+    for name in "train", "dev":
+        write_set(tmp_path / "data" / name, [[(70, 70.5, "low")]], seconds=120)
+    dump(tmp_path)
+    for share, least, most in (0, 0, 0.1), (0.5, 0.4, 0.6):
+        batches = built(train_arguments(tmp_path, tmp_path / "exp", event_share=share))[-1]
+        counts = [count for step in range(47) for count in batches[step, 0, 1].events]
+        assert least < np.mean(counts) < most
+
+
 def test_frequency_warp_is_linear_resampling():
     spectrum, bands = np.random.default_rng(0).random(128), np.arange(128)
     moved = bands + 128 * 0.03 * np.sin(2 * np.pi * (bands / 128 + 0.3))

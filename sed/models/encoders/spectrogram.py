@@ -42,11 +42,12 @@ class FrozenEncoder(FrontEnd):
 class SpectrogramEncoder(Encoder):
     """Its features are `mels`, of `mel_bands` bands, and each frozen encoder's states by name.
 
-    The mels have a step for each hop. The states are computed only if the class `reads_states`.
+    The mels have a step for each hop. The states are computed only if the class `reads_states`,
+    and the `background` that was removed from the mels is kept only if it `reads_background`.
     """
 
     cached_when_frozen = False  # Its spectrogram is augmented, as the papers have it.
-    reads_states = False
+    reads_states = reads_background = False
 
     class Options(Settings):
         front_end: tuple[str, ...] = setting(
@@ -75,9 +76,11 @@ class SpectrogramEncoder(Encoder):
 
     def features(self, waveforms: Tensor) -> Features:
         mels = self.front_ends[0](waveforms)[..., : self.system.hops + self._parts[0].extra_steps]
-        if self.options.remove_background:
-            mels = mels - self._background(mels[..., : self.system.hops], waveforms)
-        return {"mels": mels}
+        if not self.options.remove_background:
+            return {"mels": mels}
+        background = self._background(mels[..., : self.system.hops], waveforms)
+        kept = {"background": background} if self.reads_background else {}
+        return {"mels": mels - background, **kept}
 
     def analyse(self, waveforms: Tensor) -> Features:
         """The frozen encoders take the caller's precision, as any other network does."""
@@ -93,7 +96,7 @@ class SpectrogramEncoder(Encoder):
     def feature_recipe(self) -> tuple[object, nn.Module]:
         options = [part.options.as_json() for part in self._parts]
         names = [self.options.front_end, list(self.state_widths), self.options.remove_background]
-        return [names, options], self.front_ends
+        return [names, options, self.reads_background], self.front_ends
 
     def _background(self, mels: Tensor, waveforms: Tensor) -> Tensor:
         """Each band's lower quartile over the hops that are not padding."""

@@ -8,18 +8,17 @@ from torch import Tensor
 from sed.config import System
 from sed.models.part import NetworkPart
 
-BLOCK_SECONDS = 0.02
-SUSTAINED_SECONDS = 0.2  # A sound shorter than this, such as a click, cannot set the level.
+BLOCKS = 10  # In `level_seconds`.
 TARGET_RMS = 0.1
 FLOOR_RMS = 3e-4  # About -70 dB of full scale. What is quieter stays quiet.
 LEAST_RMS, MOST_GAIN = 0.02, 1000  # Below about -34 dB, YAMNet begins to lose sounds.
 
 
 def levelled(waveforms: Tensor, system: System) -> Tensor:
-    """(batch, samples), scaled by the level that each keeps for `SUSTAINED_SECONDS` in all."""
+    """(batch, samples), scaled by the level that each keeps for `level_seconds` in all."""
     if system.level == "published":
         return waveforms
-    size = round(BLOCK_SECONDS * system.sample_rate)
+    size = max(2, round(system.level_seconds / BLOCKS * system.sample_rate))
     count = waveforms.shape[-1] // size
     blocks = waveforms[:, : count * size].unflatten(1, (count, size))
     # Each block's mean is left out, so that an offset does not count as sound.
@@ -27,7 +26,7 @@ def levelled(waveforms: Tensor, system: System) -> Tensor:
     if system.level == "raised":  # By the loudest block, so that no sound becomes loud.
         loudest = power.amax(-1, keepdim=True).sqrt()
         return waveforms * (LEAST_RMS / (loudest + LEAST_RMS / MOST_GAIN)).clamp(min=1)
-    rank = min(round(SUSTAINED_SECONDS / BLOCK_SECONDS), count // 2)
+    rank = min(BLOCKS, count // 2)
     level = power.topk(rank).values[:, -1:].sqrt()
     return waveforms * (TARGET_RMS / (level + FLOOR_RMS))
 

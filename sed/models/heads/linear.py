@@ -1,8 +1,10 @@
 """The frame heads. The linear one is the base of any other."""
 
+import math
 from typing import NamedTuple
 
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from sed.config import System
 from sed.models.part import NetworkPart
@@ -17,6 +19,8 @@ class FrameOutput(NamedTuple):
     """(batch, classes), the clip's probabilities."""
     weights: Tensor | None = None
     """(batch, frames, classes), each frame's weight in those, if it is not its score."""
+    activity: Tensor | None = None
+    """(batch, frames, 1), the logits of any class sounding, if the head has them."""
 
 
 def weighted_mean(scores: Tensor, weights: Tensor) -> Tensor:
@@ -37,12 +41,15 @@ class FrameHead(NetworkPart):
         super().__init__(system)
         self.classify = nn.Linear(system.width, classes)
 
+    def logits(self, frames: Tensor) -> Tensor:
+        return self.classify(frames).float()
+
     def pooling_weights(self, frames: Tensor, scores: Tensor) -> Tensor:
         """(batch, frames, classes), from (batch, frames, width) and the frames' scores."""
         return scores
 
     def forward(self, frames: Tensor, valid_mask: Tensor, temperature: float) -> FrameOutput:
-        logits = self.classify(frames).float() / temperature
+        logits = self.logits(frames) / temperature
         scores = logits.sigmoid()
         weights = self.pooling_weights(frames, scores)
         if not self.training:  # In training, padding is silence in which to find nothing.
@@ -55,6 +62,29 @@ class PooledHead(FrameHead):
 
     name = "pooled"
     tags_clips = True
+
+
+class GatedHead(FrameHead):
+    """A score is the chance that anything sounds, times the chance that it is this class.
+
+    All classes share the first, so a rare one has edges as sharp as those of a common one.
+    """
+
+    name = "gated"
+
+    def __init__(self, system: System, classes: int) -> None:
+        super().__init__(system, classes)
+        self.gate = nn.Linear(system.width, 1)
+        nn.init.constant_(self.classify.bias, -math.log(classes))
+
+    def logits(self, frames: Tensor) -> Tensor:
+        """Those of σ(a)·σ(b), in a form that cannot overflow."""
+        a, b = self.gate(frames).float(), super().logits(frames)
+        return a - F.softplus(F.softplus(a) - b)
+
+    def forward(self, frames: Tensor, valid_mask: Tensor, temperature: float) -> FrameOutput:
+        found = super().forward(frames, valid_mask, temperature)
+        return found._replace(activity=self.gate(frames).float()) if self.training else found
 
 
 class AttentionPooling(FrameHead):
