@@ -1,5 +1,6 @@
 """From the network's outputs to events. These settings can change without training again."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from sed.config.fields import FRACTION, POSITIVE, Settings, setting
@@ -11,6 +12,7 @@ AFTER_THE_NETWORK = (
     "threshold",
     "median_seconds",
     "tune",
+    "tune_by",
     "collar",
     "target_precision",
     "target_false_alarms",
@@ -47,7 +49,15 @@ class Decoding(Settings):
         within=FRACTION,
     )
     vote: bool = setting(False, "aid: overlapping proposals agree on boundaries and confidence")
-    recognise_by: str = setting("tags", "what names a given segment", ("tags", "queries"))
+    recognise_by: str = setting(
+        "tags",
+        "what names a given segment; frames is their mean over it, within its recording",
+        ("tags", "queries", "frames"),
+    )
+    normal_class: str = setting(
+        "none", "the segments' class that is no finding, for sensitivity and specificity"
+    )
+    normal_weight: float = setting(1.0, "multiplies its probability", within=POSITIVE)
     average_views: str = setting(
         "probabilities", "what is averaged over a long segment's views", ("probabilities", "logits")
     )
@@ -63,7 +73,10 @@ class Decoding(Settings):
     tune: tuple[str, ...] = setting(
         ("none",),
         "what stage 5 fits on dev",
-        ("none", "thresholds", "median", "boxes", "deep_boxes"),
+        ("none", "thresholds", "median", "boxes", "short_boxes", "deep_boxes"),
+    )
+    tune_by: tuple[str, ...] = setting(
+        ("event_f1", "psds1"), "metrics whose sum picks a filter", ("event_f1", "psds1")
     )
     collar: float = setting(
         0.2, "seconds of error that event F1 allows, to select, tune and report", within=POSITIVE
@@ -85,6 +98,14 @@ class Decoding(Settings):
     def before_postprocessing(self) -> dict[str, Any]:
         """The keys that decide the network's outputs."""
         return {key: v for key, v in self.as_json().items() if key not in AFTER_THE_NETWORK}
+
+    def normal_in(self, classes: Sequence[str]) -> int | None:
+        """The number of `normal_class`."""
+        if self.normal_class == Decoding.normal_class:
+            return None
+        if self.normal_class not in classes:
+            raise UserError(f"normal_class is {self.normal_class!r}: name one of the classes")
+        return classes.index(self.normal_class)
 
     @property
     def needs_dev(self) -> bool:

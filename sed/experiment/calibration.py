@@ -69,7 +69,8 @@ class Calibration:
         """The metrics that the set's labels allow, and its (recordings, classes) clip scores."""
         card, folder, found = self.card, self.folder, {}
         predictor = Predictor(GraphBackend(graph), card.system, card.decoding)
-        predicted = predict_set(predictor, store, FeatureCache(store, None), together=True)
+        cache = FeatureCache(store, None)
+        predicted = predict_set(predictor, store, cache, together=True)
         outputs = dict(progress(predicted, "Scoring dev", total=len(store.places)))
         labelled = set(folder.classes) == set(card.classes) and folder.kind != "unlabelled"
         if labelled and "detection" in card.system.tasks:
@@ -82,6 +83,8 @@ class Calibration:
         if labelled and "recognition" in card.system.tasks and folder.segments is not None:
             segments = folder.segments[folder.segments["event_label"] != ""]
             labels = np.array(list(map(card.classes.index, segments["event_label"])))
-            found |= recognition_metrics(labels, recognise_segments(predictor, store, segments))
+            found |= recognition_metrics(
+                labels, recognise_segments(predictor, store, segments, cache)
+            )
         metrics = {name: found[name] for name in METRICS if found.get(name) is not None}
         return metrics, np.stack([one.tags for one in outputs.values()])

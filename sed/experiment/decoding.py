@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 TABLES = ("events.tsv", "candidates.tsv", "tags.tsv", "segments.tsv")
 # Of audio without events. A paper-size network on a CPU would take a quarter of an hour over it.
 EVENT_FREE_SECONDS, LARGE_BYTES, SECONDS_IF_SLOW = 600, 50_000_000, 20
+MOST_WINDOWS = 120
 SEED = 3  # The streams of training's batches have lower numbers.
 
 
@@ -67,7 +68,9 @@ class SetDecoder:
             if "recognition" in tasks and segments is not None:
                 ours = segments[segments["filename"].isin(shard.sources)]
                 if len(ours):
-                    probs = recognise_segments(self.detector.predictor, self.store, ours)
+                    probs = recognise_segments(
+                        self.detector.predictor, self.store, ours, self.cache
+                    )
                     tables["segments"] = self._by_class("segment", list(ours["segment"]), probs)
             with atomic_folder(part) as partial:
                 for name, table in tables.items():
@@ -118,6 +121,7 @@ def measure_event_free(exp: Path, detector: Detector, on_gpu: bool) -> None:
     size = sum((home / MODEL_WEIGHTS).stat().st_size for home in networks_in(exp / "model"))
     slow = not on_gpu and size > LARGE_BYTES
     clips = max(1, round((SECONDS_IF_SLOW if slow else EVENT_FREE_SECONDS) / system.window_seconds))
+    clips = min(clips, MOST_WINDOWS)
     alarms, marked = 0, 0.0
     for number in range(clips):
         rng = np.random.default_rng((SEED, number))

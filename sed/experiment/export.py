@@ -184,7 +184,9 @@ def _tuned(card: ModelCard, predictor: Predictor, store: AudioStore, kept: Path)
         for n, name in enumerate(store.places)
     }
     decoding, dev = card.decoding, (stored, reference_of(store.folder), card.system.frame_seconds)
-    rules = tune(card.postprocessing, decoding.tune, *dev, Collar(decoding.collar))
+    rules = tune(
+        card.postprocessing, decoding.tune, *dev, Collar(decoding.collar), decoding.tune_by
+    )
     rules, expected = tune_for_purpose(rules, decoding, *dev)
     provenance = card.provenance | {"tuned_on": "dev", "thresholds": expected}
     return replace(card, postprocessing=rules, provenance=provenance)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -150,9 +151,38 @@ class _Dumped:
 
 
 def recognise_segments(
-    predictor: Predictor, store: AudioStore, segments: pd.DataFrame
+    predictor: Predictor, store: AudioStore, segments: pd.DataFrame, cache: FeatureCache
 ) -> np.ndarray:
-    """(segments, classes): the mean over evenly spaced views, or one view where that is all."""
+    """(segments, classes) probabilities."""
+    decoding = predictor.decoding
+    if decoding.recognise_by == "frames":
+        probs = _by_frames(predictor, store, segments, cache)
+    else:
+        probs = _by_views(predictor, store, segments)
+    if (normal := decoding.normal_in(store.folder.classes)) is None:
+        return probs
+    probs = probs * np.where(np.arange(probs.shape[1]) == normal, decoding.normal_weight, 1)
+    return probs / probs.sum(1, keepdims=True)
+
+
+def _by_frames(
+    predictor: Predictor, store: AudioStore, segments: pd.DataFrame, cache: FeatureCache
+) -> np.ndarray:
+    """Each class's share of the frame scores in a segment, which is heard within its recording."""
+    system, rows = predictor.system, segments.groupby("filename", sort=False).indices
+    framewise = Predictor(predictor.backend, system, replace(predictor.decoding, output="frames"))
+    edges = segments[["onset", "offset"]].to_numpy() / system.frame_seconds
+    sums = {}
+    for name, outputs in predict_set(framewise, store, cache, map(str, rows)):
+        assert outputs.frames is not None
+        for row in rows[name]:
+            first = min(int(edges[row, 0]), len(outputs.frames) - 1)
+            sums[row] = outputs.frames[first : int(edges[row, 1]) + 1].sum(0) + 1e-12
+    return np.array([sums[row] / sums[row].sum() for row in range(len(segments))])
+
+
+def _by_views(predictor: Predictor, store: AudioStore, segments: pd.DataFrame) -> np.ndarray:
+    """The mean over evenly spaced windows that hold only the segment, or one where that is all."""
     rate, length = predictor.system.sample_rate, predictor.system.window_samples
     views = []
     for number, row in enumerate(segments.itertuples()):

@@ -33,6 +33,8 @@ PRIOR_EVENTS = 100
 MEDIAN_FRAMES = (1, 3, 5, 9, 17)
 BOX_FRAMES = (4, 6, 8)  # The published 0.32, 0.48 and 0.64 s, at frames of 80 ms.
 BOX_MERGES = (("boxes", 0.15), ("boxes", 0.3), ("relative_boxes", 2.0), ("relative_boxes", 3.0))
+# These keep apart events that are a frame from each other.
+SHORT_BOX_FRAMES, SHORT_MERGES = (2, 4), (("relative_boxes", 1.5), ("relative_boxes", 2.5))
 DEEP_MERGES = (5.0, 10.0)  # They bridge the pauses within an event, as between a dog's barks.
 
 
@@ -43,8 +45,9 @@ def tune(
     reference: Reference,
     frame_seconds: float,
     collar: Collar = DEFAULT_COLLAR,
+    by: tuple[str, ...] = Decoding.tune_by,
 ) -> PostProcessing:
-    """Filters compete on event F1 plus PSDS1, thresholds on event F1.
+    """Filters compete on the sum of the metrics `by`, and thresholds on event F1.
 
     Accepted detections do not count: among them, a detector that is always on would win.
     """
@@ -60,8 +63,9 @@ def tune(
     outputs = {name: outputs[name] for name in reference.recordings}
     options = []
     if next(iter(outputs.values())).frames is not None:
-        # Filters are sized in frames, but those of 10 ms are far finer than most events need.
-        unit = max(frame_seconds, min(0.08, float(np.median(reference.spans.length)) / 10))
+        # Filters are sized in frames, unless those are finer than the collar and the events need.
+        needed = min(collar.seconds / 2.5, float(np.median(reference.spans.length)) / 10)
+        unit = max(frame_seconds, needed)
         options = [
             PostProcessing(dict.fromkeys(classes, rule)) for rule in _filters(what, unit, fixed)
         ]
@@ -72,13 +76,17 @@ def tune(
     merits, thresholds = [], []
     for option in progress(options, "Tuning"):
         detections = option.apply(outputs, frame_seconds, reference.durations)
-        curves = _f1(reference, detections, tried, collar)
+        counts = _counts(reference, detections, tried, collar)
+        # The rare classes count as one, so that the false alarms of those without events count too.
+        rare = events < LEAST_EVENTS
+        counts[:, rare] = counts[:, rare].sum(1, keepdims=True)
+        curves = f_scores(counts)["f1"]
         curves = _shrunk(convolve1d(curves, [0.25, 0.5, 0.25], axis=0, mode="nearest"), events)
         # Of equally good thresholds, the one nearest to a half.
         best = (curves - 1e-9 * np.abs(tried - 0.5)).argmax(0)
         thresholds.append(tried[best, np.arange(len(classes))])
-        merits.append(curves.max(0))
-        if len(options) > 1:
+        merits.append(curves.max(0) * ("event_f1" in by))
+        if len(options) > 1 and "psds1" in by:
             merits[-1] += _shrunk(class_psds(reference, detections.scores), events)
     winners = np.argmax(merits, axis=0)
     return PostProcessing(
@@ -112,25 +120,27 @@ def tune_for_purpose(
 def _filters(what: tuple[str, ...], unit: float, fixed: PostProcessing) -> list[Rule]:
     threshold, rules = float(fixed.thresholds[0]), []
     if "median" in what:
-        rules += [Rule(threshold, "median", round(n * unit, 4)) for n in MEDIAN_FRAMES]
+        rules += [Rule(threshold, "median", round(n * unit, 6)) for n in MEDIAN_FRAMES]
     if "boxes" in what:
         grid = product(BOX_FRAMES, BOX_MERGES)
-        rules += [Rule(threshold, kind, round(n * unit, 4), depth) for n, (kind, depth) in grid]
+        rules += [Rule(threshold, kind, round(n * unit, 6), depth) for n, (kind, depth) in grid]
+    if "short_boxes" in what:
+        grid = product(SHORT_BOX_FRAMES, SHORT_MERGES)
+        rules += [Rule(threshold, kind, round(n * unit, 6), depth) for n, (kind, depth) in grid]
     if "deep_boxes" in what:
-        seconds = round(BOX_FRAMES[0] * unit, 4)
+        seconds = round(BOX_FRAMES[0] * unit, 6)
         rules += [Rule(threshold, "relative_boxes", seconds, depth) for depth in DEEP_MERGES]
     return rules
 
 
-def _f1(
+def _counts(
     reference: Reference, detections: Detections, thresholds: np.ndarray, collar: Collar
 ) -> np.ndarray:
-    """Event F1 under each row of (rows, classes) thresholds."""
+    """Hits, false alarms and misses under each row of (rows, classes) thresholds."""
     if detections.frames:
-        return collar_curve(reference, detections.frames, thresholds, collar).f1
+        return collar_curve(reference, detections.frames, thresholds, collar).counts
     found = map(detections.above, thresholds)
-    counts = np.array([event_counts(reference, events, collar).sum(0) for events in found])
-    return f_scores(counts)["f1"]
+    return np.array([event_counts(reference, events, collar).sum(0) for events in found])
 
 
 def _shrunk(figures: np.ndarray, events: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ from sed.scoring.inputs import reference_of
 from sed.training.loop import Validation
 from sed.training.task import Task
 
-SHOWN = ("psds1", "event_f1", "segment_f1", "tagging_f1", "top1")
+SHOWN = ("psds1", "event_f1", "segment_f1", "tagging_f1", "top1", "challenge_score")
 # Processes take whole groups of about this many windows. The batches, and so the outputs' last
 # bits, are then the same however many processes there are.
 GROUP_WINDOWS = 32
@@ -108,10 +108,12 @@ class DetectorValidator:
         PostProcessing.fixed(self.decoding, network.classes)
         if "recognition" in tasks and folder.segments is None:
             raise UserError(f"recognition needs segments, and {folder.path} has none")
+        if self.decoding.normal_in(folder.classes) is None and "challenge_score" in self.select_by:
+            raise UserError("select_by challenge_score needs a normal_class")
         if folder.annotated is not None:
             reference_of(folder)
         for metric in self.select_by:
-            task = "recognition" if metric == "top1" else "detection"
+            task = "recognition" if metric in ("top1", "challenge_score") else "detection"
             kinds = ("strong", "weak") if metric == "tagging_f1" else ("strong",)
             if task not in tasks or (task == "detection" and folder.kind not in kinds):
                 raise UserError(
@@ -146,7 +148,7 @@ class DetectorValidator:
             for first in range(0, len(segments), GROUP_WINDOWS)[rank::size]:
                 ours = segments.iloc[first : first + GROUP_WINDOWS]
                 share.probs.update(
-                    enumerate(recognise_segments(predictor, self.store, ours), first)
+                    enumerate(recognise_segments(predictor, self.store, ours, self.cache), first)
                 )
         return share
 
@@ -159,7 +161,8 @@ class DetectorValidator:
         if "recognition" in self.system.tasks:
             probs = {n: row for share in shares for n, row in share.probs.items()}
             labels = np.array(list(map(folder.classes.index, self._segments()["event_label"])))
-            found |= recognition_metrics(labels, np.stack([probs[n] for n in range(len(labels))]))
+            ordered = np.stack([probs[n] for n in range(len(labels))])
+            found |= recognition_metrics(labels, ordered, self.decoding.normal_in(folder.classes))
         metrics = {name: float(found[name]) for name in (*SHOWN, *self.select_by) if name in found}
         return Validation(sum(metrics[name] for name in self.select_by), metrics)
 

@@ -92,7 +92,11 @@ def read_decoded_events(path: Path, reference: Reference) -> pd.DataFrame | None
 
 
 def recognise(
-    card: Scorecard, data: DataFolder, reference: Reference, probabilities: np.ndarray
+    card: Scorecard,
+    data: DataFolder,
+    reference: Reference,
+    probabilities: np.ndarray,
+    normal: int | None,
 ) -> pd.DataFrame:
     """A segment counts wherever it lies, and is resampled with its recording's first piece."""
     segments = labelled_segments(data)
@@ -101,7 +105,9 @@ def recognise(
     known = recording >= 0
     segments, probabilities = segments[known].reset_index(drop=True), probabilities[known]
     labels = pd.Index(card.classes).get_indexer(segments["event_label"])
-    add_recognition(card, labels, probabilities, reference.source.searchsorted(recording[known]))
+    add_recognition(
+        card, labels, probabilities, reference.source.searchsorted(recording[known]), normal
+    )
     guesses = np.array(card.classes)[probabilities.argmax(axis=1)]
     return segments.assign(guess=guesses, **{CONFIDENCE: probabilities.max(axis=1)})
 
@@ -160,7 +166,7 @@ def score_set(
     notes: Sequence[str],
 ) -> ScoredSet:
     card = Scorecard.of(reference, resamples)
-    collar = Collar(Decoding.of(model["decoding"]).collar)
+    decoding = Decoding.of(model["decoding"])
     if data.missing:
         listed = card.protocol["listed_recordings"] = len(data.durations) + len(data.missing)
         card.notes.append(
@@ -169,14 +175,16 @@ def score_set(
     card.notes += notes
     if found.events is not None or found.scores is not None:
         fill = fill_tagging if data.events is None else fill_scorecard
-        fill(card, reference, Settings(collar), found.events, found.scores)
+        fill(card, reference, Settings(Collar(decoding.collar)), found.events, found.scores)
     if found.tags is not None:
         add_tagging_head(card, reference, found.tags)
     if found.candidates is not None:
         add_candidates(card, reference, found.candidates, data.unscored_classes)
     segments = None
     if found.segments is not None:
-        segments = recognise(card, data, reference, found.segments)
+        segments = recognise(
+            card, data, reference, found.segments, decoding.normal_in(card.classes)
+        )
 
     provenance = model["provenance"] | {
         "system": model["system"],

@@ -32,6 +32,9 @@ SINGLE_FIGURES = {
     "psds": "PSDS",
     "tagging_map": "Tagging mAP",
     "detection_map": "Detection mAP",
+    "challenge_score": "Challenge score",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
     "top1": "Top-1",
     "top5": "Top-5",
     "mca": "mCA",
@@ -46,6 +49,7 @@ TITLES = SINGLE_FIGURES | {
 }
 HEADLINES = (
     *("psds1", "psds2", "psds", "event_f1", "segment_f1", "tagging_f1", "detection_map"),
+    *("challenge_score", "sensitivity", "specificity"),
     *("top1", "top5", "mca", "map", "mauc", "false_alarms_per_hour"),
 )
 THRESHOLD_FIGURES = {

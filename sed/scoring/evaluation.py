@@ -63,9 +63,17 @@ def add_tagging_head(card: Scorecard, reference: Reference, probabilities: np.nd
 
 
 def add_recognition(
-    card: Scorecard, labels: np.ndarray, probabilities: np.ndarray, recording: np.ndarray
+    card: Scorecard,
+    labels: np.ndarray,
+    probabilities: np.ndarray,
+    recording: np.ndarray,
+    normal: int | None = None,
 ) -> None:
-    """Segment n has class `labels[n]` and lies in recording `recording[n]`."""
+    """Segment n has class `labels[n]` and lies in recording `recording[n]`.
+
+    With a `normal` class, the sensitivity is the accuracy on all others and the specificity that on
+    it. The score of the respiratory challenges is the mean of their arithmetic and harmonic means.
+    """
     present = labels[:, None] == np.arange(len(card.classes))
     # Of tied classes the first wins, as with argmax.
     ranks = (np.argsort(-probabilities, axis=1, kind="stable") == labels[:, None]).argmax(axis=1)
@@ -79,6 +87,12 @@ def add_recognition(
     segments, first, top5 = (weights @ counted(ranks < top) for top in (np.inf, 1, 5))
     for name, correct in ("top1", first), ("top5", top5):
         card.add(name, correct.sum(axis=1) / np.maximum(segments.sum(axis=1), 1), support.pooled())
+    if normal is not None:
+        is_normal = np.arange(len(card.classes)) == normal
+        se, sp = (first @ own / np.maximum(segments @ own, 1) for own in (~is_normal, is_normal))
+        score = (se + sp) / 4 + se * sp / np.maximum(se + sp, 1e-12)
+        for name, rows in {"sensitivity": se, "specificity": sp, "challenge_score": score}.items():
+            card.add(name, rows, support.pooled())
     card.add_class_mean("mca", first / np.where(segments > 0, segments, np.nan), support)
     precision, area = ranking_areas(present, probabilities, recording, card.weights)
     card.add_class_mean("map", precision, support)
@@ -88,10 +102,12 @@ def add_recognition(
     card.protocol["segments"] = len(labels)
 
 
-def recognition_metrics(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
+def recognition_metrics(
+    labels: np.ndarray, probabilities: np.ndarray, normal: int | None = None
+) -> dict[str, float]:
     """top1, top5, mca, map and mauc, from class numbers (N,) and probabilities (N, C)."""
     card = Scorecard(1, [str(label) for label in range(probabilities.shape[1])])
-    add_recognition(card, labels, probabilities, np.zeros(len(labels), np.int64))
+    add_recognition(card, labels, probabilities, np.zeros(len(labels), np.int64), normal)
     return {name: float(rows[0]) for name, rows in card.values.items()}
 
 

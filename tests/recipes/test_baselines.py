@@ -138,10 +138,13 @@ def test_five_even_crops_name_a_long_segment(average):
         recognise=lambda views: np.array([logits_at(v.samples[0]).softmax(0) for v in views]),
     )
     store = SimpleNamespace(read=lambda _, start, stop: np.arange(start, stop))
+    store.folder = SimpleNamespace(classes=())
     segment = pd.DataFrame({"filename": ["a"], "onset": [1.0], "offset": [5.0]})
     logits = torch.stack([logits_at(start) for start in range(4000, 12001, 2000)])
     expected = logits.mean(0).softmax(0) if average == "logits" else logits.softmax(1).mean(0)
-    np.testing.assert_allclose(recognise_segments(predictor, store, segment)[0], expected, 1e-5)
+    np.testing.assert_allclose(
+        recognise_segments(predictor, store, segment, None)[0], expected, 1e-5
+    )
 
 
 @torch.no_grad()

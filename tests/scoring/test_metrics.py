@@ -134,6 +134,16 @@ def test_recognition_agrees_with_scikit_learn():
     assert results["mauc"] == pytest.approx(metrics.roc_auc_score(present, tied[:, :7]))
 
 
+def test_the_challenge_score_counts_a_finding_only_under_its_own_class():
+    labels, guesses = [1] * 4 + [0] * 3 + [2] * 2, [1, 1, 1, 0, 0, 2, 1, 2, 0]
+    results = recognition_metrics(np.array(labels), np.eye(3)[guesses], normal=1)
+    se, sp = 2 / 5, 3 / 4
+    assert (results["sensitivity"], results["specificity"]) == (se, sp)
+    assert results["challenge_score"] == pytest.approx(
+        ((se + sp) / 2 + 2 * se * sp / (se + sp)) / 2
+    )
+
+
 def test_tagging_agrees_with_scikit_learn():
     reference, scores = random_case(0, clips=30)
     results = evaluate(reference, scores=scores, settings=Settings(threshold=0.65))
