@@ -27,7 +27,7 @@ from sed.download.weights import fetch
 from sed.errors import UserError
 from sed.formats.datadir import DataFolder
 from sed.formats.text import a_few
-from sed.models.ready_made import READY_MADE
+from sed.models.audioset import MN04
 from sed.preparation.build import build_sets, summary
 from sed.preparation.checking import (
     class_warnings,
@@ -37,11 +37,11 @@ from sed.preparation.checking import (
 )
 from sed.preparation.corpus import Corpus, is_training
 from sed.preparation.own import recipe
-from sed.preparation.own.fitting import Choice, fit_small_preset
+from sed.preparation.own.autoconfig import BEST_ENCODER, fit_presets
 from sed.preparation.own.isolated import MIXED, looks_isolated, mix_isolated
 from sed.preparation.own.recordings import read_recordings
+from sed.preparation.own.scale import Choice
 from sed.preparation.own.sources import ALL, CHOICES, write_sources
-from sed.preparation.own.starting import fit_to_verdicts, fit_training, front_end
 from sed.preparation.sets import classes_in, never_absent
 
 log = logging.getLogger(__name__)
@@ -140,12 +140,7 @@ def _write(options: Namespace, mixed: Path | None) -> None:
     warnings += (warning for one in sets.values() for warning in range_warnings(one))
     _require_every_class(corpus, sets)
     _require_negatives([one for name, one in sets.items() if is_training(name)])
-    small = fit_small_preset(sets.get("train") or sets["train_weak"])
-    small["front_end"] = front_end(options.encoder, small["sample_rate"].value, _fetch_encoder)
-    small |= fit_training(sets, small)
-    both = fit_to_verdicts(sets, corpus.verdicts)
-    if sets["dev"].kind == "weak":
-        both["select_by"] = Choice("tagging_f1", "dev has only tags")
+    small, both = fit_presets(sets, corpus.verdicts, options.encoder, _fetch_encoder)
     with recipe.new_recipe(folder, strong="train" in sets) as draft:
         if mixed:
             shutil.move(mixed, draft / MIXED)
@@ -154,8 +149,8 @@ def _write(options: Namespace, mixed: Path | None) -> None:
         recipe.configure(draft, small, both, sets)
     for warning in warnings + class_warnings(list(sets.values())):
         log.warning("warning: %s", warning)
-    steps = replace(small["max_steps"], value=f"×{small['max_steps'].value:g}")
-    _describe(options.folder, sets, small | both | {"max_steps": steps})
+    steps = small["max_steps"]._replace(value=f"×{small['max_steps'].value:g}")
+    _describe(options.folder, sets, both | small | {"max_steps": steps})
 
 
 def _covers(given: list[list[str]]) -> dict[Path, Sequence[str]] | Literal["all"]:
@@ -168,8 +163,8 @@ def _covers(given: list[list[str]]) -> dict[Path, Sequence[str]] | Literal["all"
 
 
 def _fetch_encoder(name: str) -> None:
-    if name in READY_MADE:  # These need no torch to be found.
-        fetch(READY_MADE[name].weights)
+    if name == BEST_ENCODER:  # It needs no torch to be found.
+        fetch(MN04)
         return
     from sed.models.pretrained import find_pretrained
 
@@ -202,11 +197,12 @@ def _describe(folder: Path, sets: dict[str, DataFolder], choices: dict[str, Choi
     print(f"{summary(sets)}\n\n{len(classes)} classes: {a_few(map(repr, classes), 20)}\n")
     print("Fitted to the data, in each method's conf/small/:")
     for name, choice in choices.items():
-        print(f"  {f'{name}: {flow(choice.value)}':<27} {choice.reason}")
+        key = name.removeprefix("common.").removeprefix("decode.")
+        print(f"  {f'{key}: {flow(choice.value)}':<27} {choice.reason}")
     print(f"  {'batch':<28}drawn from {', '.join(filter(is_training, sets))}")
     if "train" not in sets:
         print(f"Left out {' and '.join(recipe.EVENT_METHODS)}: they need onsets and offsets.")
-    if "absence_prior" in choices:
+    if "common.absence_prior" in choices:
         print(f"{' and '.join(recipe.EVENT_METHODS)} have no such prior, and need fuller labels.")
     print(f"\nMethods: {', '.join(method.name for method in recipe.methods(folder))}. Next:")
     print(f"  cd {shlex.quote(str(folder / 'jitter'))} && ./run.sh")

@@ -18,9 +18,10 @@ from sed.preparation.corpus import Corpus, is_training
 from sed.preparation.duplicates import find_originals
 from sed.preparation.fingerprints import try_fingerprint
 from sed.preparation.mixing import mixed_for
-from sed.preparation.sets import classes_by_recording, join, known_recordings, select
+from sed.preparation.sets import classes_by_recording, join, known_events, known_recordings, select
 
 log = logging.getLogger(__name__)
+ENOUGH_EVENTS = 30  # For a held-out set, which otherwise grows to at most three times its share.
 FORMAT_VERSION = 1
 PLACEMENTS = "split.json"
 Shares = dict[str, dict[str, float]]
@@ -143,7 +144,14 @@ def split(corpus: Corpus, sets: dict[str, DataFolder], placements: Placements, j
         divided |= _divided_origins(homes, corpus.origin)
         for target, share in targets.items():
             folder, placed = sets[name], {clip: home == target for clip, home in homes.items()}
-            held = choose_held_out(folder, max(1, round(share * listed)), groups, placed)
+            count = max(1, round(share * listed))
+            held = choose_held_out(folder, count, groups, placed)
+            # A few recordings may hold far less than their share of the events.
+            wanted = 0 if homes else min(ENOUGH_EVENTS, share * len(known_events(folder)))
+            for more in range(count + 1, 3 * count + 1) if wanted >= ENOUGH_EVENTS / 3 else ():
+                if len(known_events(select(folder, held))) >= wanted:
+                    break
+                held = choose_held_out(folder, more, groups, placed)
             log.info("%s: held out %d of %d clips for %s", name, len(held), listed, target)
             sets[name] = select(folder, folder.audio.keys() - held)
             moved = replace(select(folder, held), path=folder.path.with_name(target), missing=())

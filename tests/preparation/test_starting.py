@@ -20,12 +20,12 @@ def new(tmp_path, *options, clips=12, seconds=2.56, name="recipe"):
     return resolved(configs(tmp_path / name / "r/jitter/conf/small", "finetune"))[0]
 
 
-def test_with_weights_at_hand_yamnet_joins_the_mels(tmp_path, monkeypatch, capsys):
-    (tmp_path / "yamnet.h5").touch()
+def test_with_weights_at_hand_mn04_joins_the_mels(tmp_path, monkeypatch, capsys):
+    (tmp_path / "mn04_as_mAP_432.pt").touch()
     monkeypatch.setenv("SED_WEIGHTS", str(tmp_path))
-    assert new(tmp_path).system.options["front_end"] == ["plain", "yamnet"]
-    assert "YAMNet knows" in capsys.readouterr().out
-    assert new(tmp_path, "--encoder", "none", name="b").system.options["front_end"] == ["plain"]
+    assert new(tmp_path).system.options["front_end"] == ["band", "mn04"]
+    assert "mn04 knows" in capsys.readouterr().out
+    assert new(tmp_path, "--encoder", "none", name="b").system.options["front_end"] == ["band"]
 
 
 def test_without_weights_the_recipe_needs_none_and_says_how_to_get_them(
@@ -34,9 +34,9 @@ def test_without_weights_the_recipe_needs_none_and_says_how_to_get_them(
     monkeypatch.setenv("SED_OFFLINE", "1")
     monkeypatch.setenv("SED_WEIGHTS", str(tmp_path))
     phase = new(tmp_path)
-    assert phase.system.options["front_end"] == ["plain"]
+    assert phase.system.options["front_end"] == ["band"]
     assert (phase.system.level, phase.optimisation.noise_clips) == ("sustained", 1)
-    assert "sed-recipes fetch yamnet" in capsys.readouterr().out
+    assert "sed-recipes fetch mn04" in capsys.readouterr().out
     with pytest.raises(UserError, match="SED_OFFLINE"):
         new(tmp_path, "--encoder", "beats", name="b")
     assert not (tmp_path / "b/r").exists()
@@ -44,11 +44,10 @@ def test_without_weights_the_recipe_needs_none_and_says_how_to_get_them(
 
 def test_more_audio_gets_more_steps_and_the_recipe_includes_nothing(tmp_path):
     short, long = (
-        new(tmp_path, "--encoder", "none", seconds=seconds, name=str(seconds))
-        for seconds in (3, 200)
+        new(tmp_path, "--encoder", "none", clips=clips, name=str(clips)) for clips in (8, 250)
     )
     assert long.optimisation.max_steps > 1.5 * short.optimisation.max_steps
-    files = list(tmp_path.glob("3/r/*/conf/*/*.yaml"))
+    files = list(tmp_path.glob("8/r/*/conf/*/*.yaml"))
     assert len(files) > 30
     assert not [file for file in files if "\ninclude:" in f"\n{file.read_text()}"]
 

@@ -13,7 +13,7 @@ from sed.config.files import as_yaml, preset_layers
 from sed.config.resolution import package_keys, resolve
 from sed.errors import UserError
 from sed.files import write_text
-from sed.preparation.own.fitting import Choice
+from sed.preparation.own.scale import Choice
 
 EVENT_METHODS = ("diffsed", "jitter_diffsed")  # They learn from onsets and offsets only.
 LINKS = ("path.sh", "cmd.sh", "utils")
@@ -52,19 +52,20 @@ def configure(
         for preset in (_bundled("egs") / "TEMPLATE" / method.name / "conf").iterdir():
             choices = {**small, **both} if preset.name == "small" else both
             for name, layers in preset_layers(preset).items():
-                text = _fitted(resolve(layers, package_keys()).values, choices, sets)
+                values = resolve(layers, package_keys()).values
+                text = _fitted(Path(name).stem, values, choices, sets)
                 write_text(method / "conf" / preset.name / name, text)
 
 
-def _fitted(values: dict[str, Any], choices: Mapping[str, Choice], sets: Collection[str]) -> str:
-    """One file's text. A choice counts where the file has its key; `max_steps` is a factor."""
+def _fitted(
+    file: str, values: dict[str, Any], choices: Mapping[str, Choice], sets: Collection[str]
+) -> str:
+    """One file's text. The choice `max_steps` is a factor."""
     comments = {key: package_keys()[key].meaning for key in values}
-    for key, choice in choices.items():
-        # A decoder has no soft events, so mixup is for frame models.
-        addable = "front_end" in values and (key != "mixup_rate" or "decoder" not in values)
-        addable = key in ("yamnet_layers", "mixup_rate") and addable
-        if key in values or addable or (key == "absence_prior" and "method" in values):
-            values[key] = round(values[key] * choice.value) if key == "max_steps" else choice.value
+    for name, choice in choices.items():
+        where, _, key = name.rpartition(".")
+        if where == file or name in values:
+            values[key] = round(values[key] * choice.value) if name == "max_steps" else choice.value
             comments[key] = f"fitted: {choice.reason}"
     if "batch" in values:
         values["batch"] = fit_batch(values["batch"], sets)

@@ -1,1 +1,2 @@
-include: ../../../../conf/crnn/small
+include: [../../../../conf/crnn/small, ../../../../conf/fitted.yaml]
+mixup_rate: 0

@@ -1,1 +1,3 @@
-include: ../../../../conf/diffsed/small
+include: [../../../../conf/diffsed/small, ../../../../conf/fitted.yaml]
+frame_head: gated
+batch: [train=7, train_weak=1]

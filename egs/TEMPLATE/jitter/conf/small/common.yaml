@@ -1,1 +1,3 @@
-include: ../../../../conf/jitter/small
+include: [../../../../conf/jitter/small, ../../../../conf/fitted.yaml]
+frame_head: gated
+mixup_rate: 0

@@ -1,1 +1,3 @@
-median_seconds: 0.06  # short, since events may be
+median_seconds: 0.08
+tune: [thresholds, median, short_boxes]
+tune_by: event_f1

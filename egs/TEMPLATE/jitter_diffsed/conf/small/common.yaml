@@ -1,1 +1,2 @@
-include: [../../../../conf/jitter_diffsed/small, ../../../jitter/conf/small]
+include: [../../../../conf/jitter_diffsed/small, ../../../../conf/fitted.yaml]
+frame_head: gated

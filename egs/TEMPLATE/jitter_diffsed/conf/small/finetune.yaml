@@ -1,0 +1,2 @@
+max_steps: 2000
+validations: 4
