@@ -1,0 +1,1 @@
+include: ../../../../urbansed/jitter/conf/paper

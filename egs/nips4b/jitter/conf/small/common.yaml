@@ -1,0 +1,1 @@
+include: [../../../../TEMPLATE/jitter/conf/small, scale.yaml]

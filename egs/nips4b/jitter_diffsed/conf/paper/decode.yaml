@@ -1,0 +1,2 @@
+collar: 0.05
+threshold: 0.3

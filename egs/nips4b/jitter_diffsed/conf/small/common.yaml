@@ -1,0 +1,2 @@
+include: [../../../../TEMPLATE/jitter_diffsed/conf/small, ../../../jitter/conf/small/scale.yaml]
+num_queries: 50

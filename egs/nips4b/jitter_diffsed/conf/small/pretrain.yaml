@@ -1,0 +1,1 @@
+include: ../../../jitter/conf/small/pretrain.yaml

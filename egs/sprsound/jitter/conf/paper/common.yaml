@@ -1,0 +1,2 @@
+include: ../../../../urbansed/jitter/conf/paper
+tasks: [detection, recognition]

@@ -1,0 +1,1 @@
+include: ../small/challenge.yaml

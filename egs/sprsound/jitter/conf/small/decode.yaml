@@ -1,0 +1,2 @@
+include: challenge.yaml
+tune: [thresholds, median, short_boxes, boxes]

@@ -1,0 +1,2 @@
+include: ../../../../urbansed/jitter_diffsed/conf/paper
+tasks: [detection, recognition]

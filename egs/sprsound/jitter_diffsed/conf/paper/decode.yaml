@@ -1,0 +1,1 @@
+include: [../../../jitter/conf/small/challenge.yaml]

@@ -1,0 +1,1 @@
+include: [../../../../TEMPLATE/jitter_diffsed/conf/small, ../../../jitter/conf/small/scale.yaml]

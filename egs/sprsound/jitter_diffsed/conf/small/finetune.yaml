@@ -1,0 +1,1 @@
+consistency: 0  # every clip is labelled
