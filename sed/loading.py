@@ -13,7 +13,7 @@ from sed.cache import digest, file_identity
 from sed.config import Decoding
 from sed.config.decoding import SAMPLING_KEYS
 from sed.errors import UserError
-from sed.formats.class_map import find_class, named_classes
+from sed.labels.classes import find_class, named_classes
 from sed.models.ready_made import model_folder
 from sed.runtime.detector import Detector
 from sed.runtime.ensemble import Ensemble, joint_card

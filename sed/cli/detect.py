@@ -26,11 +26,11 @@ from sed.errors import UserError
 from sed.files import exclusive, move_aside
 from sed.formats.audio import AudioInfo, AudioSource, name_recordings, printable, probe_audio
 from sed.formats.audio.pcm import RAW_FORMATS
-from sed.formats.class_map import find_class, named_classes, read_class_map
 from sed.formats.detections import FORMATS, Detected
 from sed.formats.manifest import DamagedManifestError, Listened, Manifest, Manifests, hidden_beside
 from sed.formats.recorders import Start
 from sed.formats.text import refuse_all
+from sed.labels.classes import find_class, named_classes, read_class_map
 from sed.loading import scores_identity, shared_classes
 from sed.progress import progress
 from sed.runtime.detector import Detector

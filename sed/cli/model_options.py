@@ -8,7 +8,7 @@ from pathlib import Path
 import sed
 from sed.cli.hardware import add_backend_options, keep_freed_memory
 from sed.cli.options import Parser
-from sed.formats.class_map import find_class
+from sed.labels.classes import find_class
 from sed.models.ready_made import READY_MADE
 from sed.runtime.detector import Detector
 from sed.runtime.postprocessing import per_class

@@ -16,10 +16,10 @@ from sed.cli.clock_options import add_clock_options, clock_of
 from sed.cli.label_options import add_detection_options
 from sed.cli.options import Parser, boolean
 from sed.errors import UserError
-from sed.formats.class_map import find_class
 from sed.formats.labels import ReadOptions
 from sed.formats.tables import guarded_text
 from sed.formats.text import a_few
+from sed.labels.classes import find_class
 from sed.monitoring.activity import PERIODS, Placed, activity
 from sed.monitoring.clock import Clock, describe_starts, recordings
 from sed.monitoring.survey import Survey, copies_among, read_survey, renamed, sites_of, starts_of

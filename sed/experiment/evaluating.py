@@ -14,10 +14,10 @@ from sed.errors import UserError
 from sed.events import event_table
 from sed.experiment.leakage import DataHistory
 from sed.formats.audio import AudioSource, find_audio, printable
-from sed.formats.class_map import ClassMap, read_class_map
 from sed.formats.datadir import DataFolder, read_data_folder
 from sed.formats.text import a_few
 from sed.intervals import EVERY_CLASS
+from sed.labels.classes import ClassMap, read_class_map
 from sed.preparation.build import listed_sets
 from sed.preparation.checking import labelled_only_early, overrun_warnings
 from sed.preparation.corpus import is_training
@@ -66,7 +66,8 @@ def read_labelled_audio(sources: Sources, model_classes: Sequence[str]) -> Label
     classes = set().union(*named, *(subset.tags or {}).values()) - {EVERY_CLASS}
     only = replace(corpus, sets={SET_NAME: subset}, classes=sorted(classes) or model_classes)
     sets = listed_sets(only, folder, os.cpu_count() or 1)
-    for warning in filter(None, [*overrun_warnings(only, sets), labelled_only_early(only, sets)]):
+    question = None if sources.listened else labelled_only_early(only, sets)
+    for warning in filter(None, [*overrun_warnings(only, sets), question]):
         log.warning("warning: %s", warning)
     data = replace(sets[SET_NAME], path=folder, classes=tuple(sorted(classes)))
     if not classes:

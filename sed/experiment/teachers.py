@@ -15,8 +15,8 @@ from sed.data.stored_frames import FrameLabeller
 from sed.errors import UserError
 from sed.experiment.phase import RECORD, WEIGHTS, Teacher
 from sed.experiment.sets import cache_for, for_sets, load_predictor, predict_set
-from sed.formats.class_map import find_class
 from sed.formats.text import a_few
+from sed.labels.classes import find_class
 from sed.loading import ensemble_of
 from sed.runtime.detector import Detector
 from sed.runtime.ensemble import joint_card

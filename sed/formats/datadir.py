@@ -17,7 +17,6 @@ from sed.errors import UserError
 from sed.events import COLUMNS, CONFIDENCE
 from sed.files import atomic_folder, check_version, read_json, write_text
 from sed.formats.audio import AudioSource, probe_audio
-from sed.formats.class_map import find_class
 from sed.formats.labels import ReadOptions, class_name, read_labels
 from sed.formats.labels.reading import check_annotations, check_event
 from sed.formats.labels.tables import ANNOTATED, join_tags
@@ -242,7 +241,10 @@ def _read_labels(
                 f"{table} names {len(strangers)} recordings that wav.scp lacks "
                 f"({a_few(strangers)}): add them there, or delete their rows"
             )
-        listed = {label: find_class(label, classes) for label in sorted(labels.classes())}
+        spelt = {one.casefold(): one for one in classes} | {one: one for one in classes}
+        listed = {
+            one: spelt.get(one, spelt.get(one.casefold())) for one in sorted(labels.classes())
+        }
         for label in (label for label, one in listed.items() if not one):
             rows = labels.table[(labels.table[["event_label", "new_label"]] == label).any(axis=1)]
             place = rows["place"].iloc[0] or table

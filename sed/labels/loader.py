@@ -6,7 +6,18 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from sed.annotations import DETECTION, EVENT, RANGE, STRONG, TAG, UNJUDGED, WEAK, Annotations, Row
+from sed.annotations import (
+    DETECTION,
+    EVENT,
+    RANGE,
+    STRONG,
+    TAG,
+    UNJUDGED,
+    VERDICTS,
+    WEAK,
+    Annotations,
+    Row,
+)
 from sed.errors import UserError
 from sed.formats.audio import find_files, printable
 from sed.formats.labels import LABEL_SUFFIXES, NotLabelsError, ReadOptions, read_labels
@@ -79,7 +90,7 @@ class LabelLoader:
         self.files: dict[Path, Annotations] = {}
         self.missing: dict[Path, list[str]] = {}
         self.unread: dict[Path, UserError] = {}
-        self._spellings: dict[Parts, str] = {}
+        self._spellings: dict[str, dict[Parts, str]] = {}  # The names so far, by their stems.
 
     def add(self, path: Path) -> None:
         """A file that the user named, with any ranges beside it, or a folder of files."""
@@ -121,7 +132,7 @@ class LabelLoader:
         if is_ranges(file) and not labels.kinds[RANGE]:
             raise UserError(f"{file} has no rows: add some")
         if self.index is None:
-            return labels.renamed(self._spelt(file, labels.recordings, sites))
+            return labels.renamed(self._spelt(file, labels, sites))
         names = self._matched(self.index, file, labels, sites, report)
         if missing := [name for name in labels.rows if name not in names]:
             refuse_undecoded(str(file), missing)
@@ -130,17 +141,25 @@ class LabelLoader:
             raise OtherAudioError(_of_other_audio(self.index, file, missing, sites), missing)
         return labels.renamed(names)
 
-    def _spelt(self, file: Path, names: Sequence[str], folders: Parts) -> dict[str, str]:
-        """A name without folders lies in those of its file. Ranges go by the labels' names."""
+    def _spelt(self, file: Path, labels: Annotations, folders: Parts) -> dict[str, str]:
+        """A name without folders lies in those of its file.
+
+        Ranges and verdicts are about the recordings of other files, so they may shorten a name.
+        """
         within = "".join(f"{printable(folder)}/" for folder in folders)
-        whole = {name: within * (len(name_parts(name)) == 1) + name for name in names}
-        if is_ranges(file) and (known := dict.fromkeys(self._spellings.values())):
-            if not (found := match_recordings(whole.values(), known)):
-                raise OtherAudioError(f"{file} names none of the labels' recordings")
-            whole = {name: found.get(one, one) for name, one in whole.items()}
-        spelt = {name: self._spellings.get(name_parts(one), one) for name, one in whole.items()}
-        self._spellings |= {name_parts(one): one for one in spelt.values()}
-        return spelt
+        whole = {name: within * (len(name_parts(name)) == 1) + name for name in labels.rows}
+        parts = {name: name_parts(name) for name in whole.values()}
+        earlier = {name: self._spellings.get(own[-1], {}) for name, own in parts.items()}
+        if is_ranges(file) or (not folders and any(labels.kinds[kind] for kind in VERDICTS)):
+            known = dict.fromkeys(name for own in earlier.values() for name in own.values())
+            found = match_recordings(parts, known)
+        else:
+            found = {name: earlier[name].get(own, name) for name, own in parts.items()}
+        if is_ranges(file) and self._spellings and not found:
+            raise OtherAudioError(f"{file} names none of the labels' recordings")
+        for name, own in parts.items():
+            self._spellings.setdefault(own[-1], {})[own] = found.get(name, name)
+        return {name: found.get(one, one) for name, one in whole.items()}
 
     def _matched(
         self, index: RecordingIndex, file: Path, labels: Annotations, sites: Parts, report: Report

@@ -176,7 +176,8 @@ class RecordingIndex:
             return ids
         stem = self.parts[ids[0]][-1]
         if len(ids) == len(self.by_ending[stem,]):  # Spare a look at each of many namesakes.
-            pools = (self.below.get((folder, stem), []) for folder in (scope, *hints))
+            pools = [self.below.get((folder, stem), []) for folder in hints]
+            pools.append(self.below.get((scope, stem), []))
             hinted = self.by_ending.get((*hints, stem), []) if hints else []
             ids = self._in_scope(hinted, scope) or min(pools, key=len)
         return [one for one in self._in_scope(ids, scope) if set(hints) <= set(self.parts[one])]

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from sed.errors import UserError
 from sed.files import check_version
-from sed.formats.class_map import find_class
+from sed.labels.classes import find_class
 from sed.models.lora import merged
 from sed.models.network import Network
 

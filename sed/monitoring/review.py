@@ -14,11 +14,11 @@ import pandas as pd
 from sed.errors import UserError
 from sed.events import COLUMNS, CONFIDENCE
 from sed.formats.audio import AudioSource, probe_audio
-from sed.formats.class_map import named_classes, read_class_map
 from sed.formats.detections import Detected, Detection, as_raven
 from sed.formats.labels import ReadOptions
 from sed.formats.text import a_few, guarded, table_text
 from sed.intervals import Intervals
+from sed.labels.classes import named_classes, read_class_map
 from sed.labels.loader import load_annotations
 from sed.scoring.verdicts import (
     EDGES,

@@ -16,14 +16,13 @@ import pandas as pd
 
 from sed.errors import UserError
 from sed.formats.audio import name_recordings, printable, probe_audio
-from sed.formats.class_map import read_class_map
 from sed.formats.labels import ReadOptions
 from sed.formats.labels.reading import OFFSET_SLACK
 from sed.formats.manifest import Listened, Manifest, read_manifests
 from sed.formats.numbers import parse_seconds
 from sed.formats.recorders import IN_NAME, Start
 from sed.formats.text import a_few, read_text
-from sed.labels.classes import match_classes
+from sed.labels.classes import match_classes, read_class_map
 from sed.labels.detections import read_detections
 from sed.labels.loader import label_files
 from sed.labels.matching import match_recordings

@@ -18,8 +18,8 @@ from numpy.typing import ArrayLike
 from sed.errors import UserError
 from sed.formats.audio import AudioInfo, AudioSource, name_recordings, printable
 from sed.formats.audio.arrays import ArrayRecording, checked_rate
-from sed.formats.class_map import named_classes
 from sed.formats.text import Report, a_few, refuse
+from sed.labels.classes import named_classes
 from sed.runtime.batching import Recordings, batches_of
 from sed.runtime.outputs import Outputs, as_frames, concatenated, time_decimals
 from sed.runtime.postprocessing import PostProcessing, PostProcessor

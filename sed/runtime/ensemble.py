@@ -15,9 +15,9 @@ from sed import __version__
 from sed.config import Decoding, System
 from sed.errors import UserError
 from sed.formats.audio.samples import Resampler
-from sed.formats.class_map import find_class, named_class
 from sed.formats.text import a_few
 from sed.intervals import means_between
+from sed.labels.classes import find_class, named_class
 from sed.runtime.model_card import ModelCard
 from sed.runtime.outputs import LEAST_SCORE, Outputs, WindowOutputs, as_frames, concatenated
 from sed.runtime.postprocessing import PostProcessing, Rule

@@ -16,9 +16,9 @@ import numpy as np
 
 from sed.config import Decoding
 from sed.errors import UserError
-from sed.formats.class_map import find_class, named_class
 from sed.formats.detections import Detection
 from sed.intervals import runs_above, touching
+from sed.labels.classes import find_class, named_class
 from sed.runtime.filters import Boxes, Median
 from sed.runtime.outputs import (
     CLASS,

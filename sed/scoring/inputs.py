@@ -12,14 +12,13 @@ import pandas as pd
 from sed.annotations import RANGE, REJECTED, WEAK, Annotations, Row
 from sed.errors import UserError
 from sed.events import CONFIDENCE, LIKELY, event_table, likely_events
-from sed.formats.class_map import read_class_map
 from sed.formats.datadir import DataFolder
 from sed.formats.labels import ReadOptions, read_annotated, read_durations
 from sed.formats.labels.names import recording_name
 from sed.formats.labels.reading import check_annotations, overruns
 from sed.formats.scores import FrameScores, read_score_folder
 from sed.formats.text import a_few, refuse, refuse_all, refuse_undecoded
-from sed.labels.classes import match_classes
+from sed.labels.classes import match_classes, read_class_map
 from sed.labels.loader import load_annotations
 from sed.labels.matching import match_recordings
 from sed.scoring.reference import Reference

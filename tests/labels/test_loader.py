@@ -103,6 +103,7 @@ def test_listeners_vote_in_any_order(write, votes, events, known, disputed):
     for order in list(permutations(rows))[:6]:
         files = [write(f"{n}.csv", f"{HEADER},verdict,new_label\n{r}") for n, r in enumerate(order)]
         labels = load_annotations(files, recordings=["a.wav"])
+        assert load_annotations(files).disputed == disputed
         assert labels.events["event_label"].tolist() == events
         assert labels.annotated({})["event_label"].tolist() == known
         assert labels.disputed == disputed == sum("1 spans are disputed" in n for n in labels.notes)

@@ -16,7 +16,7 @@ import sed
 from sed.cli.main import run_command
 from sed.config import Decoding, System
 from sed.errors import UserError
-from sed.formats.class_map import named_classes
+from sed.labels.classes import named_classes
 from sed.models.encoders.yamnet_patches import YamnetPatches
 from sed.models.ready_made import model_folder
 from sed.runtime.detector import Detector

@@ -51,9 +51,10 @@ def settle_coverage(
         is_weak = roles[one] not in timed and ((roles[one], WEAK) in kinds or not timed)
         rows.setdefault(one, []).append(Row(WEAK if is_weak else STRONG))
     _cover_classes(rows, search, sources, roles)
-    for own in rows.values() if isinstance(sources.listened, float) else ():
-        if _has(own, STRONG) and not _has(own, RANGE):
-            own.append(Row(RANGE, 0.0, float(sources.listened)))
+    if isinstance(seconds := sources.listened, float | int):
+        for own in rows.values():
+            if _has(own, STRONG) and not _has(own, RANGE):
+                own.append(Row(RANGE, 0.0, seconds))
     return replace(labels, rows=rows)
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from sed.errors import UserError
 from sed.events import event_table
-from sed.formats.class_map import read_class_map
+from sed.labels.classes import read_class_map
 
 MODEL = ["Speech", "Dog", "Bark", "Siren"]
 
