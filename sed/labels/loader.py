@@ -90,7 +90,7 @@ class LabelLoader:
         self.files: dict[Path, Annotations] = {}
         self.missing: dict[Path, list[str]] = {}
         self.unread: dict[Path, UserError] = {}
-        self._spellings: dict[str, dict[Parts, str]] = {}  # The names so far, by their stems.
+        self._spellings: dict[str, dict[Parts, str]] = {}  # The earlier files' names, by stem.
 
     def add(self, path: Path) -> None:
         """A file that the user named, with any ranges beside it, or a folder of files."""
@@ -146,6 +146,10 @@ class LabelLoader:
 
         Ranges and verdicts are about the recordings of other files, so they may shorten a name.
         """
+        if not (self.files or folders):
+            return {name: name for name in labels.rows}
+        for name in next(reversed(self.files.values())).rows if self.files else ():
+            self._spellings.setdefault(name_parts(name)[-1], {}).setdefault(name_parts(name), name)
         within = "".join(f"{printable(folder)}/" for folder in folders)
         whole = {name: within * (len(name_parts(name)) == 1) + name for name in labels.rows}
         parts = {name: name_parts(name) for name in whole.values()}
@@ -157,8 +161,6 @@ class LabelLoader:
             found = {name: earlier[name].get(own, name) for name, own in parts.items()}
         if is_ranges(file) and self._spellings and not found:
             raise OtherAudioError(f"{file} names none of the labels' recordings")
-        for name, own in parts.items():
-            self._spellings.setdefault(own[-1], {})[own] = found.get(name, name)
         return {name: found.get(one, one) for name, one in whole.items()}
 
     def _matched(
