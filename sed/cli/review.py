@@ -18,7 +18,7 @@ from sed.cli.label_options import add_detection_options
 from sed.cli.options import Parser, boolean, positive_int
 from sed.errors import UserError
 from sed.files import write_text
-from sed.formats.audio import AudioSource, printable, probe_audio
+from sed.formats.audio import AudioSource, printable
 from sed.formats.labels import ReadOptions
 from sed.formats.labels.names import has_audio_suffix
 from sed.formats.manifest import read_manifests
@@ -95,10 +95,11 @@ def run(options: argparse.Namespace) -> None:
         written[n]: AudioSource(files[meant[n]], channel=options.channel) for n in picks["filename"]
     }
     picks["filename"] = picks["filename"].map(written)
-    _check_audio(picks, audio, options)
     if kind == ".html":
         _write_page(picks, audio, classes, options)
     else:
+        for name, onset in picks.groupby("filename")["onset"].max().items():
+            review.check_length(audio[name], onset)
         picks = excerpts(picks, review.LONGEST / (options.slow or 1))
         text = review.review_table(picks) if kind == ".tsv" else review.raven_table(picks, audio)
         _refuse_to_replace(options.out, lambda old: old == text.encode())
@@ -119,18 +120,6 @@ def _unsettled(
     if judged["right"].count():
         print(plain_table(review.precision_rows(judged)), flush=True)
     return judged[judged["disputed"] if options.disputed else judged["right"].isna()]
-
-
-def _check_audio(
-    picks: pd.DataFrame, audio: Mapping[str, AudioSource], options: argparse.Namespace
-) -> None:
-    facts = {name: probe_audio(source) for name, source in audio.items()}
-    for name, onset in zip(picks["filename"], picks["onset"], strict=True):
-        if onset >= facts[name].duration:
-            raise UserError(
-                f"{options.detections} has a detection at {onset:g} s of {name}, but {audio[name]} "
-                f"lasts {facts[name].duration:g} s: name the audio that `detect` listened to"
-            )
 
 
 def _write_page(

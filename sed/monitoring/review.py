@@ -106,6 +106,14 @@ def pick(detections: pd.DataFrame, count: int, seed: int) -> pd.DataFrame:
     return pd.concat([first, rest])[[*COLUMNS, CONFIDENCE]]
 
 
+def check_length(source: AudioSource, onset: float) -> None:
+    if onset >= (duration := probe_audio(source).duration):
+        raise UserError(
+            f"{source} has a detection at {onset:g} s, but lasts {duration:g} s: name the audio "
+            "that `detect` listened to"
+        )
+
+
 def precision_rows(detections: pd.DataFrame) -> list[list[str]]:
     """Each class's precision, and the right and judged detections in each band of confidence."""
     classes, (_, judged, right) = band_counts(detections)

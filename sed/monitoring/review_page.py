@@ -16,7 +16,7 @@ from sed.errors import UserError
 from sed.formats.audio import AudioSource, Recording
 from sed.formats.labels.sheet import NOTHING
 from sed.formats.text import FORMULA, table_text
-from sed.monitoring.review import HEADER, LONGEST, review_rows
+from sed.monitoring.review import HEADER, LONGEST, check_length, review_rows
 from sed.progress import progress
 from sed.reporting.spectrograms import Sound, audible_speed, clip, pitch_of, prominence
 from sed.reporting.templates import render
@@ -51,28 +51,30 @@ def _stretches(recording: Recording, spans: Sequence[tuple[float, float]]) -> It
             if (skip := max(first - end, 0)) < len(block):
                 parts.append(block[skip:].mean(axis=1))
             end += len(block)
-        if not len(held := np.concatenate(parts)):
-            raise UserError(f"{recording.source} ends before {start:g} s")
+        held = np.concatenate(parts)
         yield Sound(held[: last - first], rate, first / rate)
 
 
 def _cut(source: AudioSource, items: Sequence[Item], folder: Path) -> None:
     """Put the audio around one recording's items into `folder`, and note what stands out in it."""
+    recording = Recording(source)
+    longest = max(LONGEST, ENOUGH_SAMPLES / recording.sample_rate)
+    for item in items:
+        onset, offset = item["read"] = _middle(item, longest)
+        margin = max(_margin(offset - onset), CONTEXT)
+        item["around"] = max(onset - margin, 0), offset + margin
+    items = sorted(items, key=lambda item: item["around"])
+    sounds = _stretches(recording, [item["around"] for item in items])
     try:
-        recording = Recording(source)
-        longest = max(LONGEST, ENOUGH_SAMPLES / recording.sample_rate)
-        for item in items:
-            onset, offset = item["read"] = _middle(item, longest)
-            margin = max(_margin(offset - onset), CONTEXT)
-            item["around"] = max(onset - margin, 0), offset + margin
-        items = sorted(items, key=lambda item: item["around"])
-        sounds = _stretches(recording, [item["around"] for item in items])
         for item, sound in zip(items, sounds, strict=True):
             onset, offset = item["read"]
+            if not len(sound.samples) or sound.stop <= onset:
+                raise UserError(f"{source} ends before {onset:g} s")
             item["prominence"] = prominence(sound, np.array([[onset, max(offset, onset + 1e-3)]]))
             np.save(file := folder / f"{id(item)}.npy", sound.samples)
             item["kept"] = file, sound.rate, sound.start
-    except (UserError, OSError) as error:
+    except UserError as error:  # Damage costs only some clips, but other audio stops the command.
+        check_length(source, max(item["onset"] for item in items))
         for item in items:
             item["fault"] = str(error)
 

@@ -213,6 +213,7 @@ def test_mistakes_get_one_line_and_write_nothing(site, tmp_path):
         ([], "no AUDIO"),
         (["other"], "has no audio for"),
         (["short"], "lasts 1 s"),
+        (["short", "--out", "picks.tsv"], "lasts 1 s"),
         (["audio", "--judged", "found.tsv"], "has no verdicts"),
         (["audio", "--count", 1001], "several rounds"),
         (["audio", "--classes", "cat"], "no class 'cat'"),
@@ -287,7 +288,7 @@ def test_bare_aac_is_decoded_once_for_all_of_its_clips(tmp_path, monkeypatch):
         review("found.tsv", name, "--out", f"{name}.html")
         pitches = [played(item["clips"][0])[1] for item in clips_on(tmp_path / f"{name}.html")]
         assert pitches == pytest.approx([300 + t // 2 * 100 for t in onsets], abs=5)
-    assert len(opened) < 6
+    assert len(opened) <= 2  # For its format, and for its samples.
 
 
 def test_another_channel_is_another_page(site):

@@ -58,6 +58,8 @@ def overflows(page):
 def test_the_report_on_a_phone_and_on_paper(page, tmp_path):
     classes = (*CLASSES, *(f"{'a_very_long_name_' * 3}{number}" for number in range(37)))
     write_experiment(tmp_path / "exp", tmp_path / "data", classes)
+    decoded = tmp_path / "exp" / "decode" / "test"
+    shutil.copy(decoded / "events.tsv", decoded / "candidates.tsv")  # For the widest table.
     results = report(tmp_path / "exp", tmp_path / "data", "--bootstrap", "20")
     page.goto((tmp_path / "exp" / "report.html").as_uri())
     names = page.locator(".sortable tbody td:first-child")
