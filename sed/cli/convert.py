@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sed.cli.options import Parser, boolean
 from sed.errors import UserError
-from sed.models.authors.systems import SYSTEMS
+from sed.models.published_systems import SYSTEMS
 from sed.runtime.hardware import runs_graphs
 
 log = logging.getLogger(__name__)

@@ -166,7 +166,7 @@ def _fetch_encoder(name: str) -> None:
     if name == BEST_ENCODER:  # It needs no torch to be found.
         fetch(MN04)
         return
-    from sed.models.pretrained import find_pretrained
+    from sed.models.weights import find_pretrained
 
     find_pretrained(System.of({"front_end": ["plain", name]}), "public")
 

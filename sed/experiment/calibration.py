@@ -12,7 +12,7 @@ from sed.errors import UserError
 from sed.experiment.sets import predict_set, recognise_segments
 from sed.formats.audio.samples import has_signal
 from sed.formats.datadir import read_data_folder
-from sed.models.int8 import Feed, quantised
+from sed.models.onnx_export import Feed, quantised
 from sed.progress import progress
 from sed.runtime.model_card import ModelCard
 from sed.runtime.onnx import GraphBackend

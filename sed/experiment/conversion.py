@@ -15,11 +15,10 @@ from sed.config import Decoding, System
 from sed.errors import UserError
 from sed.files import move_aside, read_json
 from sed.formats.audio import find_audio, read_audio
-from sed.models.authors.checkpoints import read_checkpoint
-from sed.models.authors.systems import SYSTEMS
-from sed.models.authors.tensors import settings_shown_by, translated
+from sed.models.authors import read_checkpoint, settings_shown_by, translated
 from sed.models.front_ends.published import SedtFrontEnd
 from sed.models.network import Network
+from sed.models.published_systems import SYSTEMS
 from sed.models.weights import checksum, write_weights
 from sed.progress import progress
 from sed.runtime.model_card import MODEL_WEIGHTS, ModelCard

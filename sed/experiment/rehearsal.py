@@ -32,7 +32,7 @@ from sed.experiment.training import with_lookups
 from sed.formats.audio import AudioSource
 from sed.formats.datadir import DataFolder, read_data_folder, write_data_folder
 from sed.models.network import Network
-from sed.models.pretrained import find_pretrained
+from sed.models.weights import find_pretrained
 from sed.training.devices import GIB, describe
 
 # A GPU is given enough clips to fill a validation's batch, and steps to get past compilation.

@@ -31,10 +31,12 @@ from sed.files import atomic_path, move_aside
 from sed.formats.datadir import read_data_folder
 from sed.models.front_ends.base import levelled
 from sed.models.network import Network
-from sed.models.pretrained import encoders_in, find_pretrained, load_pretrained
 from sed.models.ready_made import is_ready_made
 from sed.models.weights import (
     ENCODER_PARTS,
+    encoders_in,
+    find_pretrained,
+    load_pretrained,
     load_weights,
     onto_new_classes,
     read_weights,

@@ -1,10 +1,14 @@
-"""Giving a model folder its ONNX graph, which is kept only if it agrees with torch."""
+"""Giving a model folder its ONNX graph, which is kept only if it agrees with torch.
+
+The graph's convolutions and linear layers can then be turned into 8-bit integers.
+"""
 
 import json
 import logging
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -35,6 +39,12 @@ log = logging.getLogger(__name__)
 TOLERANCE = 1e-3
 EMBEDDING_TOLERANCE = 1e-2  # Of their largest value, since they have no scale of their own.
 MOST_PASSES = 64  # Of a sampler. Each is written out in the graph, and takes a second to export.
+WEIGHTED = ("Conv", "Gemm", "MatMul")  # The operators that become integers.
+# The operators that can stay in integers between those.
+BETWEEN = ("Relu", "Pad")
+# Narrower convolutions, which come first, lose the most accuracy and gain the least time.
+LEAST_CHANNELS = 128
+Feed = dict[str, np.ndarray]
 
 
 def add_graph(folder: Path) -> None:
@@ -128,3 +138,50 @@ def trial_windows(system: System) -> tuple[np.ndarray, np.ndarray]:
             window += 0.2 * call * np.exp(-(((places - middle) / spread) ** 2))
         window *= share**2 * (places <= share)
     return windows.astype(np.float32), np.ceil(shares * system.frames).astype(np.int64)
+
+
+def quantised(graph: bytes, feeds: list[Feed]) -> bytes:
+    """Each layer's range is fixed from `feeds`, so that it is the same for any later audio."""
+    from onnxruntime import quantization
+
+    model = onnx.load_from_string(graph)
+    wanted = [one.name for one in model.graph.input]
+    given = ({name: feed[name] for name in wanted} for feed in feeds)
+    reader = SimpleNamespace(get_next=lambda: next(given, None))
+    with tempfile.TemporaryDirectory() as scratch:
+        # It logs needless advice at the root, where that would leave a handler behind.
+        logging.root.addHandler(silence := logging.NullHandler())
+        try:
+            quantization.quantize_static(
+                model,
+                path := Path(scratch, "int8.onnx"),
+                reader,
+                op_types_to_quantize=[*WEIGHTED, *BETWEEN],
+                nodes_to_quantize=_integer_layers(model.graph),
+                activation_type=quantization.QuantType.QUInt8,
+                per_channel=True,
+                reduce_range=True,  # Else the sums overflow on x86 CPUs without VNNI.
+            )
+        finally:
+            logging.root.removeHandler(silence)
+        return path.read_bytes()
+
+
+def _integer_layers(graph: onnx.GraphProto) -> list[str]:
+    """The front end is not among them, as its matrices multiply from the left."""
+    shapes = {tensor.name: tensor.dims for tensor in graph.initializer}
+    names, outputs = [], set()
+    for node in graph.node:
+        if node.op_type in BETWEEN:
+            chosen = node.input[0] in outputs
+        elif chosen := node.op_type in WEIGHTED and node.input[1] in shapes:
+            groups = next((one.i for one in node.attribute if one.name == "group"), 1)
+            shape = shapes[node.input[1]]
+            # Integer kernels take no scale for each of a stack of matrices, as attention has.
+            chosen = (
+                shape[1] * groups >= LEAST_CHANNELS if node.op_type == "Conv" else len(shape) == 2
+            )
+        if chosen:
+            names.append(node.name)
+            outputs.update(node.output)
+    return names

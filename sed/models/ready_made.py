@@ -106,8 +106,7 @@ def _write(name: str, weights: Path, classes: tuple[str, ...], folder: Path) -> 
     import torch
 
     from sed.models.network import Network
-    from sed.models.pretrained import load_pretrained
-    from sed.models.weights import snapshot, write_weights
+    from sed.models.weights import load_pretrained, snapshot, write_weights
 
     model = READY_MADE[name]
     settings = _settings(name)

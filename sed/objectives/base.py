@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from sed.config import Phase, Settings, setting
+from sed.config import Phase
 from sed.config.parts import Part
 from sed.data.batches import Batch, Batches
 from sed.data.store import AudioStore
@@ -106,19 +106,3 @@ class Objective(Part, nn.Module):
 def mean_over(errors: Tensor, chosen: Tensor, total: int) -> Tensor:
     """A micro-batch's part of the mean of (batch, ...) `errors` over `total` chosen clips."""
     return (errors.reshape(len(errors), -1).mean(1) * chosen).sum() / max(total, 1)
-
-
-class ClipObjective(Objective):
-    """The base of the losses with terms for a whole clip."""
-
-    class Options(Settings):
-        pooled_weight: float = setting(0.5, "of the pooled frame scores")
-        tagging_weight: float = setting(2.0, "of the tagging head")
-        tag_strong_clips: bool = setting(False, "strong clips give tags even beside weak ones")
-
-    def mean_over_tagged(self, errors: Tensor, batch: Batch) -> Tensor:
-        """`errors` is (batch, classes), and weighted already."""
-        tagged, total = batch.targets.weak, batch.totals["weak"]
-        if self.options.tag_strong_clips or not total:
-            tagged, total = tagged + batch.targets.strong, total + batch.totals["strong"]
-        return mean_over(errors, tagged, total)

@@ -6,9 +6,8 @@ import torch
 from support import MEAN_TEACHER, PITCHES, RATE, built, dump, train_arguments, write_set
 
 from sed.config import Phase, System
-from sed.data.augmentations.filter import FilterAugment
-from sed.data.augmentations.shift import rolled
-from sed.data.augmentations.warp import warp_matrix
+from sed.data.augmentations.spectral import FilterAugment, warp_matrix
+from sed.data.augmentations.temporal import rolled
 from sed.data.targets import frame_targets, together
 from sed.objectives.base import StepOutputs
 

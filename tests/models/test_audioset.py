@@ -13,7 +13,7 @@ from sed.config.parts import part_class
 from sed.errors import UserError
 from sed.models.encoders import atst, beats
 from sed.models.network import Network
-from sed.models.pretrained import find_pretrained, load_pretrained
+from sed.models.weights import find_pretrained, load_pretrained
 
 STRONG = {
     "frame_mn06": "frame_mn06",

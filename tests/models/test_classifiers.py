@@ -11,7 +11,7 @@ from sed.errors import UserError
 from sed.models.encoders.ssast import Ssast
 from sed.models.front_ends.published import AsfFrontEnd
 from sed.models.network import Network
-from sed.models.pretrained import find_pretrained, load_pretrained
+from sed.models.weights import find_pretrained, load_pretrained
 
 CLASSIFIER = {"tasks": "recognition", "context": "identity", "frame_head": "none"}
 CLASSIFIER |= {"window_seconds": 2}

@@ -21,7 +21,7 @@ import sed
 from sed.cli.main import run_command
 from sed.config import Decoding, System
 from sed.errors import UserError
-from sed.models.authors.systems import SYSTEMS
+from sed.models.published_systems import SYSTEMS
 from sed.runtime.model_card import ModelCard
 
 TONES = ["high hum", "low"]

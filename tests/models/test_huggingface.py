@@ -10,7 +10,7 @@ from support import dump, export, tones, train, write_corpus
 import sed
 from sed.config import System
 from sed.models.network import Network
-from sed.models.pretrained import find_pretrained, load_pretrained
+from sed.models.weights import find_pretrained, load_pretrained
 
 SIZE = {
     "hidden_size": 16,

@@ -13,7 +13,7 @@ from sed.config import System
 from sed.errors import UserError
 from sed.models.encoders.passt import Passt
 from sed.models.network import Network
-from sed.models.pretrained import find_pretrained, load_pretrained
+from sed.models.weights import find_pretrained, load_pretrained
 
 PASST = System.of({"encoder": "passt", "frame_seconds": 0.01})
 WHISPER = System.of({"encoder": "whisper", "window_seconds": 30, "whisper_layers": [3, 4]})

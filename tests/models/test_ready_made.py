@@ -17,7 +17,7 @@ from sed.cli.main import run_command
 from sed.config import Decoding, System
 from sed.errors import UserError
 from sed.labels.classes import named_classes
-from sed.models.encoders.yamnet_patches import YamnetPatches
+from sed.models.encoders.yamnet import YamnetPatches
 from sed.models.ready_made import model_folder
 from sed.runtime.detector import Detector
 from sed.runtime.model_card import ModelCard

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 import sed
 from sed.cli.main import run_command
 from sed.config import Decoding, Phase, System
-from sed.data.augmentations.spec_augment import SpecAugment
+from sed.data.augmentations.spectral import SpecAugment
 from sed.errors import UserError
 from sed.experiment.sets import recognise_segments
 from sed.models.network import Network

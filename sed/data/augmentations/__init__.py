@@ -1,1 +1,1 @@
-"""Augmentations, a module each."""
+"""Augmentations of a batch's audio, features and labels."""

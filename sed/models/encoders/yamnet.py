@@ -19,6 +19,7 @@ CHANNELS = (1, 32, 64, 128, 128, 256, 256, 512, 512, 512, 512, 512, 512, 1024, 1
 """Of the input, then of each layer."""
 STRIDED = (1, 3, 5, 7, 13)
 HOP = 160
+PATCH = 96  # Hops.
 
 
 def stride_at(layer: int) -> int:
@@ -117,19 +118,57 @@ def _finer(steps: Tensor, factor: int) -> Tensor:
     return F.pad(between, (factor - 1, 0), mode="replicate")
 
 
-def keras_tensor(file: h5py.File, layer: str, name: str) -> Tensor:
+def _keras_tensor(file: h5py.File, layer: str, name: str) -> Tensor:
     return torch.from_numpy(file[f"{layer}/{layer}/{name}:0"][()])
 
 
 def _folded(file: h5py.File, layer: str) -> tuple[Tensor, Tensor]:
     """The weight and the bias of a convolution together with its batch norm."""
     if "depthwise" in layer:
-        kernel = keras_tensor(file, layer, "depthwise_kernel").permute(2, 3, 0, 1)
+        kernel = _keras_tensor(file, layer, "depthwise_kernel").permute(2, 3, 0, 1)
     else:
-        kernel = keras_tensor(file, layer, "kernel").permute(3, 2, 0, 1)
+        kernel = _keras_tensor(file, layer, "kernel").permute(3, 2, 0, 1)
     beta, mean, variance = (
-        keras_tensor(file, f"{layer}/bn", name)
+        _keras_tensor(file, f"{layer}/bn", name)
         for name in ("beta", "moving_mean", "moving_variance")
     )
     scale = (variance + 1e-4).rsqrt()
     return kernel * scale[:, None, None, None], beta - mean * scale
+
+
+class YamnetPatches(Yamnet):
+    """As it was trained: on patches of 0.96 s. Its own classifier works on nothing else.
+
+    A frame is the last layer's mean over a patch. The patches overlap by about half.
+    """
+
+    name = "yamnet_patches"
+
+    class Options(Settings):
+        """It has none."""
+
+    def __init__(self, system: System) -> None:
+        super().__init__(system)
+        self.step_seconds = None
+
+    def layers_read(self) -> tuple[int, ...]:
+        return (14,)
+
+    def forward(self, features: Features, valid_mask: Tensor) -> Tensor:
+        mels = features["mels"].mT
+        frames = mels.shape[1]
+        count = max(1, round(2 * frames / PATCH))
+        middles = torch.arange(1, 2 * count, 2, device=mels.device) * frames // (2 * count)
+        places = middles[:, None] + torch.arange(-PATCH // 2, PATCH // 2, device=mels.device)
+        places = places.abs() % (2 * frames - 2)  # Mirrored at the window's ends.
+        x = as_image(mels[:, places.minimum(2 * frames - 2 - places)].flatten(0, 1))
+        for layer in self.layers:
+            x = layer(x)
+        return x.mean((2, 3)).unflatten(0, (-1, count))
+
+    @staticmethod
+    def read_classifier(path: Path) -> dict[str, Tensor]:
+        """The published linear layer from a frame to the logits of its 521 classes."""
+        with h5py.File(path) as file:
+            kernel, bias = (_keras_tensor(file, "logits", name) for name in ("kernel", "bias"))
+        return {"weight": kernel.T, "bias": bias}
