@@ -43,6 +43,6 @@ class BandFrontEnd(FrontEnd):
 def band_filters(hertz: np.ndarray, low: float, high: float, bands: int) -> Tensor:
     """(bands, bins) triangles over the FFT's `hertz`. None is narrower than a bin, or empty."""
     knee = KNEE * high
-    edges = knee * np.expm1(np.linspace(*np.log1p([low / knee, high / knee]), bands + 2))
+    edges = knee * np.expm1(np.linspace(np.log1p(low / knee), np.log1p(high / knee), bands + 2))
     widths, above = np.maximum(np.diff(edges), hertz[1])[:, None], hertz - edges[1:-1, None]
     return torch.from_numpy(1 - np.maximum(-above / widths[:-1], above / widths[1:])).relu().float()

@@ -98,7 +98,7 @@ def fit_band(train: DataFolder) -> dict[str, Choice]:
     needed = max(needed, min(FAINT_PARTS * top, PASSBAND * NARROW_RATE))
     if (recorded := max(rates.values())) < NARROW_RATE:
         needed = min(needed, 0.4 * recorded)
-    rate = int(RATES[min(np.searchsorted(PASSBAND * RATES, needed), len(RATES) - 1)])
+    rate = int(RATES[np.searchsorted(PASSBAND * RATES[:-1], needed)])
     high = PASSBAND * min(rate, recorded)
     where = f"the sounds lie from {bottom:.0f} to {top:.0f} Hz"
     if ultrasonic and top > PASSBAND * rate:
@@ -129,5 +129,8 @@ def _energy_quantiles(source: AudioSource, rate: int, onset: float, offset: floa
     excess = np.maximum(during - 5 * np.median(power, axis=0), 0)
     whole = np.cumsum(during)
     added = np.cumsum(excess) if excess.sum() > FAINTEST * whole[-1] else whole
-    bins = np.searchsorted(whole, 0.1 * whole[-1]), *np.searchsorted(added, [0.5, 0.9] * added[-1:])
+    bins = (
+        np.searchsorted(whole, 0.1 * whole[-1]),
+        *np.searchsorted(added, np.array([0.5, 0.9]) * added[-1]),
+    )
     return np.array(bins) * rate / size
