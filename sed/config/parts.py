@@ -18,14 +18,18 @@ from sed.config.fields import Key, Settings, keys_of
 from sed.errors import UserError
 
 PACKAGE = Path(__file__).parents[1]
-PART_FOLDERS = ("models", "objectives", "data/augmentations")
+PART_FILES = (
+    *("models/**/*.py", "objectives/*.py", "data/augmentations/*.py"),
+    *("data/samplers.py", "training/optimisers.py"),
+)
+TORCH_OPTIMISER = re.compile(r"torch\.optim[\w.]*:\w+")
 DECLARATIONS = ("kind", "name", "defaults", "Options")
 OWN_FOLDERS = ("local", "code")
 USER_PART = re.compile(r"[\w.]+:\w+")
 
 
 class Part:
-    """The base of encoders, front ends, context networks, heads, objectives and augmentations."""
+    """The base of all that a config can name, from encoders to schedules."""
 
     kind: ClassVar[str]
     name: ClassVar[str]
@@ -36,7 +40,16 @@ class Part:
     """An instance of `Options`."""
 
     class Options(Settings):
-        """The part's own keys."""
+        """The part's own keys. Those of its base classes come with them."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls.__module__.startswith("sed."):  # The package's own parts say what they inherit.
+            return
+        theirs = (base.Options for base in cls.__bases__ if issubclass(base, Part))
+        if lacking := [one for one in theirs if keys_of(one) and not issubclass(cls.Options, one)]:
+            body = {"__module__": cls.__module__, "__qualname__": f"{cls.__qualname__}.Options"}
+            cls.Options = type("Options", (cls.Options, *lacking), body)  # type: ignore[misc,assignment]
 
 
 def declaration(kinds: tuple[str, ...], name: str) -> type[Part]:
@@ -55,7 +68,9 @@ def declaration(kinds: tuple[str, ...], name: str) -> type[Part]:
 
 def part_class(name: str, *kinds: str) -> Any:
     part = declaration(kinds, name)
-    return part if ":" in name else getattr(importlib.import_module(part.__module__), part.__name__)
+    if ":" in name:
+        return _imported(name)
+    return getattr(importlib.import_module(part.__module__), part.__name__)
 
 
 def named_by(key: Key, value: Any) -> list[str]:
@@ -86,8 +101,17 @@ def options_of(group: Settings, values: Mapping[str, Any]) -> dict[str, Any]:
     return options
 
 
-@cache
 def user_part(name: str) -> type[Part]:
+    """A plain torch optimiser is declared by the base `Optimiser`; torch's own without torch."""
+    if TORCH_OPTIMISER.fullmatch(name) or hasattr(_imported(name), "add_param_group"):
+        return _outline("Optimiser")
+    if not issubclass(part := _imported(name), Part):
+        raise UserError(f"{name} is no part: see docs/extending.md for the bases")
+    return part
+
+
+@cache
+def _imported(name: str) -> Any:
     if not USER_PART.fullmatch(name):
         raise UserError(f"{name} names no part: write package.module:Class")
     module, _, attribute = name.partition(":")
@@ -100,7 +124,7 @@ def user_part(name: str) -> type[Part]:
         raise UserError(
             f"cannot import {name} ({error}): put its file in the recipe's local/, or install it"
         ) from error
-    if not (isinstance(part, type) and issubclass(part, Part)):
+    if not isinstance(part, type):
         raise UserError(f"{module} has no part {attribute}: see docs/extending.md for the bases")
     return part
 
@@ -110,7 +134,8 @@ def source_files(parts: Iterable[str]) -> dict[Path, Path]:
 
     Imports are followed into a recipe's `local/`, a model's `code/` and the part's own package.
     """
-    modules = [part.partition(":")[0] for part in parts if user_part(part)]
+    own = (part for part in parts if not TORCH_OPTIMISER.fullmatch(part))
+    modules = [part.partition(":")[0] for part in own if user_part(part)]
     own_folders = [Path(entry) for entry in sys.path if Path(entry).name in OWN_FOLDERS]
     found: dict[Path, Path] = {}
 
@@ -161,8 +186,8 @@ class _Declared(NamedTuple):
 
 @cache
 def _classes() -> dict[str, _Declared]:
-    """Those in the parts' folders. Like bytecode, they are remembered until a file changes."""
-    files = [file for folder in PART_FOLDERS for file in sorted((PACKAGE / folder).rglob("*.py"))]
+    """Those in the parts' files. Like bytecode, they are remembered until a file changes."""
+    files = [file for pattern in PART_FILES for file in sorted(PACKAGE.glob(pattern))]
     states = [(str(file), (status := file.stat()).st_size, status.st_ctime_ns) for file in files]
     if not (known := recall(key := digest([__version__, DECLARATIONS, states]))):
         found = {

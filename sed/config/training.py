@@ -34,9 +34,7 @@ class Optimisation(Settings):
         "the global batch: SET=CLIPS, or SET:segments=CLIPS for trimmed segments",
     )
     noise_clips: int = setting(0, "generated clips without events, added to each batch")
-    event_share: float = setting(
-        0.0, "of a set's windows are placed on an event, for sparse events", within=(0, 0.9)
-    )
+    sampler: str = setting("uniform", "draws each set's windows", parts=("sampler",))
     max_steps: int = setting(1000, "optimiser steps")
     init: str = setting("", "the earlier phase to start from")
     init_parts: str = setting("all", "what is taken from it", ("all", "encoder"))
@@ -45,8 +43,9 @@ class Optimisation(Settings):
     )
     optimiser: str = setting(
         "adamw",
-        "muon takes the matrices, AdamW the rest; sgd has Nesterov momentum 0.9",
-        ("adamw", "muon", "sgd"),
+        "muon takes the matrices, AdamW the rest; sgd has Nesterov momentum 0.9; any of torch's "
+        "is named as torch.optim:RAdam is",
+        parts=("optimiser",),
     )
     lr: float = setting(1e-3, "learning rate of the heads and the decoder")
     encoder_lr: float = setting(1e-3, "of the encoder; 0 freezes it")
@@ -67,14 +66,7 @@ class Optimisation(Settings):
         -1.0, "the encoder's own; -1 is weight_decay", within=OR_DEFAULT
     )
     clip_norm: float = setting(20.0, "largest gradient norm; 0 for no limit")
-    warmup: float = setting(0.0, "the rate rises until here", within=FRACTION)
-    warmup_shape: str = setting("linear", "a line, or exp(-5(1-u)²)", ("linear", "exponential"))
-    warmup_from: float = setting(0.1, "the line starts at this share of the peak", within=FRACTION)
-    decay_from: float = setting(1.0, "the rate falls from here", within=FRACTION)
-    decay_shape: str = setting("cosine", "how it falls", ("cosine", "gaussian", "step"))
-    decay_to: float = setting(0.02, "to this fraction of the peak", within=(1e-6, 1))
-    final_from: float = setting(1.0, "from here the rate drops again", within=FRACTION)
-    final_to: float = setting(0.01, "to this fraction of the peak", within=(1e-6, 1))
+    schedule: str = setting("ramps", "how the rates change in a phase", parts=("schedule",))
     restarts: int = setting(0, "evenly spaced returns to the best weights")
     ema: float = setting(0.0, "decay of the teacher's average; 0 for no teacher", within=FRACTION)
     validations: int = setting(5, "evenly spaced validations", within=POSITIVE)
@@ -145,18 +137,21 @@ class Phase:
     optimisation: Optimisation
     curriculum: Curriculum
     options: Mapping[str, Any]
-    """Those of the objectives and the augmentations."""
+    """Those of the parts that are not the network's."""
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
         system = System.of(values)
         curriculum = Curriculum.of(values).spelt_out(system, bool(values.get("teachers")))
-        return cls(system, Optimisation.of(values), curriculum, options_of(curriculum, values))
+        optimisation = Optimisation.of(values)
+        options = options_of(optimisation, values) | options_of(curriculum, values)
+        return cls(system, optimisation, curriculum, options)
 
     @property
     def user_parts(self) -> list[str]:
-        """Each `module:Class` among its objectives and augmentations."""
-        return [name for name, _ in chosen(self.curriculum, self.options) if ":" in name]
+        """Each `module:Class` that it names, besides those of the network."""
+        groups = self.optimisation, self.curriculum
+        return [name for one in groups for name, _ in chosen(one, self.options) if ":" in name]
 
     def as_json(self) -> dict[str, Any]:
         groups = self.system, self.optimisation, self.curriculum

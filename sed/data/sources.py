@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sed.annotations import known_ranges
-from sed.config import System
+from sed.config import Phase
+from sed.config.parts import part_class
 from sed.config.training import SourceSpec
 from sed.data.feature_cache import FeatureCache
 from sed.data.regions import known_frames, known_in, known_stretches
@@ -57,7 +58,7 @@ class Clip:
 
 
 class Source:
-    """An epoch visits a stretch once for each window's length in it, in an order of its own.
+    """`visits` has a stretch once for each window's length in it, and the sampler draws on those.
 
     Where the labels say only part, the stretches are those of which something is known. With
     `anywhere`, for a phase that reads no labels, they are the whole recordings all the same.
@@ -68,11 +69,11 @@ class Source:
         spec: SourceSpec,
         store: AudioStore,
         cache: FeatureCache,
-        system: System,
+        phase: Phase,
         anywhere: bool = False,
     ) -> None:
         folder = store.folder
-        self.store, self.cache, self.system = store, cache, system
+        self.store, self.cache, self.system, self.anywhere = store, cache, phase.system, anywhere
         self.clips, self.trimmed = spec.clips, spec.trimmed
         self.kind = "strong" if spec.trimmed else folder.kind
         self.stored: dict[str, StoredFrames] = {}
@@ -111,21 +112,21 @@ class Source:
         soft = any((own[:, 3] < 1).any() for own in self.events.values())
         self.partial = soft or self.ranges is not None
         self.visits = [(s, n) for s in stretches for n in range(self._windows_in(s))]
-        self._order: tuple[tuple[int, ...], np.ndarray] = ((), np.zeros(0))
+        self.sampler = part_class(phase.optimisation.sampler, "sampler")(phase, self)
+        self._order: tuple[tuple[int, ...], np.ndarray]
+        self._order = (), np.asarray(self.sampler.epoch(np.random.default_rng(0)))
 
-    def favour_events(self, share: float) -> None:
-        """Add windows that lie on an event, until they are about that share of an epoch."""
-        on_events = [
-            Stretch(name, 0, duration)
-            if self.system.fits_window(duration := self.store.folder.durations[name])
-            else Stretch(name, onset, min(offset, onset + self.system.window_seconds))
-            for name, events in self.events.items()
-            for onset, offset, _, confidence in events.tolist()
-            if confidence > LIKELY
-        ]
-        if on_events and not self.trimmed:
-            repeats = math.ceil(share / (1 - share) * len(self.visits) / len(on_events))
-            self.visits += [(stretch, 0) for stretch in on_events] * repeats
+    def classes_in(self, window: tuple[Stretch, int]) -> set[int]:
+        """The numbers of the classes that it has, or that its recording is tagged with."""
+        stretch, visit = window
+        if self.anywhere:
+            return set()
+        if stretch.label is not None:
+            return {stretch.label}
+        seconds = (stretch.stop - stretch.start) / self._windows_in(stretch)
+        start, own = stretch.start + visit * seconds, self.events.get(stretch.recording, NO_EVENTS)
+        labels = cut_events(own[own[:, 3] > LIKELY], start, start + seconds)[:, 2].astype(int)
+        return {*labels.tolist(), *self.tags.get(stretch.recording, ())}
 
     def _known_parts(self, whole: Stretch) -> list[Stretch]:
         assert self.ranges is not None
@@ -145,10 +146,17 @@ class Source:
 
     def draw(self, key: tuple[int, ...], position: int, chance: float) -> Clip:
         """The clip at `position` of the endless sequence that `key` seeds; `chance` places it."""
-        epoch, index = divmod(position, len(self.visits))
+        size, windows = len(self._order[1]), self.sampler.windows
+        epoch, index = divmod(position, max(size, 1))
         if self._order[0] != (key := (*key, epoch)):
-            self._order = key, np.random.default_rng(key).permutation(len(self.visits))
-        stretch, visit = self.visits[self._order[1][index]]
+            self._order = key, (order := np.asarray(self.sampler.epoch(np.random.default_rng(key))))
+            fits = size and order.shape == (size,) and order.dtype.kind in "iu"
+            if not (fits and 0 <= order.min() <= order.max() < len(windows)):
+                raise UserError(
+                    f"{type(self.sampler).__name__}.epoch must return whole numbers below "
+                    f"{len(windows)}, one or more, and as many in every epoch"
+                )
+        stretch, visit = windows[self._order[1][index]]
         name, (start, seconds) = stretch.recording, self._place(stretch, visit, chance)
         if stretch.label is not None:
             events = np.array([[0, seconds, stretch.label, 1]])

@@ -42,7 +42,7 @@ TRAIN_IT = "`./run.sh --stage 2` trains it"
 INPUTS = {
     "teachers": "the teachers",
     "network code": "the code of the network's own parts",
-    "training code": "the code of its own objectives or augmentations",
+    "training code": "the code of its own training parts",
 }
 
 

@@ -94,12 +94,10 @@ def build(
 
     def batches_from(extractor: Extractor | None) -> Batches:
         sources = [
-            Source(spec, store, FeatureCache(store, extractor), phase.system, not task.supervised)
+            Source(spec, store, FeatureCache(store, extractor), phase, not task.supervised)
             for spec in parse_batch(settings.batch)
             for store in [stores[spec.set_name]]
         ]
-        for source in sources if task.supervised else ():
-            source.favour_events(settings.event_share)
         sources += [NoiseSource(settings.noise_clips, phase.system)] * bool(settings.noise_clips)
         return Batches(sources, phase.system, augmentations, settings.seed)
 
@@ -133,7 +131,8 @@ def build_validator(job: TrainingJob, stores: dict[str, AudioStore], task: Task)
     if task.supervised:
         return DetectorValidator(network, store, cache, job.decoding, settings.select_by)
     spec = SourceSpec(settings.valid_set, trimmed=False, clips=min(8, len(store.folder.audio)))
-    source = Source(spec, store, cache, system, anywhere=True)
+    uniform = replace(job.phase, optimisation=replace(settings, sampler="uniform"))
+    source = Source(spec, store, cache, uniform, anywhere=True)
     _add_stored_frames([source], task.labellers)
     return PretextValidator(task, Batches([source], system, [], settings.seed))
 

@@ -5,11 +5,13 @@ import logging
 import time
 from collections import defaultdict
 from pathlib import Path
+from textwrap import indent
 from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
+from sed.config.files import as_yaml
 from sed.files import write_text
 from sed.progress import progress
 
@@ -30,6 +32,10 @@ class TrainLogger:
         self.terms: dict[str, list[float]] = defaultdict(list)
         self.started = time.monotonic()
         self.took = self.waited = 0.0
+
+    def settings(self, values: dict[str, Any]) -> None:
+        if self.board is not None:  # Its text is Markdown, which leaves indented lines alone.
+            self.board.add_text("settings", indent(as_yaml(values, {}), "    "), self.first)
 
     def step(self, terms: dict[str, float], took: float, waited: float) -> None:
         """The step `took` so many seconds, of which it `waited` some for its batch."""

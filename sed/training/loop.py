@@ -57,13 +57,14 @@ class Loop:
     ) -> None:
         self.task, self.folder, self.world = task.to(world.device), folder, world
         self.settings, self.run, self.planned_steps = settings, run, max(1, planned_steps)
-        self.validator, self.updater = validator, Updater(task, settings, world, run.fast)
+        self.validator, self.updater = validator, Updater(task, world, run.fast)
         self.step, self.seconds = 0, 0.0
         self.history: list[dict[str, Any]] = []
         self.best: dict[str, dict[str, Any]] = {}
         if state := load_checkpoint(folder):
             task.load_state_dict(state["method"])
-            for optimiser, saved in zip(self.updater.optimisers, state["optimisers"], strict=True):
+            # Up to 0.3.0, AdamW's state was followed by that of a Muon with no weights.
+            for optimiser, saved in zip(self.updater.optimisers, state["optimisers"], strict=False):
                 optimiser.load_state_dict(saved)
             self.step, self.seconds = state["step"], state["seconds"]
             self.history, self.best = state["history"], state["best"]
@@ -91,6 +92,7 @@ class Loop:
             deferred_signals() as stop,
             micro_batches_of(batches, range(self.step, last), self.run, world) as steps,
         ):
+            logger.settings(self.task.phase.as_json())
             if self._validation_is_due():  # A signal cut it short, or the phase has no steps.
                 self._end_step(logger, stop, time.monotonic())
             while self.step < last:

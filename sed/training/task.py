@@ -23,7 +23,7 @@ from sed.objectives.base import Objective, StepOutputs
 class Task(nn.Module):
     def __init__(self, network: Network, phase: Phase) -> None:
         super().__init__()
-        self.network, self.settings = network, phase.optimisation
+        self.network, self.phase, self.settings = network, phase, phase.optimisation
         self.weighted = [_weighted(entry, phase, network) for entry in phase.curriculum.objectives]
         self.objectives = nn.ModuleList(objective for objective, _ in self.weighted)
         self.labellers: dict[str, FrameLabeller] = {}

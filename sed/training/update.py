@@ -5,38 +5,35 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.optim import Optimizer
 
-from sed.config import Optimisation
-from sed.config.training import ramp
+from sed.config.parts import part_class
 from sed.data.batches import Batch
-from sed.training import muon
+from sed.errors import UserError
 from sed.training.devices import first_line, precision_on
 from sed.training.distributed import DistributedContext
+from sed.training.optimisers import optimisers_of
 from sed.training.task import Task
 
 log = logging.getLogger(__name__)
 
 
 class Updater:
-    def __init__(
-        self, task: Task, settings: Optimisation, world: DistributedContext, fast: bool = True
-    ) -> None:
-        self.task, self.settings, self.world = task, settings, world
+    def __init__(self, task: Task, world: DistributedContext, fast: bool = True) -> None:
+        self.task, self.settings, self.world = task, task.settings, world
         groups = task.parameter_groups()
         self.parameters = [weight for group in groups for weight in group["params"]]
-        self.optimisers = _optimisers(groups, settings, fused=fast)
+        self.optimisers = optimisers_of(task.phase, groups, fused=fast)
+        self.schedule = part_class(self.settings.schedule, "schedule")(task.phase)
         self.shared = None
         if world.size > 1:
             self.shared = DistributedDataParallel(task, find_unused_parameters=True)
         size = sum(weight.numel() for weight in task.network.parameters())
-        self.precision = precision_on(world.device, settings.precision, fast, size)
+        self.precision = precision_on(world.device, self.settings.precision, fast, size)
         # None until the first step has tried it.
         self.compiled = None if fast and world.device.type == "cuda" else False
 
@@ -79,7 +76,9 @@ class Updater:
         figures = dict(zip([*terms, "gradient_norm"], values.tolist(), strict=True))
         if spoilt := [name for name, value in figures.items() if not math.isfinite(value)]:
             raise FloatingPointError(", ".join(spoilt))
-        factor = rate_factor(self.settings, progress)
+        factor = float(self.schedule.factor(progress))
+        if not 0 <= factor < math.inf:
+            raise UserError(f"schedule {self.settings.schedule} gives {factor} at {progress:.3g}")
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
                 group["lr"] = group["peak_lr"] * factor
@@ -87,25 +86,6 @@ class Updater:
                 optimiser.step()
         self.task.after_step(step + 1)
         return figures | {"lr": self.settings.lr * factor}
-
-
-def _optimisers(
-    groups: list[dict[str, Any]], settings: Optimisation, fused: bool
-) -> list[Optimizer]:
-    def share(for_muon: bool) -> list[dict[str, Any]]:
-        def belongs(weight: Tensor) -> bool:
-            return for_muon == (settings.optimiser == "muon" and muon.suits(weight))
-
-        return [
-            group | {"params": list(filter(belongs, group["params"])), "peak_lr": group["lr"]}
-            for group in groups
-        ]
-
-    if settings.optimiser == "sgd":
-        decay = settings.weight_decay
-        return [torch.optim.SGD(share(False), momentum=0.9, weight_decay=decay, nesterov=True)]
-    adamw = torch.optim.AdamW(share(False), weight_decay=settings.weight_decay, fused=fused)
-    return [adamw, muon.Muon(share(True), settings.weight_decay)]
 
 
 def eager() -> AbstractContextManager[None]:
@@ -137,20 +117,3 @@ def compile_blocks(model: nn.Module, loss: Callable[[], Tensor]) -> bool:
             buffer.copy_(before)
     log.info("Compiled %d blocks", len(blocks))
     return True
-
-
-def rate_factor(settings: Optimisation, progress: float) -> float:
-    """`progress` is 0 at the first step, and 1 at the planned last and after it."""
-    rise = ramp(settings.warmup_shape, progress, settings.warmup)
-    if settings.warmup_shape == "linear":
-        rise = settings.warmup_from + (1 - settings.warmup_from) * rise
-    if progress >= settings.final_from and settings.final_from < 1:
-        return rise * settings.final_to
-    if progress < settings.decay_from or settings.decay_from == 1:
-        return rise
-    done, last = (progress - settings.decay_from) / (1 - settings.decay_from), settings.decay_to
-    if settings.decay_shape == "gaussian":
-        return rise * last ** (done**2)  # exp(-k·u²), with k = -ln(last)
-    if settings.decay_shape == "step":
-        return rise * last
-    return rise * (last + (1 - last) * (1 + math.cos(math.pi * done)) / 2)

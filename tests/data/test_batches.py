@@ -160,6 +160,19 @@ def test_sparse_events_get_their_share_of_the_windows(tmp_path):
         assert least < np.mean(counts) < most
 
 
+def test_the_balanced_sampler_evens_out_the_classes_and_keeps_the_empty_share(tmp_path):
+    clips = [[(0, 1, "low")]] * 16 + [[(0, 1, "high hum")]] + [[]] * 3
+    for name in "train", "dev":
+        write_set(tmp_path / "data" / name, clips)
+    dump(tmp_path)
+    for balance, rare in (0, 1), (0.5, 17 / 5), (1, 17 / 2):
+        arguments = train_arguments(tmp_path, tmp_path / "exp", sampler="balanced", balance=balance)
+        source = built(arguments)[-1].sources[0]
+        drawn = Counter(tuple(source.draw((0,), n, 0.5).events[:, 2]) for n in range(20 * 50))
+        assert drawn[()] / 50 == 3
+        assert drawn[1,] / 50 == pytest.approx(rare, abs=0.2)
+
+
 def test_frequency_warp_is_linear_resampling():
     spectrum, bands = np.random.default_rng(0).random(128), np.arange(128)
     moved = bands + 128 * 0.03 * np.sin(2 * np.pi * (bands / 128 + 0.3))

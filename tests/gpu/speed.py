@@ -24,7 +24,7 @@ def step_time(job, world, fast):
     """Of a batch that is loaded already."""
     torch.compiler.reset()
     task, batches = build(job, open_stores(job), world)
-    updater = Updater(task.to(world.device).train(), job.phase.optimisation, world, fast)
+    updater = Updater(task.to(world.device).train(), world, fast)
     parts = job.run.accumulate
     micro_batches, times = [batches[0, n, parts] for n in range(parts)], []
     for step in range(WARM_UP + TIMED):

@@ -20,7 +20,8 @@ from sed.experiment.sets import recognise_segments
 from sed.models.network import Network
 from sed.objectives.base import StepOutputs
 from sed.training.distributed import DistributedContext
-from sed.training.update import Updater, rate_factor
+from sed.training.optimisers import Ramps
+from sed.training.update import Updater
 
 EGS = ROOT / "egs"
 YAMNET = r"encoder\.front_ends\."
@@ -58,15 +59,15 @@ def arguments(preset, root, exp, **settings):
 
 
 def updater_of(preset, root, **settings):
-    job, task, batches = built(arguments(preset, root, root / "unused", **settings))
+    _, task, batches = built(arguments(preset, root, root / "unused", **settings))
     world = DistributedContext(torch.device("cpu"))
-    return Updater(task.train(), job.phase.optimisation, world), batches
+    return Updater(task.train(), world), batches
 
 
 @pytest.mark.parametrize("preset", STILL)
 def test_training_moves_exactly_its_weights(preset, corpus):
     updater, batches = updater_of(preset, corpus, weight_decay=0, ssast_seconds=0)
-    network = updater.method.network
+    network = updater.task.network
     for optimiser in updater.optimisers:  # So that no step is lost in rounding.
         for group in optimiser.param_groups:
             group["peak_lr"] = 100
@@ -80,7 +81,7 @@ def test_training_moves_exactly_its_weights(preset, corpus):
 def test_asf_takes_nesterov_steps_on_the_cross_entropy(corpus):
     settings = {"asf_channels": 8, "asf_blocks": [1] * 4, "encoder_dropout": 0, "weight_decay": 0.1}
     updater, batches = updater_of("epic_sounds/asf/conf/paper", corpus, **settings)
-    network, batch = updater.method.network, batches[0, 0, 1]
+    network, batch = updater.task.network, batches[0, 0, 1]
     weight, velocity = network.tagger.weight, 0
     for step in range(2):
         logits = StepOutputs(network, None, batch, 0).tag_logits
@@ -102,7 +103,7 @@ def test_asf_takes_nesterov_steps_on_the_cross_entropy(corpus):
 def test_the_rate_at_each_epoch_is_the_published_one(method, rates):
     phase = resolved(configs(EGS / "epic_sounds" / method / "conf/paper", "train"))[0]
     settings = phase.optimisation
-    found = {epoch: settings.encoder_lr * rate_factor(settings, epoch / 30) for epoch in rates}
+    found = {epoch: settings.encoder_lr * Ramps(phase).factor(epoch / 30) for epoch in rates}
     assert found == pytest.approx(rates, rel=1e-3)
 
 

@@ -11,10 +11,8 @@ from sed.training.update import Updater
 
 
 def gradient(arguments, world, accumulate=1):
-    job, method, batches = built(arguments, world)
-    updater = Updater(
-        method.to(world.device).eval(), job.phase.optimisation, world
-    )  # eval: batch norm aside.
+    _, method, batches = built(arguments, world)
+    updater = Updater(method.to(world.device).eval(), world)  # eval: batch norm aside.
     micro_batches = [
         batches[2, world.rank * accumulate + n, world.size * accumulate] for n in range(accumulate)
     ]

@@ -146,10 +146,10 @@ def test_without_a_compiler_training_goes_on_in_eager_mode(
     compiling_with(monkeypatch, no_compiler)
     figures = []
     for compiled in False, None:
-        job, method, batches = built(train_arguments(tone_corpus, tmp_path))
+        _, method, batches = built(train_arguments(tone_corpus, tmp_path))
         method.network.context.compilable = True
         world = DistributedContext(torch.device("cpu"))
-        updater = Updater(method.train(), job.phase.optimisation, world)
+        updater = Updater(method.train(), world)
         updater.compiled = compiled  # None, as on a GPU, has the first step try it.
         figures.append([updater.step([batches[n, 0, 1]], n, 0.5) for n in range(2)])
     assert figures[0] == figures[1]

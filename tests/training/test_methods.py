@@ -18,15 +18,16 @@ from support import (
 from torch.nn import functional as F
 
 import sed
-from sed.config import Optimisation
+from sed.config import Phase
 from sed.config.training import ramp
 from sed.errors import UserError
 from sed.experiment.phase import PhaseRecord
 from sed.objectives.base import StepOutputs
 from sed.runtime.model_card import ModelCard
 from sed.training.distributed import DistributedContext
+from sed.training.optimisers import Ramps
 from sed.training.task import update_teacher
-from sed.training.update import Updater, rate_factor
+from sed.training.update import Updater
 
 PRETEXT = {"block_seconds": 0.16, "frame_block_seconds": 0.64, "encoder_lr": 0}
 
@@ -116,14 +117,13 @@ def test_the_teacher_is_a_mean_and_then_a_moving_average():
 
 
 def test_schedules_have_the_published_shapes():
-    jitter = Optimisation(
-        warmup=0.1, decay_from=0.6, decay_shape="gaussian", decay_to=math.exp(-0.5)
-    )
-    assert [rate_factor(jitter, u) for u in (0, 0.05, 0.3, 0.8, 1)] == pytest.approx(
+    keys = {"warmup": 0.1, "decay_from": 0.6, "decay_shape": "gaussian", "decay_to": math.exp(-0.5)}
+    jitter = Ramps(Phase.of(keys))
+    assert [jitter.factor(u) for u in (0, 0.05, 0.3, 0.8, 1)] == pytest.approx(
         [0.1, 0.55, 1, math.exp(-0.125), math.exp(-0.5)]
     )
-    sedt = Optimisation(decay_from=0.4, decay_shape="step", decay_to=0.1)
-    assert [rate_factor(sedt, u) for u in (0, 0.39, 0.4, 1)] == [1, 1, 0.1, 0.1]
+    sedt = Ramps(Phase.of({"decay_from": 0.4, "decay_shape": "step", "decay_to": 0.1}))
+    assert [sedt.factor(u) for u in (0, 0.39, 0.4, 1)] == [1, 1, 0.1, 0.1]
     assert [ramp("sigmoid", u, 0.8) for u in (0.4, 0.9)] == [0.5, 1]
     assert ramp("exponential", 0, 0.25) == pytest.approx(math.exp(-5))
 
@@ -241,12 +241,12 @@ def test_one_encoder_serves_frozen_and_cached_or_fine_tuned(tmp_path, rate):
 
 
 def test_clip_norm_limits_the_gradient_and_top_blocks_have_their_own_rate(tone_corpus, tmp_path):
-    job, task, batches = built(
+    _, task, batches = built(
         train_arguments(tone_corpus, tmp_path, clip_norm=0.01, encoder_lr=1e-4, encoder_top_scale=3)
     )
     top = list(task.network.encoder.temporal.parameters())
     task.network.encoder.top_parameters = lambda: top
-    updater = Updater(task, job.phase.optimisation, DistributedContext(torch.device("cpu")))
+    updater = Updater(task, DistributedContext(torch.device("cpu")))
     assert updater.step([batches[0, 0, 1]], 0, 0)["gradient_norm"] > 0.1
     norm = torch.cat([weight.grad.flatten() for weight in updater.parameters]).norm()
     assert norm.item() == pytest.approx(0.01, rel=1e-3)

@@ -35,7 +35,9 @@ NOISY = {
     "decay_from": 0.2,
 }
 METHODS = {
-    "mean_teacher": MEAN_TEACHER | NOISY,
+    "mean_teacher": MEAN_TEACHER
+    | NOISY
+    | {"optimiser": "torch.optim:RAdam", "sampler": "balanced"},
     "diffsed": DIFFSED | NOISY | {"restarts": 1, "optimiser": "muon"},
 }
 pytestmark = pytest.mark.usefixtures("one_thread")

@@ -59,11 +59,11 @@ def test_bfloat16_gives_nearly_the_float32_loss(tone_corpus, tmp_path, name):
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     losses = []
     for precision in "float32", "bfloat16":
-        job, method, batches = built(
+        _, method, batches = built(
             train_arguments(tone_corpus, tmp_path, precision=precision, **CASES[name]),
             DistributedContext(device),
         )
-        updater = Updater(method.to(device), job.phase.optimisation, DistributedContext(device))
+        updater = Updater(method.to(device), DistributedContext(device))
         losses.append(updater.step([batches[0, 0, 1]], 0, 0.5)["loss"])
     assert losses[0] != losses[1]
     assert losses[0] == pytest.approx(losses[1], rel=0.03)
