@@ -25,7 +25,7 @@ class System(Settings):
     level: str = setting(
         "published",
         "how a window's loudness is normalised: as the front end was published; by its sustained "
-        "level, which a click cannot move; or only raised, where it never reaches -34 dB",
+        "level, which a click cannot move; or only raised, where it is very quiet",
         ("published", "sustained", "raised"),
     )
     level_seconds: float = setting(

@@ -11,7 +11,9 @@ from sed.models.part import NetworkPart
 BLOCKS = 10  # In `level_seconds`.
 TARGET_RMS = 0.1
 FLOOR_RMS = 3e-4  # About -70 dB of full scale. What is quieter stays quiet.
-LEAST_RMS, MOST_GAIN = 0.02, 1000  # Below about -34 dB, YAMNet begins to lose sounds.
+# `raised` amplifies a window until its loudest block or its background reaches these. YAMNet loses
+# sounds below the first, and above the second it begins to name steady noise.
+RAISED_RMS, RAISED_BACKGROUND_RMS, MOST_GAIN = 0.05, 0.003, 1000
 
 
 def levelled(waveforms: Tensor, system: System) -> Tensor:
@@ -23,10 +25,13 @@ def levelled(waveforms: Tensor, system: System) -> Tensor:
     blocks = waveforms[:, : count * size].unflatten(1, (count, size))
     # Each block's mean is left out, so that an offset does not count as sound.
     power = (blocks - blocks.mean(-1, keepdim=True)).square().mean(-1)
-    if system.level == "raised":  # By the loudest block, so that no sound becomes loud.
-        loudest = power.amax(-1, keepdim=True).sqrt()
-        return waveforms * (LEAST_RMS / (loudest + LEAST_RMS / MOST_GAIN)).clamp(min=1)
     rank = min(BLOCKS, count // 2)
+    if system.level == "raised":
+        loudest = power.amax(-1, keepdim=True)
+        sounding = power.where(power > 0, loudest)  # Padding is no background.
+        background = -(-sounding).topk(rank).values[:, -1:]
+        most = (loudest / RAISED_RMS**2).maximum(background / RAISED_BACKGROUND_RMS**2)
+        return waveforms / most.sqrt().clamp(1 / MOST_GAIN, 1)
     level = power.topk(rank).values[:, -1:].sqrt()
     return waveforms * (TARGET_RMS / (level + FLOOR_RMS))
 
