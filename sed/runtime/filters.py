@@ -74,25 +74,26 @@ class Boxes:
 
     def push(self, frames: np.ndarray, last: bool) -> np.ndarray:
         """The boxes that can grow no more: first frame, frame after the last, column and mean."""
-        added = np.concatenate([self.sums[-1:], frames]).cumsum(axis=0)[1:]
-        scores, sums = np.concatenate([self.scores, frames]), np.concatenate([self.sums, added])
+        scores, sums = (np.concatenate([held, frames]) for held in (self.scores, self.sums))
+        (new := sums[len(self.sums) - 1 :]).cumsum(axis=0, out=new)
         stop = len(sums) if last else max(self.next, len(sums) - self.reach)
-        here, columns = np.arange(self.next, stop)[:, None], np.arange(len(self.half))
-        later = sums[np.minimum(here + self.half, len(sums) - 1), columns]
-        earlier = sums[np.maximum(here - self.half, 0), columns]
-        given = np.full((2, len(columns), len(here) + last), inf)  # Infinity ends the recording.
-        given[0, :, : len(here)] = (later - 2 * sums[self.next : stop] + earlier).round(9).T
+        here, columns = np.arange(self.next, stop), len(self.half)
+        given = np.full((2, columns, len(here) + last), inf)  # Infinity ends the recording.
+        for half in set(self.half.tolist()):
+            later, earlier = (sums.take(here + shift, 0, mode="clip") for shift in (half, -half))
+            changes = (later - 2 * sums[self.next : stop] + earlier).round(9)
+            np.copyto(given[0, :, : len(here)], changes.T, where=self.half[:, None] == half)
         given[1, :, : len(here)] = scores[self.next : stop].T
         spent = max(0, stop - self.reach)
         self.scores, self.sums, self.next = scores[spent:], sums[spent:], stop - spent
-        boxes = np.empty((len(columns) * (len(here) // 2 + 3), 4))
+        boxes = np.empty((columns * (len(here) // 2 + 3), 4))
         arrays = self.states, *given, self.depth, self.relative
         if self.compiled:
             boxes = boxes[: _compiled_advance()(*arrays, boxes)]
         else:
             lists = [array.tolist() for array in arrays]
             boxes, self.states = boxes[: _advance(*[*lists, boxes])], np.array(lists[0])
-        boxes = boxes[boxes[:, 3] >= LEAST_SCORE]
+        boxes = boxes.compress(boxes[:, 3] >= LEAST_SCORE, 0)
         boxes[:, 3] = boxes[:, 3].astype(frames.dtype)
         return boxes
 
