@@ -79,7 +79,7 @@ def read_class_map(
     idle = [source for source, name in unmatched.items() if complete or name not in by_name]
     for source in idle:
         if complete and unmatched[source] not in by_name:
-            raise UserError(f"{path}: {_no_such_class(source, classes)}")
+            raise UserError(f"{path}, first column: {_no_such_class(source, classes)}")
     if idle:
         log.warning("warning: rows of %s that match no class here: %s", path, a_few(idle, 10))
     if not path:

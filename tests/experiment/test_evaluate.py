@@ -102,7 +102,7 @@ def test_classes_match_by_name_or_by_a_table(evaluate, tmp_path):
     (tmp_path / "map.csv").write_text("model,mine\nlow,tone\n")
     assert evaluate("site", "--class_map=map.csv")["segment_recall"] < pooled["segment_recall"]
     (tmp_path / "map.csv").write_text("model,mine\nloud,tone\n")
-    with pytest.raises(UserError, match=r"map\.csv: the model has no class 'loud'"):
+    with pytest.raises(UserError, match=r"map\.csv, first column: the model has no class 'loud'"):
         evaluate("site", "--class_map=map.csv")
 
 

@@ -43,7 +43,7 @@ def test_rows_that_match_nothing_are_told_or_refused(read, caplog):
     text = "yamnet,mine\nDog,dog\nBarks,dog\n"
     assert read(text).detected == {"Dog": "dog"}
     assert "match no class here: Barks" in caplog.text
-    with pytest.raises(UserError, match=r"map\.csv: the model has no class 'Barks'"):
+    with pytest.raises(UserError, match=r"map\.csv, first column: the model has no class 'Barks'"):
         read(text, complete=True)
     with pytest.raises(UserError, match="'Dog' and 'Bark' share 'pet'"):
         read("a,b\nDog,pet\nDog,wolf\nBark,pet\n")
