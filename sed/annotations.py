@@ -27,6 +27,8 @@ ACCEPTED, REJECTED, UNJUDGED = VERDICTS = "accepted", "rejected", "unjudged"
 
 Kind = Literal["strong", "weak", "unlabelled"]
 NUMBERS = "onset", "offset", CONFIDENCE
+# The review page names a save after the page and the listener, and then the time.
+SAVE = r"([^/]+)\.(\d{8}-\d{6})\.verdicts[^/]*$"
 ROUNDING = 0.01  # Seconds by which a range may fall short of its recording's end.
 
 
@@ -205,14 +207,14 @@ class Annotations:
 
     @cached_property
     def _votes(self) -> pd.DataFrame:
-        """Each file has one vote on a span. The majority counts, and a tie is a dispute."""
+        """Each table has one vote on a span. The majority counts, and a tie is a dispute."""
         rows = self.of_kind(*VERDICTS).sort_values(["kind", *COLUMNS, "file"])
         spans, first = Intervals.of(rows).widened(), np.arange(len(rows))
         this, that, _ = spans.overlaps(spans)
         slack = rounding_of(spans.length[this])[:, None]
         same = np.isclose(spans.edges[this], spans.edges[that], 0, slack).all(axis=1)
         np.minimum.at(first, this[same], that[same])
-        rows = rows.assign(span=first).drop_duplicates(["span", "file", "kind", "new_label"])
+        rows = _last_words(rows.assign(span=first))
         votes = (rows["kind"] == ACCEPTED).astype(int) - (rows["kind"] == REJECTED)
         lead = votes.groupby(rows["span"]).transform("sum")
         given = rows["new_label"].where(rows["new_label"] != "").groupby(rows["span"])
@@ -273,6 +275,15 @@ class Annotations:
             known = pd.concat([known[~holed], rest.table()])
         ends = {name: durations.get(name) or math.inf for name in self.rows}
         return annotated_table(known, ends, every)
+
+
+def _last_words(rows: pd.DataFrame) -> pd.DataFrame:
+    """One listener's saves of a page are one table, in which a later verdict on a span counts."""
+    saves = rows["file"].astype(str).str.extract(SAVE)
+    table, time = saves[0].fillna(rows["file"]), saves[1].fillna("")
+    time = time.where(rows["kind"] != UNJUDGED, "").rank(method="dense")
+    rows = rows.assign(table=table)[time == time.groupby([table, rows["span"]]).transform("max")]
+    return rows.drop_duplicates(["span", "table", "kind", "new_label"]).drop(columns="table")
 
 
 def rounding_of(lengths: np.ndarray) -> np.ndarray:

@@ -24,10 +24,20 @@ HELP = {
 }
 
 
+def add_background_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--backgrounds", type=Path, metavar="DIR", help="to mix sounds over (default: pink noise)")
+    add(
+        "--negatives",
+        choices=["backgrounds", "classes"],
+        help="what folders of sounds such as noise, other or -owl hold (default: an error)",
+    )
+
+
 def add_options(parser: Parser) -> None:
     add = parser.add_argument
     add("--sounds", type=Path, required=True, help="a folder of isolated sounds for each class")
-    add("--backgrounds", type=Path, help="recordings without those classes (default: pink noise)")
+    add_background_options(parser)
     add("--out", type=Path, required=True, help="a new folder")
     for field in (field for field in fields(MixSettings) if field.name in HELP):
         text = f"{HELP[field.name]} (default: %(default)s)"
@@ -40,5 +50,6 @@ def run(options: Namespace) -> None:
     settings = MixSettings(
         **{name: getattr(options, name) for name in HELP}, hold_out=options.hold_out
     )
-    mix_folder(options.sounds, options.backgrounds, options.out.resolve(), settings, options.force)
+    out = options.out.resolve()
+    mix_folder(options.sounds, options.backgrounds, out, settings, options.force, options.negatives)
     print(f"{settings.clips} clips and their events.tsv are in {options.out}")

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Literal
 
 from sed.cli.label_options import add_source_options, sources_of
+from sed.cli.mix import add_background_options
 from sed.cli.options import Parser, positive_int
 from sed.config import System
 from sed.config.files import flow
@@ -86,7 +87,7 @@ def add_options(parser: Parser) -> None:
         metavar="DIR",
         help="in place of --train: a folder of isolated sounds for each class",
     )
-    add("--backgrounds", type=Path, metavar="DIR", help="to mix those over (default: pink noise)")
+    add_background_options(parser)
     add(
         "--encoder",
         default="auto",
@@ -105,9 +106,8 @@ def run(options: Namespace) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".mix-", dir=folder.parent) as scratch:
         options.train = [mixed := Path(scratch, MIXED)]
-        mix_isolated(
-            sounds, options.backgrounds, mixed, hold_out=not (options.valid and options.test)
-        )
+        hold_out = not (options.valid and options.test)
+        mix_isolated(sounds, options.backgrounds, mixed, hold_out, options.negatives)
         _write(options, mixed)
 
 

@@ -167,16 +167,16 @@ class LabelLoader:
         self, index: RecordingIndex, file: Path, labels: Annotations, sites: Parts, report: Report
     ) -> dict[str, str]:
         own_name, names = recording_name(file), labels.recordings
-        found = {} if names == (own_name,) else index.match(names, file, sites, report)
-        if found or len(names) != 1 or len(owners := index.named_after(file, sites)) != 1:
-            return found
+        if names != (own_name,):
+            found = index.match(names, file, sites, report) or index.moved_with(file, names)
+            if found:
+                return found
+        if len(names) != 1 or len(owners := index.named_after(file, sites)) != 1:
+            return {}
         # The name inside may date from before the audio was moved. ELAN's may be of a video.
-        (name,), parts = names, index.parts[owners[0]]
-        lies_beside = index.surroundings(file.parent) == (parts[:-1], ())
-        is_stale = lies_beside or (is_absolute(name) and not Path(name).exists())
-        moved = is_stale and name_parts(name)[-1] == parts[-1]
-        is_own = name == own_name or moved or file.suffix.lower() == ".eaf"
-        return {name: owners[0]} if is_own else {}
+        (name,), (owner,) = names, owners
+        moved = is_absolute(name) and index.may_have_moved(owner, file, name)
+        return {name: owner} if name == own_name or moved or file.suffix.lower() == ".eaf" else {}
 
     def annotations(
         self, classes: Collection[str] = (), separate: Collection[Path] = ()

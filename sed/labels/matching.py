@@ -75,7 +75,7 @@ class RecordingIndex:
         self.ancestors = {folder for folder, _ in self.below}
         self.folder_names = {name for folder in self.folders for name in folder}
         self.uploaded = {_as_uploaded(parts[-1]): parts[-1] for parts in self.parts.values()}
-        self.audio_in = cache(_audio_in)
+        self.audio_in, self.twins_of = cache(_audio_in), cache(_twins_of)
 
     def surroundings(self, folder: Path) -> tuple[Parts, Parts]:
         """The nearest folder with audio in or below it, and the audio's folders named from there.
@@ -96,7 +96,7 @@ class RecordingIndex:
             ids = self._near(self._fit(stem, file.parent).ids, scope, (*hints, *sites))
             if _whole(file.parent) in self.folders:  # Its audio is here, or gone.
                 ids = [one for one in ids if self.parts[one][:-1] == scope]
-            if ids:
+            if ids := [one for one in ids if not self._has_twin(one, file)]:
                 return self._likeliest(ids, stem)
         return []
 
@@ -115,7 +115,7 @@ class RecordingIndex:
         scope, hints = self.surroundings(file.parent) if file else ((), ())
         hints = (*hints, *sites)
         if not hints and all(name in self.parts for name in names):
-            return {name: name for name in names}
+            return {name: name for name in names if not self._has_twin(name, file, name)}
         fits = {name: self._fit(name, file and file.parent) for name in names}
         bare = {name for name in names if len(name_parts(name)) == 1}
         near = {
@@ -129,11 +129,50 @@ class RecordingIndex:
         meant = {}
         for name, fit in fits.items():
             ids = near[name] or ([] if name in bare and stays_near else fit.ids)
-            if len(ids := self._likeliest(ids, name)) == 1:
-                meant[name] = ids[0]
-            elif ids and near[name]:
+            if len(ids := self._likeliest(ids, name)) > 1 and near[name]:
                 report(f"{file}: {name} may be {a_few(ids)}; write its folder and suffix too")
+            elif len(ids) == 1 and not self._has_twin(ids[0], file, name, fit.dropped):
+                meant[name] = ids[0]
         return self._unrivalled(meant, fits, lambda fault: report(f"{file}: {fault}"))
+
+    def moved_with(self, file: Path, names: Collection[str]) -> dict[str, str]:
+        """The recordings of a table that lies among them, and names their former folder."""
+        here, written = _whole(file.parent), {name_parts(name)[:-1] for name in names}
+        for cut in range(1, 1 + min(map(len, written), default=0)):
+            if len({folders[:cut] for folders in written}) > 1:
+                break
+            found = {n: self.by_ending.get((*here, *name_parts(n)[cut:]), ()) for n in names}
+            meant = {
+                name: ids[0]
+                for name, ids in found.items()
+                if len(ids) == 1 and self.may_have_moved(ids[0], file, name)
+            }
+            if meant:
+                return meant
+        return {}
+
+    def may_have_moved(self, one: str, file: Path, name: str) -> bool:
+        """Whether `name` leads nowhere now, and has no other site's folder."""
+        *folders, stem = name_parts(name)
+        own, former = self.parts[one], (file.parent / name.replace("\\", "/")).parent
+        if stem != own[-1] or stem in self.audio_in(former):
+            return False
+        strange = self.folder_names.intersection(folders).difference(own)
+        return not (strange or self._has_twin(one, file, name, len(folders)))
+
+    def _has_twin(self, one: str, file: Path | None, name: str = "", dropped: int = 0) -> bool:
+        """Whether the label file's folders, or the name's, lead to other audio of that name.
+
+        `labels/marsh/a.txt` is not about `audio/wood/a.wav` where there is an `audio/marsh/a.wav`.
+        """
+        if self.any_folder or one not in self.paths or not (file or dropped):
+            return False
+        written = [part for part in re.split(r"[/\\]", name) if part not in ("", ".", "..")]
+        sites = (*(file.absolute().parts[1:-1] if file else ()), *written[:dropped])
+        path, stem = self.paths[one], self.parts[one][-1]
+        twins = self.twins_of(path.parent, sites, len(written[dropped:-1]))
+        others = filter(None, (self.audio_in(twin).get(stem) for twin in twins))
+        return not all(_is_copy(other, path) for other in others)
 
     def _fit(self, name: str, folder: Path | None) -> Fit:
         *folders, stem = (part for part in name_parts(name) if part != ".." or name == "..")
@@ -213,7 +252,7 @@ class RecordingIndex:
             suffixes = {Path(n).suffix.lower() for n in (name, path.name) if has_audio_suffix(n)}
             respelt = parts[-1] != self.parts[one][-1]
             claims[one].append(((distance, respelt, len(suffixes) > 1), name))
-            if one in self.paths and len(parts) > 1 and not self.any_folder:
+            if one in self.paths and is_absolute(name) and not self.any_folder:
                 claims[self.parts[one][:-1]].append(((distance,), name))
         lost: set[str] = set()
         for target, rivals in claims.items():
@@ -223,7 +262,8 @@ class RecordingIndex:
             if len(closest) > 1 and (best[0] or target in self.parts):
                 one, other, *_ = closest.values()
                 what = meant[one] if target in self.parts else f"in the folder of {meant[one]}"
-                report(f"{one} and {other} may both be {what}; keep the rows of one folder")
+                mend = "" if target in self.parts else ", or add --columns folder=none"
+                report(f"{one} and {other} may both be {what}; keep the rows of one folder{mend}")
                 lost.update(name for _, name in rivals)
         return {name: one for name, one in meant.items() if name not in lost}
 
@@ -243,6 +283,17 @@ def _audio_in(folder: Path) -> dict[str, Path]:
     except (OSError, ValueError):
         return {}
     return {name_parts(file.name)[-1]: file for file in files}
+
+
+def _twins_of(folder: Path, sites: Parts, kept: int) -> list[Path]:
+    """The folders whose paths have one of `sites` in one place, but not in the last `kept`."""
+    parts = folder.absolute().parts
+    twins = (
+        Path(*parts[:place], site, *parts[place + 1 :])
+        for site in set(sites).difference(parts)
+        for place in range(1, len(parts) - kept)
+    )
+    return list(filter(os.path.isdir, twins))
 
 
 def _is_copy(one: Path, other: Path) -> bool:

@@ -118,7 +118,7 @@ def overrun_warnings(corpus: Corpus, sets: dict[str, DataFolder]) -> list[str]:
 def labelled_only_early(corpus: Corpus, sets: dict[str, DataFolder]) -> str | None:
     """The question to ask where long recordings have labels only near their start."""
     for subset, events, durations in _strong_subsets(corpus, sets):
-        ends = events.groupby("filename")["offset"].agg(["max", "size"])
+        ends = events.groupby("filename")["offset"].agg(["min", "max", "size"])
         ends["duration"] = ends.index.map(durations).astype(float)
         long = ends[ends["duration"] > LEAST_REST]
         if (ranges := subset.annotated) is not None:  # Its own ranges are the user's word.
@@ -128,7 +128,11 @@ def labelled_only_early(corpus: Corpus, sets: dict[str, DataFolder]) -> str | No
         chance = long["size"] * np.log10(share)
         early = (share < EARLY) & (long["duration"] - long["max"] > LEAST_REST)
         if not (early.mean() > 0.7 and chance[early].sum() < -3):
+            # Where the sound comes in bouts, some of those come early.
+            spread = (long["max"] - long["min"]) / long["duration"]
+            bouts = ~early & (spread < EARLY) & (long["size"] > 2)
             early &= chance < -6
+            early &= early.sum() > bouts.sum()
         if early.any():
             last = long["max"][early].max()
             return (

@@ -72,13 +72,22 @@ class MixSettings:
 
 
 def mix_folder(
-    sounds: Path, backgrounds: Path | None, out: Path, settings: MixSettings, force: bool = False
+    sounds: Path,
+    backgrounds: Path | None,
+    out: Path,
+    settings: MixSettings,
+    force: bool = False,
+    negatives: str | None = None,
 ) -> None:
-    """Write clips and their `events.tsv` to `out`. `sounds` has a folder per class."""
-    by_class = _sounds_by_class(sounds)
+    """Write clips and their `events.tsv` to `out`. `sounds` has a folder per class.
+
+    `negatives` says whether its folders such as `noise` are "classes" or "backgrounds".
+    """
+    by_class, more_beds = _sounds_by_class(sounds, negatives)
     beds = find_audio(backgrounds) if backgrounds else []
     if backgrounds and not beds:
         raise UserError(f"{backgrounds} has no audio: add some, or leave out --backgrounds")
+    beds = list(dict.fromkeys(beds + more_beds))
     if any(
         out.resolve().is_relative_to(one.resolve()) or one.resolve().is_relative_to(out.resolve())
         for one in (sounds, backgrounds or sounds)
@@ -175,20 +184,26 @@ class Mixer:
         return _without_silence(sound)
 
 
-def _sounds_by_class(folder: Path) -> dict[str, list[Path]]:
+def _sounds_by_class(
+    folder: Path, negatives: str | None
+) -> tuple[dict[str, list[Path]], list[Path]]:
+    """And the sounds that are backgrounds."""
     by_class: dict[str, list[Path]] = {}
     for path in find_audio(folder):
         if path.parent == folder:
             raise UserError(f"{path} has no class: move it into a folder named after its class")
         by_class.setdefault(path.relative_to(folder).parts[0], []).append(path)
-    if negatives := [str(folder / label) for label in by_class if NO_CLASS.fullmatch(label)]:
+    unclear = [label for label in by_class if NO_CLASS.fullmatch(label) and negatives != "classes"]
+    if unclear and not negatives:
         raise UserError(
-            f"{a_few(negatives)}: such a name marks sounds that are no class, as for BirdNET. Move "
-            "them to a folder outside, and give that as --backgrounds; rename any that is a class"
+            f"{a_few(folder / label for label in unclear)}: such a name often marks sounds that "
+            "are no class. Add --negatives backgrounds to mix them in as --backgrounds, or "
+            "--negatives classes"
         )
+    beds = [path for label in unclear for path in by_class.pop(label)]
     if not by_class:
         raise UserError(f"{folder} has no audio: it needs a folder of sounds for each class")
-    return by_class
+    return by_class, beds
 
 
 def _shared_out(paths: Sequence[Path]) -> dict[str, Sequence[Path]]:

@@ -55,6 +55,9 @@ def raven(columns, *selections):
         ("start,end,owl,wren,notes\n0,1.5,0,0,windy\n1.5,2.5,1,0,", ""),
         ("start,end,owl,wren,fold\n1.5,2.5,1,0,3", "label=none"),
         ("start,end,labels\n0,1,[]\n1.5,2.5,[owl]", ""),
+        ("start,end,label\n0,1,[]\n1.5,2.5,[owl]", ""),
+        ("t_min,f_min,t_max,species\n1.5,300,2.5,owl", ""),
+        ("start,end,owl\n0,1.5,0\n1.5,2.5,1", "label=none"),
         ("start,end,label,juvenile\n1.5,2.5,owl,no", ""),
         ("start,end,label,confidence\n1.5,2.5,owl,high", ""),
         ("Starttime,Endtime,owl,wren\n1.5,2.5,POS,NEG\n4,5,NEG,NEG", ""),
@@ -373,3 +376,24 @@ def test_a_table_of_annotated_ranges(read, text, expected):
 def test_wrong_options_are_named(columns, encoding):
     with pytest.raises(UserError, match=r"--columns|--encoding"):
         ReadOptions.parse(columns, encoding)
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("start,end,channel,owl,wren\n0,1,1,1,0", "label=none"),
+        ("start,end,is_train\n0,1,1\n1,2,0", "label=none"),
+        ("start,end,species,Manual ID\n0,1,owl,dog\n1,2,owl,owl", "new_label='Manual ID'"),
+    ],
+)
+def test_a_column_that_may_hold_classes_needs_the_users_word(read, text, advice):
+    with pytest.raises(UserError, match=advice):
+        read(text)
+
+
+def test_semicolons_part_the_classes_of_an_event(read):
+    assert [row[3] for row in rows(read("start,end,labels\n0,1,owl;wren"))] == ["owl", "wren"]
+
+
+def test_birdnets_tracks_hold_detections(read):
+    assert read("0\t3\tStrix aluco, Tawny Owl\t0.2", name="a.BirdNET.results.txt").detected

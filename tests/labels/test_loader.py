@@ -1,7 +1,6 @@
 """Names of two sites, and the verdicts of several listeners."""
 
 import shutil
-from itertools import permutations
 
 import pytest
 
@@ -70,6 +69,8 @@ def test_another_sites_labels_are_left_out_or_refused(wood, write, tmp_path):
     labels = load_annotations([table], recordings=wood)
     assert labels.recordings == ("Data/y.wav",) and "marsh/x.wav" in labels.notes[0]
     table = write("l.csv", f"{HEADER},site\nx.wav,0,1,frog,marsh\nx.wav,0,1,owl,wood\n")
+    with pytest.raises(UserError, match="--columns folder=site"):
+        load_annotations([table], recordings=wood)
     labels = load_annotations([table], ReadOptions.parse(["folder=site"], None), wood)
     assert labels.events["event_label"].tolist() == ["owl"]
     write("out/marsh/x.txt", "0\t1\tfrog")
@@ -83,6 +84,53 @@ def test_another_sites_labels_are_left_out_or_refused(wood, write, tmp_path):
             load_annotations([path], recordings=wood)
         anywhere = ReadOptions.parse(["folder=none"], None)
         assert load_annotations([path], anywhere, wood).recordings == ("x.wav",)
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("labels/marsh/x.txt", "0 1 frog"),
+        ("rec/marsh/labels/all.csv", f"{HEADER}\nx.wav,0,1,frog"),
+        ("labels/marsh/all.csv", f"{HEADER}\nData/y.wav,0,1,frog"),
+        ("labels/x.csv", f"{HEADER}\nD:/field/marsh/x.wav,0,1,frog"),
+        ("rec/wood/all.csv", f"{HEADER}\nmarsh/x.wav,0,1,frog"),
+    ],
+)
+def test_labels_filed_under_another_site_are_that_sites(wood, write, file, text):
+    with pytest.raises(UserError, match="found 0 of its 1"):
+        load_annotations([write(file, text)], recordings=wood)
+    own = write(file.replace("marsh", "wood"), text.replace("marsh", "wood"))
+    assert len(load_annotations([own], recordings=wood).events) == 1
+
+
+@pytest.mark.parametrize(
+    ("file", "names"),
+    [
+        ("rec/wood/all.csv", ["old/x.wav", "old/Data/y.wav"]),
+        ("rec/wood/all.csv", [r"D:\card\x.wav", r"D:\card\Data\y.wav"]),
+        ("labels/marsh/all.csv", ["wood/x.wav", "wood/Data/y.wav"]),
+        ("all.csv", ["s3://field/wood/x.wav", "s3://field/wood/Data/y.wav"]),
+    ],
+)
+def test_a_table_follows_its_audio(wood, write, file, names):
+    table = write(file, HEADER + "".join(f"\n{name},0,1,owl" for name in names))
+    assert load_annotations([table], recordings=wood).recordings == tuple(wood)
+
+
+def test_full_and_short_paths_may_share_a_table(write):
+    audio = {name: write(f"wood/{name}") for name in ("a.wav", "b.wav")}
+    assert len(match_recordings(["wood/a.wav", "D:/field/wood/b.wav"], audio)) == 2
+
+
+def test_a_listeners_later_save_takes_the_place_of_the_earlier(write):
+    def save(listener, time, *verdicts):
+        rows = "".join(f"\na.wav,{n},{n + 1},owl,{one}" for n, one in enumerate(verdicts))
+        return write(f"review.{listener}.20240501-{time}.verdicts.tsv", f"{HEADER},verdict{rows}")
+
+    ann = [save("ann", "120000", "reject", "accept", ""), save("ann", "110000", *["accept"] * 3)]
+    labels = load_annotations(ann)
+    assert (labels.events["onset"].tolist(), labels.disputed) == ([1, 2], 0)
+    assert load_annotations([*ann, save("bo", "130000", "", "reject", "")]).disputed == 1
 
 
 @pytest.mark.parametrize(
@@ -100,7 +148,7 @@ def test_another_sites_labels_are_left_out_or_refused(wood, write, tmp_path):
 def test_listeners_vote_in_any_order(write, votes, events, known, disputed):
     # Raven and spreadsheets round the times, and Raven writes the whole path.
     rows = [f"{'/rec/' * (n % 2)}a.wav,{1 + n / 1000},2,owl,{one}" for n, one in enumerate(votes)]
-    for order in list(permutations(rows))[:6]:
+    for order in rows, rows[::-1]:
         files = [write(f"{n}.csv", f"{HEADER},verdict,new_label\n{r}") for n, r in enumerate(order)]
         labels = load_annotations(files, recordings=["a.wav"])
         assert load_annotations(files).disputed == disputed

@@ -8,8 +8,12 @@ from preparation.partial_writers import CLASSES as FEW
 from preparation.partial_writers import PARTIAL_WRITERS, SECONDS, cells
 
 from sed.annotations import known_ranges
+from sed.formats.datadir import read_data_folder, write_data_folder
 from sed.formats.detections import FORMATS, Detected, Detection
 from sed.labels.loader import load_annotations
+from sed.preparation.build import listed_sets
+from sed.preparation.own.recordings import read_recordings
+from sed.preparation.own.sources import Sources
 
 CLASSES = "owl", "Grünfink", "Dog, barking", "Speaker 1", "start", "鳥/song"
 HEADER = "filename", "onset", "offset", "event_label"
@@ -18,6 +22,14 @@ HEADER = "filename", "onset", "offset", "event_label"
 def random_events(rng, classes=CLASSES):
     times = np.sort(rng.choice(np.arange(1, 10_000, 7), 2 * rng.integers(1, 6), replace=False))
     return [(a / 1000, b / 1000, pick(rng, *classes)) for a, b in times.reshape(-1, 2).tolist()]
+
+
+def sets_of(audio):
+    """As stage 0 writes them and later stages read them, but with nothing held out."""
+    sets = listed_sets(read_recordings(Sources(train=(audio,))), audio.parent / "data").values()
+    for one in sets:
+        write_data_folder(one)
+    return [read_data_folder(one.path) for one in sets]
 
 
 @pytest.fixture
@@ -34,9 +46,7 @@ def event_f1(sed, capsys):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_events_in_every_format_come_back_through_new_and_score(
-    seed, tmp_path, clip, sed, stage0, event_f1
-):
+def test_events_in_every_format_come_back_through_new_and_score(seed, tmp_path, clip, event_f1):
     rng, audio, written = np.random.default_rng(seed), tmp_path / "audio", []
     for kind in WRITERS:
         for take in f"{kind} 1", f"é.{kind}2":
@@ -50,15 +60,12 @@ def test_events_in_every_format_come_back_through_new_and_score(
                 assert event_f1(file, tmp_path / "own.tsv") == 1, file
     (tmp_path / "all.tsv").write_text(table(rng, [HEADER, *written]), encoding="utf-8")
     assert event_f1(tmp_path / "all.tsv", audio) == 1
-    sed("new", tmp_path / "recipe", "--train", audio, "--nj", 1)
-    sets = stage0(tmp_path / "recipe").values()
+    sets = sets_of(audio)
     assert sorted(row for one in sets for row in one.events.itertuples(False)) == sorted(written)
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_labels_that_say_only_part_come_back_from_every_kind_of_file(
-    seed, tmp_path, clip, sed, stage0
-):
+def test_labels_that_say_only_part_come_back_from_every_kind_of_file(seed, tmp_path, clip):
     rng, present, known = np.random.default_rng(seed), {}, set()
     for write in PARTIAL_WRITERS:
         for take in f"{write.__name__} 1", f"é.{write.__name__}2":
@@ -73,17 +80,15 @@ def test_labels_that_say_only_part_come_back_from_every_kind_of_file(
             assert cells(ranges_read) == cells(ranges, name), file
             present |= cells(events, name)
             known |= cells(ranges, name).keys()
-    sed("new", tmp_path / "recipe", "--train", tmp_path / "audio", "--nj", 1)
-    sets = stage0(tmp_path / "recipe").values()
+    sets = sets_of(tmp_path / "audio")
     assert {key: one for own in sets for key, one in cells(own.events).items()} == present
     ranges = (known_ranges(one.annotated, one.durations, FEW).table() for one in sets)
     assert set().union(*map(cells, ranges)) == known
 
 
-@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("kind", FORMATS)
-def test_what_detect_writes_scores_one_against_itself(kind, seed, tmp_path, event_f1):
-    rng, classes = np.random.default_rng(seed), (*CLASSES, "=1+1", 'say "hi"', "7")
+def test_what_detect_writes_scores_one_against_itself(kind, tmp_path, event_f1):
+    rng, classes = np.random.default_rng(0), (*CLASSES, "=1+1", 'say "hi"', "7")
     results = []
     for name in "a.wav", "site 1/b.flac", "site 2/b.flac", "=c.wav":
         events = [

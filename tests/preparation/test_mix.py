@@ -84,3 +84,14 @@ def test_a_folder_of_negatives_is_no_class(name, tmp_path, clip, sed):
         clip(tmp_path / "sounds" / folder / "a.wav")
     with pytest.raises(UserError, match=f"{name}: .*--backgrounds"):
         sed("new", tmp_path / "recipe", "--train", tmp_path / "sounds")
+
+
+@pytest.mark.parametrize(
+    ("word", "classes"), [("backgrounds", {"owl"}), ("classes", {"owl", "noise"})]
+)
+def test_the_user_says_what_such_a_folder_is(word, classes, tmp_path, clip, sed):
+    for folder in "owl", "noise":
+        clip(tmp_path / "sounds" / folder / "a.wav")
+    words = "--clips", 6, "--seconds", 3, "--sample_rate", 2000, "--negatives", word
+    sed("mix", "--sounds", tmp_path / "sounds", "--out", tmp_path / "out", *words)
+    assert read_labels(tmp_path / "out/events.tsv").classes() == classes

@@ -188,3 +188,11 @@ def test_new_asks_about_recordings_labelled_only_at_their_start(recordings, tmp_
     assert stage0(tmp_path / "recipe")["dev"].annotated.iloc[0, 1:].tolist() == [0, 60, ""]
     sed("new", tmp_path / "all", "--train", audio, "--listened", "all")
     sed("new", tmp_path / "late", "--train", recordings(b"3\t4\towl\n400\t401\towl", seconds=600))
+
+
+def test_a_bout_that_happens_to_come_early_raises_no_question(recordings, tmp_path, sed):
+    for name, start in zip("abcd", (0, 40, 70, 100), strict=True):
+        bout = "".join(f"{start + n}\t{start + n}.5\towl\n" for n in range(10))
+        audio = recordings(bout.encode(), seconds=120, names=name)
+    sed("new", tmp_path / "recipe", "--train", audio, "--encoder", "none")
+    assert (tmp_path / "recipe/local/recordings.yaml").exists()

@@ -295,6 +295,18 @@ def test_ravens_selections_on_another_channel_are_unknown(read):
     assert read(files, channel=1, columns=("channel=none",))["train"].annotated is None
 
 
+@pytest.mark.parametrize(
+    ("table", "columns"),
+    [
+        ("IN FILE,CHANNEL,OFFSET,DURATION,MANUAL ID\na,0,0,1,dog\na,1,1,1,dog", ()),
+        ("file,mic,start,end,label\na,1,0,1,dog\na,2,1,2,dog", ("channel=mic",)),
+    ],
+)
+def test_so_are_other_tables_events(read, table, columns):
+    train = read({"train/a.wav": None, "train/l.csv": table}, channel=1, columns=columns)["train"]
+    assert train.events["offset"].tolist() == train.annotated["offset"].tolist() == [1]
+
+
 def test_a_misspelt_folder_does_not_leave_silent_negatives(read):
     files = {f"train/{name}.wav": None for name in ("site1/a", "site2/b", "site2/c")}
     rows = "site2/b.wav,0,1,dog\nmarsh/c.wav,0,1,dog\n{}/a.wav,0,1,dog\n"

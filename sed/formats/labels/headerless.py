@@ -44,7 +44,7 @@ def read_headerless(reading: Reading, text: str) -> Annotations:
     named = {role: columns[place] for role, place in roles.items()}
     named.setdefault("label", [""] * len(rows))
     named |= {f"column {n + 1}": one for n, one in enumerate(columns) if n not in roles.values()}
-    reading.soft = "confidence" in roles
+    reading.soft = "confidence" in roles and ".BirdNET." not in reading.path.name
     return read_plain_table(Sheet(reading, Cells([row for row, _ in rows], named)), UNNAMED)
 
 

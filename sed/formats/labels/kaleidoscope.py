@@ -28,6 +28,7 @@ def read_kaleidoscope(sheet: Sheet) -> Annotations:
     names = sheet.recordings(sheet.file_column(["IN FILE"]), ["FOLDER"])
     seconds = sheet.clock(onset, length)
     scores = sheet.confidences(blank=1.0) if reading.detected else [None] * len(names)
+    elsewhere = sheet.on_other_channels(["CHANNEL"], first=0)
     for index, (name, cell) in enumerate(zip(names, sheet[label], strict=True)):
         with reading.at(f"row {sheet.rows[index]}") as place:
             start = seconds(onset, index)
@@ -39,7 +40,8 @@ def read_kaleidoscope(sheet: Sheet) -> Annotations:
                 elif column_key(species) in ("", NO_ID):
                     reading.add_row(UNKNOWN, place, name, start, stop)
                 else:
-                    reading.add(place, name, start, stop, species, scores[index])
+                    verdict = None if elsewhere[index] else True
+                    reading.add(place, name, start, stop, species, scores[index], verdict)
             guess = sheet[automatic][index] if automatic and name and not cell else ""
             if column_key(guess) not in ("", NO_ID, "noise"):
                 reading.add_row(UNJUDGED, place, name, start, stop, guess)

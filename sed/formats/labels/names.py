@@ -36,4 +36,4 @@ def recording_name(label_file: Path) -> str:
 
 
 def is_absolute(name: str) -> bool:
-    return bool(re.match(r"[/\\]|[A-Za-z]:[/\\]", name))
+    return bool(re.match(r"[/\\]|\w+:[/\\]", name))

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping
 
 from sed.annotations import Annotations
 from sed.errors import UserError
@@ -43,7 +43,7 @@ def read_raven(sheet: Sheet) -> Annotations:
     labels = sheet[label] if label else [""] * len(names)
     selection = find_column(sheet.columns, ["Selection"])
     numbers = sheet[selection] if selection else [""] * len(names)
-    elsewhere = _on_other_channels(sheet, numbers)
+    elsewhere = sheet.on_other_channels(["Channel"], selections=numbers)
     seconds = sheet.clock(begin, end, *filter(None, [within]))
     starts: dict[str, float] = {}  # Of each file, in the sequence's time.
     selections: dict[Hashable, tuple[int, float, float, float]] = {}
@@ -77,22 +77,6 @@ def read_raven(sheet: Sheet) -> Annotations:
     if label:
         sheet.refuse_unnamed_corrections(label)
     return sheet.labels()
-
-
-def _on_other_channels(sheet: Sheet, numbers: Sequence[str]) -> list[bool]:
-    """The rows of selections that lack the channel in use. It may hear them too, or it may not."""
-    column, wanted = sheet.take("channel", ["Channel"]), str(sheet.reading.options.channel)
-    if not (column and sheet.reading.options.channel):
-        return [False] * len(numbers)
-    rows = list(zip(numbers, sheet[column], strict=True))
-    here = {number for number, channel in rows if number and channel == wanted}
-    elsewhere = [channel not in ("", wanted) and number not in here for number, channel in rows]
-    if any(elsewhere):
-        sheet.reading.notes.append(
-            f"selections on other channels than {wanted} count as unknown; if they hold for every "
-            "channel, add --columns channel=none"
-        )
-    return elsewhere
 
 
 def _class_column(sheet: Sheet) -> str | None:

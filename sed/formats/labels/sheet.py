@@ -2,7 +2,9 @@
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import zip_longest
 from pathlib import Path
 
 from sed.annotations import Annotations, Kind
@@ -37,6 +39,7 @@ CONFIDENCES = ("confidence", "score", "probability", "prob", "conf", "confidence
 HEADINGS = (*FILE, *ONSET, *OFFSET, *DURATION, *LABEL, *TAGS, *CONFIDENCES)
 MILLISECONDS = ("ms", "msec", "milliseconds")
 OTHER_UNIT = re.compile(r"(?<![a-z])(samples?|frames?|min(ute)?s?|hours?)\)?$", re.IGNORECASE)
+SITE = ("folder", "directory", "dir", "site", "station", "recorder", "deployment")
 FILE_LIKE = re.compile("file|clip|record(ing)?(id|name)?$|video|audio|wav|ytid|path|^name$|^id$")
 NOTHING = frozenset(("", "nan", "na", "n/a", "#n/a", "null", "none", "-"))
 REMARK = re.compile(
@@ -142,14 +145,48 @@ class Sheet:
         found = ["" if cell in strays else names[cell] for cell in self[column]]
         if folder:
             return [f"{a}/{b}" if a and b else b for a, b in zip(self[folder], found, strict=True)]
+        self._refuse_unnamed_sites(found)
         return found
+
+    def _refuse_unnamed_sites(self, names: Sequence[str]) -> None:
+        """One name at two sites is two recordings."""
+        if self.reading.options.ignores("folder") or not (site := find_column(self.unused(), SITE)):
+            return
+        pairs = {(name, cell.casefold()) for name, cell in zip(names, self[site], strict=True)}
+        counts = Counter(name for name, cell in pairs if name and cell)
+        if twice := sorted(name for name in counts if counts[name] > 1):
+            raise UserError(
+                f"{self.path}: {twice[0]} has several values under {site!r}. If those are the "
+                f"audio's folders, add --columns folder={shlex.quote(site)}; if not, folder=none"
+            )
+
+    def on_other_channels(
+        self, usual: Sequence[str] = (), first: int = 1, selections: Sequence[str] = ()
+    ) -> list[bool]:
+        """The rows marked on another channel than the one in use, which may or may not hear them.
+
+        The table counts channels from `first`. Rows of one of the `selections` are one event.
+        """
+        column, used = self.take("channel", usual), self.reading.options.channel
+        if not (column and used):
+            return [False] * len(self.rows)
+        wanted = str(used - 1 + first)
+        rows = list(zip_longest(selections, self[column]))
+        here = {number for number, channel in rows if number and channel == wanted}
+        elsewhere = [channel not in ("", wanted) and number not in here for number, channel in rows]
+        if any(elsewhere):
+            self.reading.notes.append(
+                f"events on other channels than {used} count as unknown; if they hold for every "
+                "channel, add --columns channel=none"
+            )
+        return elsewhere
 
     def clock(self, *columns: str) -> Callable[[str, int], float]:
         """The function that gives the seconds in a column of these, at an index."""
         mark = decimal_mark(cell for column in columns for cell in self[column])
         per_second = {}
         for column in columns:
-            if found := OTHER_UNIT.search(column):
+            if (found := OTHER_UNIT.search(column)) and column_key(column) not in ONSET:
                 raise UserError(f"{self.path}: {column!r} counts {found[1]}; give it in seconds")
             in_milliseconds = re.search(r"(?<![a-z.])(ms|msecs?|milliseconds?)\W*$", column.lower())
             per_second[column] = 1000 if in_milliseconds or column.endswith("Ms") else 1
@@ -231,7 +268,9 @@ class Sheet:
         options = self.reading.options
         if self.reading.judged or options.ignores("verdict") or options.ignores("new_label"):
             return
-        for column in self.unused() if self.reading.scored else ():
+        for column in self.unused():
+            if not (self.reading.scored or find_column([column], NEW_LABEL)):
+                continue
             pairs = set(zip(self[column], self[label], strict=True))
             repeats = {a.casefold() == b.casefold() for a, b in pairs if b}
             if len(repeats) > 1 and not find_column([column], ["Scientific name", "Species code"]):

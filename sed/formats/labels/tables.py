@@ -33,6 +33,7 @@ from sed.formats.text import a_few
 TIMED = re.compile("onset|offset|start|begin|^end|stop|^time|^from$")
 FEW_SHOT = {"POS": True, "NEG": False, "UNK": None, "": False}
 ONE_HOT = {"1": True, "1.0": True, "TRUE": True, "0": False, "0.0": False, "FALSE": False}
+BOOKKEEPING = re.compile(r"channel|fold|split|is[\W_].+|valid.*|verified", re.IGNORECASE)
 NOT_A_TIME = re.compile("^lat|^lon|^dur|length|freq|hz|fold")
 MOST_COMPARED = 20  # Columns; every pair of them is tried.
 PYTHON_TEXT = re.compile(r"""'([^']*)'|"([^"]*)\"""")
@@ -52,9 +53,10 @@ def read_plain_table(sheet: Sheet, unnamed: str = "") -> Annotations:
     label = sheet.take("label", (*LABEL, *TAGS, "text", "name") if onset else (*TAGS, *LABEL))
     classes = [] if label or not onset else marked or _one_hot_columns(sheet)
     others = [one for one in sheet.unused() if one not in classes and not REMARK.fullmatch(one)]
-    if classes and end and others and not (marked or sheet.reading.options.ignores("label")):
+    is_unclear = others or len(classes) == 1 or any(map(BOOKKEEPING.fullmatch, classes))
+    if classes and end and is_unclear and not (marked or sheet.reading.options.ignores("label")):
         raise UserError(
-            f"{sheet.lacking('label')}; if {a_few(classes)} are the classes, add --columns "
+            f"{sheet.lacking('label')}; if {a_few(classes, 20)} are the classes, add --columns "
             "label=none"
         )
     sheet.taken.update(classes)
@@ -101,6 +103,7 @@ def _add_events(
     """
     reading, (first, second, by_length) = sheet.reading, times
     seconds, prefix = sheet.clock(first, second), f"{sheet.path}, row "
+    elsewhere = sheet.on_other_channels()
     rows = zip(
         names, sheet[first], sheet[second], labels, sheet.confidences(), verdicts, strict=True
     )
@@ -120,8 +123,9 @@ def _add_events(
                 )
             onset, offset = seconds(first, index), seconds(second, index)
             offset += onset if by_length else 0
+            said = None if elsewhere[index] else verdict
             for label in classes:
-                reading.add(place, name, onset, offset, label or unnamed, confidence, verdict)
+                reading.add(place, name, onset, offset, label or unnamed, confidence, said)
         except ValueError as error:
             reading.mention(name)
             reading.report(f"{place}: {error}")
@@ -211,7 +215,7 @@ def _class_lists(sheet: Sheet, column: str, timed: bool) -> list[list[str]]:
     known, lists = set(sheet.reading.classes), {}
     single = known.union(cells.values())
     # Without quotes, brackets mark lists only where one is empty or has a comma: `[cough]` is not.
-    bracketed = is_plural and any(re.fullmatch(r"\[(.*,.*)?\]", text) for text in cells.values())
+    bracketed = any(re.fullmatch(r"\[(.*,.*)?\]", text) for text in cells.values())
     for cell, text in cells.items():
         if PYTHON_LIST.fullmatch(text) and text not in known:
             lists[cell] = [a or b for a, b in PYTHON_TEXT.findall(text)]
@@ -221,10 +225,11 @@ def _class_lists(sheet: Sheet, column: str, timed: bool) -> list[list[str]]:
             lists[cell] = [text]
         else:
             # "Dog, barking" is one class unless Dog and barking both stand alone, or the column is
-            # one of tags. Names seldom hold a semicolon, so there one such part is enough.
+            # one of tags. Names seldom hold a semicolon, so there less is enough.
             parts = _split_tags(text, known)
             alone = [part in single for part in parts]
-            is_list = (is_plural and not timed) or all(alone) or (";" in text and any(alone))
+            is_list = (is_plural and not timed) or all(alone)
+            is_list |= ";" in text and (is_plural or any(alone))
             lists[cell] = parts if is_list else [text]
     return [lists[cell] for cell in sheet[column]]
 

@@ -26,7 +26,9 @@ def looks_isolated(folder: Path) -> bool:
     return statistics.median(info.duration for info in _some_of(files)) <= LONGEST_MEDIAN
 
 
-def mix_isolated(sounds: Path, backgrounds: Path | None, out: Path, hold_out: bool) -> None:
+def mix_isolated(
+    sounds: Path, backgrounds: Path | None, out: Path, hold_out: bool, negatives: str | None
+) -> None:
     """With `hold_out`, the sounds are shared among train, dev and test before they are mixed."""
     files = find_files(sounds, AUDIO_SUFFIXES)
     clips = min(MOST_CLIPS, max(FEWEST_CLIPS, CLIPS_PER_SOUND * len(files)))
@@ -40,7 +42,7 @@ def mix_isolated(sounds: Path, backgrounds: Path | None, out: Path, hold_out: bo
         clips,
     )
     settings = MixSettings(clips, seconds, rate, min_events=0, semitones=1, hold_out=hold_out)
-    mix_folder(sounds, backgrounds, out, settings)
+    mix_folder(sounds, backgrounds, out, settings, negatives=negatives)
 
 
 def _some_of(files: list[Path]) -> list[AudioInfo]:
