@@ -37,7 +37,7 @@ def add_options(parser: Parser) -> None:
         metavar="NAME",
         help="in the file's order (default: DESED's, or for sedt URBAN-SED's)",
     )
-    add("--graph", type=boolean, default=True, help="write the ONNX graph too")
+    add("--graph", type=boolean, help="write the ONNX graph too (default: unless it has PaSST)")
     add("--force", type=boolean, default=False, help="move what is in --out aside")
 
 
@@ -57,7 +57,9 @@ def run(options: argparse.Namespace) -> None:
             "warning: the mels are taken to span 0 to 1, as for the published file. One trained "
             "with the baseline's code of 29 April 2024 or later needs --front_end dcase2024"
         )
-    if options.graph and runs_graphs():
+    # Checking a graph of sliding windows takes minutes, and torch runs them as quickly.
+    slides = "local_seconds" in SYSTEMS[options.system].settings
+    if (not slides if options.graph is None else options.graph) and runs_graphs():
         from sed.models.onnx_export import add_graph
 
         add_graph(out)

@@ -193,6 +193,10 @@ class Network(nn.Module):
             return averaged(steps, system.frames)
         return stretch(steps, system.frames)
 
+    def embeddings(self, memory: Tensor) -> Tensor:
+        """(batch, frames, width), from the context network's (batch, tokens, width)."""
+        return stretch(memory.unflatten(1, (-1, self.tokens_per_step)).mean(2), self.system.frames)
+
     def forward(
         self,
         features: Features,
@@ -213,8 +217,7 @@ class Network(nn.Module):
         x = self.with_branch(x, features, valid_mask)
         (memory, tag_token), frames = self.context.encode(x), None
         if self.frame_head is not None:
-            steps = memory.unflatten(1, (-1, self.tokens_per_step)).mean(2)
-            frames = self.frame_head(stretch(steps, self.system.frames), valid_mask, temperature)
+            frames = self.frame_head(self.embeddings(memory), valid_mask, temperature)
             if tag_token is not None:
                 tag_logits = self.frame_head.classify(tag_token).float()
         return ModelOutput(memory, frames, tag_logits)

@@ -6,6 +6,7 @@ The graph's convolutions and linear layers can then be turned into 8-bit integer
 import json
 import logging
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,7 +19,7 @@ from torch import Tensor
 from sed.config import System
 from sed.errors import UserError
 from sed.files import atomic_path
-from sed.models.backend import TorchBackend, decoded, embeddings, load_network, run_network
+from sed.models.backend import TorchBackend, load_network
 from sed.models.tracing import trace
 from sed.runtime.model_card import MODEL_GRAPH, MODEL_WEIGHTS, ModelCard
 from sed.runtime.onnx import (
@@ -69,13 +70,14 @@ def checked_graph(folder: Path, card: ModelCard) -> bytes:
         raise UserError(f"an ONNX graph holds sampling_steps × noise_draws up to {MOST_PASSES}")
     log.info("Making the ONNX graph, and checking it against torch")
     network = load_network(system, card.classes, folder / MODEL_WEIGHTS, "cpu")
+    backend = TorchBackend(network, decoding)
 
     def run(samples: Tensor, valid_frames: Tensor) -> dict[str, Tensor]:
-        output = run_network(network, decoding, network.features(samples), valid_frames)
-        found = decoded(network, decoding, output)
+        output = backend.forward(network.features(samples), valid_frames)
+        found = backend.probabilities(output)
         if "recognition" not in system.tasks:
             del found["recognition"]
-        return found | {EMBEDDINGS: embeddings(network, output.memory)}
+        return found | {EMBEDDINGS: network.embeddings(output.memory)}
 
     example = {
         "samples": torch.zeros(1, system.window_samples),
@@ -83,7 +85,7 @@ def checked_graph(folder: Path, card: ModelCard) -> bytes:
     }
     try:
         graph = _simplified(trace(run, network, example))
-        _compare(GraphBackend(graph), TorchBackend(network, decoding), system)
+        _compare(GraphBackend(graph), run, system)
     except Exception as error:  # A part may be anyone's code, and fail in any way.
         raise UserError(f"the network cannot become an ONNX graph ({one_line(error)})") from error
     return graph
@@ -110,23 +112,21 @@ def _simplified(graph: bytes) -> bytes:
         return path.read_bytes()
 
 
-def _compare(graph: GraphBackend, reference: TorchBackend, system: System) -> None:
-    windows, valid_frames = trial_windows(system)
-    for batch in slice(0, 1), slice(1, None):
-        given = windows[batch], valid_frames[batch]
-        found, expected = graph(*given)._asdict(), reference(*given)._asdict()
-        for name in graph.outputs:
-            unit = system.window_seconds if name == "query_edges" else 1
-            if not (gap := np.abs(found[name] - expected[name]).max() / unit) <= TOLERANCE:
-                raise ValueError(f"its {name} would differ from torch's by {gap:.2g}")
-    given = windows[1:2], valid_frames[1:2]
-    vectors = reference.embed(*given)
-    gap = np.abs(graph.embed(*given) - vectors).max()
-    if not gap <= EMBEDDING_TOLERANCE * np.abs(vectors).max():
-        raise ValueError(f"its {EMBEDDINGS} would differ from torch's by {gap:.2g}")
+@torch.no_grad()
+def _compare(graph: GraphBackend, run: Callable[..., dict[str, Tensor]], system: System) -> None:
+    """Each side makes one pass for all its outputs, since a large network's takes many seconds."""
+    given = _trial_windows(system)
+    expected = {name: value.numpy() for name, value in run(*map(torch.from_numpy, given)).items()}
+    tolerances = {
+        "query_edges": TOLERANCE * system.window_seconds,
+        EMBEDDINGS: EMBEDDING_TOLERANCE * np.abs(expected[EMBEDDINGS]).max(),
+    }
+    for name, found in graph.run(list(expected), *given).items():
+        if not (gap := np.abs(found - expected[name]).max()) <= tolerances.get(name, TOLERANCE):
+            raise ValueError(f"its {name} would differ from torch's by {gap:.2g}")
 
 
-def trial_windows(system: System) -> tuple[np.ndarray, np.ndarray]:
+def _trial_windows(system: System) -> tuple[np.ndarray, np.ndarray]:
     """Calls and bursts over noise, in a full window and two quieter, padded ones."""
     random, count = np.random.default_rng(0), system.window_samples
     places, shares = np.linspace(0, 1, count), np.array([1, 0.6, 0.15])

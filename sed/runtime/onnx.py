@@ -58,12 +58,12 @@ class GraphBackend:
         self.outputs = [one.name for one in self.session.get_outputs() if one.name != EMBEDDINGS]
 
     def __call__(self, windows: np.ndarray, valid_frames: np.ndarray) -> WindowOutputs:
-        return WindowOutputs(**self._run(self.outputs, windows, valid_frames))
+        return WindowOutputs(**self.run(self.outputs, windows, valid_frames))
 
     def embed(self, windows: np.ndarray, valid_frames: np.ndarray) -> np.ndarray:
-        return self._run([EMBEDDINGS], windows, valid_frames)[EMBEDDINGS]
+        return self.run([EMBEDDINGS], windows, valid_frames)[EMBEDDINGS]
 
-    def _run(
+    def run(
         self, names: list[str], windows: np.ndarray, valid_frames: np.ndarray
     ) -> dict[str, np.ndarray]:
         def run(n: int) -> list[np.ndarray]:

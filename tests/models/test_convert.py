@@ -6,6 +6,7 @@ import zlib
 from collections import OrderedDict
 from dataclasses import replace
 from pathlib import PurePosixPath
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -21,16 +22,15 @@ import sed
 from sed.cli.main import run_command
 from sed.config import Decoding, System
 from sed.errors import UserError
+from sed.models.encoders.base import Encoded
 from sed.models.published_systems import SYSTEMS
 from sed.runtime.model_card import ModelCard
 
 TONES = ["high hum", "low"]
 
 
-def convert(file, system, out, **options):
-    run_command(
-        ["convert", str(file), *words(system=system, out=out, **{"graph": False} | options)]
-    )
+def convert(file, system, out, graph=("--graph", "false"), **options):
+    run_command(["convert", str(file), *graph, *words(system=system, out=out, **options)])
     return out
 
 
@@ -62,21 +62,40 @@ def assert_near(found, expected, tolerance=1e-4):
     assert np.abs(np.asarray(found) - expected).max() < tolerance * np.sqrt(np.mean(expected**2))
 
 
+def fused_at_both_ends(backend, features, whole):
+    """The context network's input. It is NaN where any but the first and last windows reach."""
+    network, inputs, windows = backend.network, [], []
+    encode = network.encoder.forward
+
+    def of_some_windows(own, valid):
+        if own is features:
+            return whole
+        is_outer = len(windows) < 2 or own["mels"].shape[-1] < 512
+        windows.extend(valid)
+        unknown = Encoded(torch.full((len(valid), 50, 12, 768), torch.nan))
+        return encode(own, valid) if is_outer else unknown
+
+    network.encoder.forward = of_some_windows
+    network.context.register_forward_pre_hook(lambda _, given: inputs.extend(given))
+    backend.forward(features, torch.tensor([network.system.frames]))
+    return inputs[0][0]
+
+
 @needs_vectors
 @pytest.mark.filterwarnings("ignore:At least one mel")
 @pytest.mark.parametrize(
-    ("vector", "system", "fused"),
+    ("vector", "system"),
     [
-        ("DCASE2023-CRNN", "crnn", ""),
-        ("ATST-SED", "atst_sed", ""),
-        ("SEDT", "sedt", ""),
-        ("JiTTER", "jitter", ""),
-        ("MAT-SED-main", "mat_sed", ""),
-        ("PMAM", "pmam", "_fused"),  # The sliding windows are slow, and alike in all three.
+        ("DCASE2023-CRNN", "crnn"),
+        ("ATST-SED", "atst_sed"),
+        ("SEDT", "sedt"),
+        ("JiTTER", "jitter"),
+        ("MAT-SED-main", "mat_sed"),
+        ("PMAM", "pmam"),
     ],
 )
 @torch.no_grad()
-def test_a_converted_model_gives_the_authors_outputs(vector, system, fused, tmp_path):
+def test_a_converted_model_gives_the_authors_outputs(vector, system, tmp_path):
     about = json.loads((VECTORS / f"{vector}.json").read_text())
     expected, options = np.load(VECTORS / f"{vector}.npz"), {}
     tensors = {key: filled(key, **entry) for key, entry in about["state_dict"].items()}
@@ -84,7 +103,10 @@ def test_a_converted_model_gives_the_authors_outputs(vector, system, fused, tmp_
     if "scaler" in about:
         options["scaler"] = tmp_path / "urbansed.json"
         options["scaler"].write_text(json.dumps(about["scaler"]))
+    if system in ("jitter", "mat_sed", "pmam"):  # These get none by default.
+        options["graph"] = ()
     model = convert(file, system, tmp_path / "model", **options)
+    assert not (model / "model.onnx").exists()
     backend = sed.load(model, "cpu", backend="torch").predictor.backend
     for large in file, model / "model.safetensors":
         large.unlink()
@@ -93,17 +115,23 @@ def test_a_converted_model_gives_the_authors_outputs(vector, system, fused, tmp_
     assert list(network.classes) == about["classes"]
     features = network.features(torch.from_numpy(waveform(about["sample_rate"]))[None])
     valid = torch.ones(1, network.system.frames, dtype=torch.bool)
-    hop = decoding.local_hop_seconds if fused else 0
-    memory, frames, tags = network(features, valid, hop, decoding.temperature)
+    whole = network.encoder(features, valid)
+    with patch.object(network.encoder, "forward", return_value=whole):
+        memory, frames, tags = network(features, valid, 0, decoding.temperature)
     if system == "sedt":
         logits, spans, tags, _ = network.decoder(memory)
         assert_near(logits[:, 0], expected["logits"])
         assert_near(spans[:, 0], expected["spans"])
     else:
-        assert_near(frames.scores[0], expected[f"frames{fused}"])
-        assert_near(frames.pooled[0], expected[f"pooled{fused}"])
+        assert_near(frames.scores[0], expected["frames"])
+        assert_near(frames.pooled[0], expected["pooled"])
     if "tags" in expected:
         assert_near(tags[0].sigmoid(), expected["tags"])
+    if system == "pmam":  # The sliding windows are slow, and alike in all three.
+        fused = fused_at_both_ends(backend, features, whole)[4::5, ::16]
+        known = fused.isfinite().all(1).numpy()
+        assert known[:12].all() and known[-4:].all()
+        assert_near(fused[known], expected["context_input_fused"][known])
 
 
 @needs_vectors
@@ -190,7 +218,7 @@ def checkpoint(baselines, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def model(checkpoint):
-    return convert(checkpoint, "crnn", checkpoint.with_name("model"), classes=TONES, graph=True)
+    return convert(checkpoint, "crnn", checkpoint.with_name("model"), classes=TONES, graph=())
 
 
 def frames_of(model, backend):

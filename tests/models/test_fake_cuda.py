@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from sed.config import Decoding
 from sed.config.files import phases_of
-from sed.models.backend import probabilities
+from sed.models.backend import TorchBackend
 from sed.models.heads.transformer import EventTargets
 from sed.models.network import Network
 
@@ -112,7 +112,8 @@ def test_a_step_in_bfloat16_gives_fused_attention_aligned_tensors(system, attent
             with torch.autocast("cuda", enabled=False):
                 reached = backward(loss)
             # Without a gradient torch prefers cuDNN's kernel, which needs the alignment.
-            probabilities(network.eval(), Decoding(local_hop_seconds=5), features, valid.sum(1))
+            backend = TorchBackend(network, Decoding(local_hop_seconds=5))
+            backend.probabilities(backend.forward(features, valid.sum(1)))
     unreached = {
         n for n, w in network.named_parameters() if w.requires_grad and w not in set(reached)
     }

@@ -11,7 +11,7 @@ from sed.models.audioset import BEATS
 from sed.models.encoders.base import Features
 from sed.models.encoders.strong import HOP, HOPS_PER_STEP, StrongEncoder
 from sed.models.mels import kaldi_filters
-from sed.models.time import to_length
+from sed.models.time import averaged, to_length
 
 WIDTH, HEADS, DEPTH = 768, 12, 12
 PATCH = 16
@@ -96,7 +96,7 @@ class Beats(StrongEncoder):
         bias = self.position_bias(_buckets(x.shape[1], x.device)).permute(2, 0, 1)
         for layer in self.layers:
             x = layer(x, bias)
-        return _pooling(x.shape[1], hops // HOPS_PER_STEP, x.device).to(x.dtype) @ x
+        return averaged(x, hops // HOPS_PER_STEP)
 
     def top_parameters(self) -> list[nn.Parameter]:
         return list(self.layers[-4:].parameters())
@@ -122,10 +122,3 @@ def _buckets(tokens: int, device: torch.device) -> Tensor:
     distances = offsets.abs()
     far = 80 + (80 * (distances.clamp_min(80) / 80).log10()).long()
     return 160 * (offsets > 0) + torch.where(distances < 80, distances, far.clamp_max(159))
-
-
-def _pooling(tokens: int, steps: int, device: torch.device) -> Tensor:
-    """Adaptive average pooling as a (steps, tokens) matrix, since ONNX has no such operator."""
-    token, step = torch.arange(tokens, device=device), torch.arange(steps, device=device)[:, None]
-    overlaps = ((token + 1) * steps > step * tokens) & (token * steps < (step + 1) * tokens)
-    return overlaps / overlaps.sum(1, keepdim=True)

@@ -7,10 +7,7 @@ from torch import Tensor
 
 from sed.config import System
 from sed.models.front_ends.base import FrontEnd, peak_normalised
-from sed.models.mels import (
-    MelSpectrogram,
-    mel_filters,
-)
+from sed.models.mels import MelSpectrogram, mel_filters
 
 
 class PlainFrontEnd(FrontEnd):

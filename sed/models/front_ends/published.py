@@ -9,12 +9,12 @@ from torch.nn import functional as F
 from sed.config import System
 from sed.errors import UserError
 from sed.models.front_ends.base import FrontEnd, peak_normalised
-from sed.models.mels import (
-    MelSpectrogram,
-    kaldi_filters,
-    mel_filters,
-    pre_emphasised,
-)
+from sed.models.mels import MelSpectrogram, kaldi_filters, mel_filters, pre_emphasised
+
+
+def _magnitude_mels(system: System, bands: int, window: Tensor, scale: str) -> MelSpectrogram:
+    filters = mel_filters(system.sample_rate, 2048, bands, scale)
+    return MelSpectrogram(2048, system.hop_samples, window, filters, power=1)
 
 
 class PasstFrontEnd(FrontEnd):
@@ -51,8 +51,7 @@ class DcaseFrontEnd(FrontEnd):
     def __init__(self, system: System) -> None:
         super().__init__(system)
         window = torch.hamming_window(2048, periodic=False)
-        filters = mel_filters(system.sample_rate, 2048, self.bands, "htk")
-        self.mels = MelSpectrogram(2048, system.hop_samples, window, filters, power=1)
+        self.mels = _magnitude_mels(system, self.bands, window, "htk")
 
     def forward(self, waveforms: Tensor) -> Tensor:
         decibels = (20 * self.mels(waveforms).clamp_min(1e-5).log10()).clamp(-50, 80)
@@ -83,8 +82,7 @@ class AsfFrontEnd(FrontEnd):
     def __init__(self, system: System) -> None:
         super().__init__(system)
         window = torch.hann_window(round(0.01 * system.sample_rate))
-        filters = mel_filters(system.sample_rate, 2048, self.bands, "htk")
-        self.mels = MelSpectrogram(2048, system.hop_samples, window, filters, power=1)
+        self.mels = _magnitude_mels(system, self.bands, window, "htk")
         self.margin = -(-len(window) // (2 * system.hop_samples))
 
     def forward(self, waveforms: Tensor) -> Tensor:
@@ -106,8 +104,7 @@ class StandardisedFrontEnd(FrontEnd):
 
     def __init__(self, system: System, window: Tensor, scale: str) -> None:
         super().__init__(system)
-        filters = mel_filters(system.sample_rate, 2048, self.bands, scale)
-        self.mels = MelSpectrogram(2048, system.hop_samples, window, filters, power=1)
+        self.mels = _magnitude_mels(system, self.bands, window, scale)
         self.register_buffer("mean", torch.zeros(self.bands, 1))
         self.register_buffer("deviation", torch.ones(self.bands, 1))
 
