@@ -1,41 +1,24 @@
-"""Time and peak memory of the whole `detect` command, beside release 0.2.0.
-
-Each release makes its own models from its own presets, with one step of training.
-"""
+"""Time and peak memory of the whole `detect` command, with models of one step of training."""
 
 import argparse
-import json
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import soundfile
-from workbench import EGS, Measured, folders, phase_options, python_in, write_corpus
+from workbench import EGS, folders, phase_options, run, write_corpus
 
 RATE = 44_100
-COMMANDS = (
-    "import json, sys, sed.cli.main as cli; [cli.run_command(c) for c in json.loads(sys.argv[1])]"
-)
 
 
-class Model(NamedTuple):
-    checkout: Path
-    folder: Path
-
-
-def untrained_model(checkout: Path, preset: str, scratch: Path, *further: str) -> Model:
+def untrained_model(preset: str, scratch: Path, *further: str) -> Path:
     write_corpus(root := Path(tempfile.mkdtemp(dir=scratch)), 2)
-    words = [*phase_options(root, preset, 2, checkout), *further]
-    exp = ["--exp", str(root / "exp"), "--ngpu=0"]
+    words, exp = [*phase_options(root, preset, 2), *further], ["--exp", root / "exp", "--ngpu=0"]
     decode = next(word for word in words if word.endswith("decode.yaml"))
-    commands = [
-        ["dump", *words],
-        ["train", *words, *exp, "--max_steps=1"],
-        ["tune", f"--config={decode}", "--phase=finetune", *exp, *folders(root)],
-    ]
-    python_in(checkout, "-c", COMMANDS, json.dumps(commands))
-    return Model(checkout, root / "exp/model")
+    run("dump", *words)
+    run("train", *words, *exp, "--max_steps=1")
+    run("tune", f"--config={decode}", "--phase=finetune", *exp, *folders(root))
+    return root / "exp/model"
 
 
 def write_noise(path: Path, seconds: float, random: np.random.Generator) -> Path:
@@ -47,58 +30,39 @@ def write_noise(path: Path, seconds: float, random: np.random.Generator) -> Path
     return path
 
 
-def detect(model: Model, audio: Path) -> Measured:
-    audio.touch()  # Or a second round would find its scores in the cache.
-    words = "-m", "sed", "detect", "--device=cpu", "--model", model.folder, audio
-    return python_in(model.checkout, *words)
-
-
-def compare(name: str, audio: Path, seconds: float, *models: Model, rounds: int = 1) -> None:
-    ours, *others = (min(detect(model, audio) for _ in range(rounds)) for model in models)
-    speed = f"{seconds / ours.seconds:.0f} × real time"
-    print(f"{name}: {ours.seconds:.2f} s, {speed}, {ours.megabytes:.0f} MB", flush=True)
-    for other in others:
-        print(
-            f"  0.2.0: {other.seconds:.2f} s, {other.megabytes:.0f} MB; we are "
-            f"{other.seconds / ours.seconds:.1f} × as fast, in "
-            f"{ours.megabytes / other.megabytes:.0%} of the memory",
-            flush=True,
-        )
+def detect(name: str, model: Path, audio: Path, seconds: float, rounds: int = 1) -> None:
+    times = []
+    for _ in range(rounds):
+        audio.touch()  # Or a second round would find its scores in the cache.
+        times.append(run("detect", "--device=cpu", "--model", model, audio))
+    best = min(times)
+    speed = f"{seconds / best.seconds:.0f} × real time"
+    print(f"{name}: {best.seconds:.2f} s, {speed}, {best.megabytes:.0f} MB", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    add = parser.add_argument
-    either = parser.add_mutually_exclusive_group(required=True).add_argument
-    either("--baseline", type=Path, metavar="DIR", help="a copy of 0.2.0, as `make bench` unpacks")
-    either("--model", help="time only this model, on the long recording")
-    add("--minutes", type=float, default=120, help="of the long recording")
-    add("--files", type=int, default=20_000, help="of half a second each")
+    parser.add_argument("--model", type=Path, help="time only this model, on the long recording")
+    parser.add_argument("--minutes", type=float, default=120, help="of the long recording")
+    parser.add_argument("--files", type=int, default=20_000, help="of half a second each")
     options = parser.parse_args()
-    random, seconds, length = np.random.default_rng(0), 60 * options.minutes, options.minutes
+    random, seconds = np.random.default_rng(0), 60 * options.minutes
     with tempfile.TemporaryDirectory() as scratch:
-        root, ours = Path(scratch), EGS.parent
+        root, length = Path(scratch), f"{options.minutes:g} minutes"
         long = write_noise(root / "long.wav", seconds, random)
         if options.model:
-            compare(f"{length:g} minutes", long, seconds, Model(ours, options.model))
+            detect(length, options.model, long, seconds)
             return
-        theirs = options.baseline.resolve()
-        demo = [untrained_model(one, "demo/jitter/small", root) for one in (ours, theirs)]
+        demo = untrained_model("demo/jitter/small", root)
         # This comes first, and has several rounds, so that none is timed on a cold disk.
-        compare("demo, 5 seconds", write_noise(root / "five.wav", 5, random), 5, *demo, rounds=3)
-        compare(f"demo, {length:g} minutes", long, seconds, *demo)
-        new = untrained_model(
-            ours, "TEMPLATE/jitter/small", root, f"--config={EGS}/conf/yamnet.yaml"
-        )
-        whisper = untrained_model(theirs, "urbansed/jitter/small", root)
-        system = json.loads((new.folder / "model.json").read_text())["system"]
-        about = f"{' '.join(system['front_end'])} at {system['sample_rate']} Hz"
-        name = f"a new recipe ({about}) beside Whisper, {length:g} minutes"
-        compare(name, long, seconds, new, whisper)
+        detect("demo, 5 seconds", demo, write_noise(root / "five.wav", 5, random), 5, rounds=3)
+        detect(f"demo, {length}", demo, long, seconds)
+        new = untrained_model("TEMPLATE/jitter/small", root, f"--config={EGS}/conf/yamnet.yaml")
+        detect(f"a new recipe with YAMNet, {length}", new, long, seconds)
         for number in range(options.files):
             write_noise(root / f"short/{number}.wav", 0.5, random)
         name = f"demo, {options.files:,} half-second files"
-        compare(name, root / "short", options.files / 2, *demo)
+        detect(name, demo, root / "short", options.files / 2)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from sed.reporting.figures import heights_at
-from sed.reporting.tables import markdown_table, title
+from sed.reporting.tables import document, title
 from sed.scoring import Reference, Settings
 from sed.scoring.bootstrap import paired_interval
 from sed.scoring.evaluation import add_candidates, fill_scorecard
@@ -162,7 +162,7 @@ def main() -> None:
                     raise SystemExit(f"error: an interval lacks its estimate in {world}")
     header = ["Classes", "Kind", "Events a class", "Clips", "Sets", *map(title, METRICS)]
     for heading, rows in tables.items():
-        print(f"{heading}\n\n{markdown_table([header, *rows])}\n")
+        print(document([heading, [header, *rows]], ".md"), end="\n\n")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Clips per second and peak memory of each model, beside release 0.2.0, and of PaSST's peer.
+"""Clips per second and peak memory of each model, and of PaSST beside hear21passt.
 
 Every cell is a process of its own, on random weights and 10 s clips. Run it on an idle machine.
 """
@@ -11,20 +11,21 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
-from workbench import EGS, phase_options, python_in, write_corpus
+from workbench import measure, phase_options, run, write_corpus
 
 from sed.cli.hardware import keep_freed_memory
 from sed.cli.main import parse_command
 from sed.cli.train import job_of
 from sed.experiment.sets import for_sets, predictor_of
 from sed.experiment.training import build, open_stores
-from sed.reporting.tables import markdown_table
+from sed.reporting.tables import document
 from sed.training.devices import precision_on
 from sed.training.distributed import DistributedContext
 from sed.training.update import Updater
@@ -105,18 +106,14 @@ def one_row(task: str, root: str, preset: str, way: str) -> dict[str, float]:
     )
 
 
-def measured(checkout: Path, task: str, root: Path, preset: str, way: str = "fast") -> dict:
-    """By that checkout's own copy of this script, on a dump that it made."""
-    dump = phase_options(root, preset, 1, checkout)
-    python_in(checkout, "-m", "sed", "dump", *dump)
-    script = checkout / "benchmarks/models.py"
-    result = python_in(checkout, "-W", "ignore", script, "--row", task, root, preset, way)
+def measured(task: str, root: Path, preset: str, way: str = "fast") -> dict:
+    run("dump", *phase_options(root, preset, 1))
+    result = measure("-W", "ignore", __file__, "--row", task, root, preset, way)
     return {"megabytes": result.megabytes} | json.loads(result.output)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--baseline", type=Path, help="a copy of 0.2.0, as `make bench` unpacks")
     parser.add_argument("--presets", nargs="+", choices=PRESETS, default=list(PRESETS))
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
     parser.add_argument("--row", nargs=4, help=argparse.SUPPRESS)
@@ -126,33 +123,22 @@ def main() -> None:
             row = one_row(*options.row)
         print(json.dumps(row))
         return
-    rows, rate, ours = (
-        [["Preset", "Work", "Clips/s", "MB", "Beside", "Ratio"]],
-        matrix_rate(),
-        EGS.parent,
-    )
+    rows, rate = [["Preset", "Work", "Clips/s", "MB", "Times hear21passt"]], matrix_rate()
     with tempfile.TemporaryDirectory() as scratch:
-        for root in (roots := [Path(scratch, name) for name in ("ours", "theirs")]):
-            root.mkdir()
-            write_corpus(root, 64 if DEVICE.type == "cuda" else 16)
-        for preset, task in ((p, t) for p in options.presets for t in options.tasks):
+        write_corpus(root := Path(scratch), 64 if DEVICE.type == "cuda" else 16)
+        for preset, task in product(options.presets, options.tasks):
             if task == "PaSST alone" and preset != RATED:
                 continue
-            found, name, other = measured(ours, task, roots[0], preset), "", None
+            found, ratio = measured(task, root, preset), ""
             if task == "PaSST alone":
-                name, other = "hear21passt", measured(ours, "hear21passt", roots[0], preset)
-            elif options.baseline:
-                name, other = "0.2.0", measured(options.baseline, task, roots[1], preset)
-            ratio = f"{found['clips'] / other['clips']:.2f}" if other else ""
-            rows.append(
-                [preset, task, f"{found['clips']:.3g}", f"{found['megabytes']:.0f}", name, ratio]
-            )
+                ratio = f"{found['clips'] / measured('hear21passt', root, preset)['clips']:.2f}"
+            rows.append([preset, task, f"{found['clips']:.3g}", f"{found['megabytes']:.0f}", ratio])
             print(*rows[-1], sep="  ", file=sys.stderr)
             if (preset, task) == (RATED, "training step"):
-                gflop = measured(ours, task, roots[0], preset, "count")["gflop"]
+                gflop = measured(task, root, preset, "count")["gflop"]
                 share = found["clips"] * gflop / (rate := max(rate, matrix_rate()))
                 print(f"{preset}, {task}: {gflop:.0f} GFLOP a clip, {share:.0%} of the matrix rate")
-    print(markdown_table(rows))
+    print(document([rows], ".md"))
     print(f"\n{DEVICE.type}, {torch.get_num_threads()} threads: matrix rate {rate:.0f} GFLOP/s")
 
 

@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from workbench import measure, phase_options, write_corpus
+from workbench import phase_options, run, write_corpus
 
 
 def main() -> None:
@@ -11,10 +11,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             write_corpus(root := Path(scratch), clips)
             options = phase_options(root, "TEMPLATE/jitter/small", 16)
-            dump = measure("-m", "sed", "dump", *options)
-            train = measure(
-                "-m", "sed", "train", *options, "--exp", root / "exp", "--max_steps=125"
-            )
+            dump = run("dump", *options)
+            train = run("train", *options, "--exp", root / "exp", "--max_steps=125")
         print(
             f"{clips} clips: dump {dump.seconds:.1f} s and {dump.megabytes:.0f} MB; "
             f"125 training steps {train.megabytes:.0f} MB"

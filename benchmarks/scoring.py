@@ -25,7 +25,7 @@ from scipy.special import expit
 from sed.events import event_table
 from sed.formats.labels import read_durations, read_labels
 from sed.formats.scores import read_score_folder, score_table_name
-from sed.reporting.tables import markdown_table
+from sed.reporting.tables import document
 from sed.scoring import PSDS1, PSDS2, FrameScores, Reference
 from sed.scoring.psds import exact_rocs, unit_weights
 from sed.scoring.tracks import frame_tracks
@@ -154,7 +154,7 @@ def main() -> None:
     sizes = [repeated(reference, times) for times in (1, 10)]
     small, large = (timed(partial(both_psds, *size), options.runs)[0] for size in sizes)
 
-    print(f"{len(reference.recordings)} clips, {os.cpu_count()} cores\n\n{markdown_table(rows)}\n")
+    print(document([f"{len(reference.recordings)} clips, {os.cpu_count()} cores", rows], ".md"))
     print(f"Ten times the clips: {large:.2f} s against {small:.2f} s, {large / small:.1f} times.")
     print(f"The tools differ by {difference:.1e}.")
     if difference > 1e-6:

@@ -6,7 +6,6 @@ import sys
 import time
 from pathlib import Path
 from typing import NamedTuple
-from unittest.mock import patch
 
 import numpy as np
 import soundfile
@@ -39,11 +38,9 @@ def measure(*arguments: object) -> Measured:
     return Measured(time.perf_counter() - started, usage.ru_maxrss / 1024, output)
 
 
-def python_in(checkout: Path, *arguments: object) -> Measured:
-    """`-P` keeps the current folder, which may be another checkout, off the module path."""
-    path = os.pathsep.join(str(checkout.resolve() / name) for name in ("", "benchmarks"))
-    with patch.dict(os.environ, PYTHONPATH=path):
-        return measure("-P", *arguments)
+def run(*words: object) -> Measured:
+    """One of our commands."""
+    return measure("-m", "sed", *words)
 
 
 def write_corpus(root: Path, clips: int) -> None:
@@ -66,10 +63,10 @@ def folders(root: Path) -> list[str]:
     return ["--datadir", str(root / "data"), "--dumpdir", str(root / "dump")]
 
 
-def phase_options(root: Path, preset: str, clips: int, checkout: Path = EGS.parent) -> list[str]:
+def phase_options(root: Path, preset: str, clips: int) -> list[str]:
     """The last phase of `preset`, such as `desed/jitter/paper`, from random weights."""
     recipe, _, size = preset.rpartition("/")
-    conf = checkout / "egs" / recipe / "conf" / size
+    conf = EGS / recipe / "conf" / size
     phase = phases_of(conf)[-1]
     files = [
         word for name in ("common", "decode", phase) for word in ("--config", f"{conf}/{name}.yaml")

@@ -14,8 +14,6 @@ OFFICIAL_PYTHON ?= $(or $(shell for python in "$(PYTHON)" python3.14 python3.13 
 	do "$$python" -c 'import sys, ensurepip; assert (3, 11) <= sys.version_info < (3, 15)' \
 	2>/dev/null && echo "$$python" && break; done),$(PYTHON))
 BENCH ?= models detect scoring scaling many_classes intervals
-# Release 0.2.0, which three of the benchmarks are measured beside.
-BASELINE := 02b0e59
 BIN := tools/venv/bin
 
 # What a failed installation left is cleared. A finished one is only brought up to date.
@@ -64,11 +62,4 @@ test-gpu: $(if $(wildcard venv/.test-tools),,test-tools)
 	cd .. && PATH="$$PWD/$(BIN):$$PATH" bash tests/gpu/run.sh
 
 bench: test-tools official
-	cd .. && old=$$(mktemp -d) && trap 'rm -rf "$$old"' EXIT && for name in $(BENCH); do \
-		case $$name in \
-		models | detect | many_classes) git archive -o "$$old/all.tar" $(BASELINE) && \
-			tar -xf "$$old/all.tar" -C "$$old" && set -- --baseline "$$old" || exit 1 ;; \
-		*) set -- ;; \
-		esac; \
-		$(BIN)/python benchmarks/$$name.py "$$@" || exit 1; \
-	done
+	cd .. && for name in $(BENCH); do $(BIN)/python benchmarks/$$name.py || exit 1; done
