@@ -49,7 +49,7 @@ def run(options: argparse.Namespace) -> None:
         options.ngpu = count_gpus(options.ngpu)
     if not options.ngpu and options.preset.name != "small":
         log.warning(
-            "No GPU is in use, and on a CPU a published system takes days or weeks: "
+            "No GPU is in use, and on a CPU a published system can take weeks: "
             "--rehearse true measures that. --preset small is the same method, sized for a CPU"
         )
     if options.preflight:
