@@ -48,9 +48,11 @@ def add_options(parser: Parser) -> None:
     add("--encoding", metavar="NAME", help="of a --class_map that is not Unicode, such as cp1252")
     add("--classes", nargs="+", action="extend", metavar="CLASS", help="report only these")
     add("--list_classes", action="store_true", help="only print the model's classes")
-    seconds = {"type": _not_negative, "default": 0.0, "metavar": "SECONDS"}
-    add("--join_seconds", **seconds, help="join a class's events that are up to this far apart")
-    add("--min_seconds", **seconds, help="drop events that are shorter, after any joining")
+    for name, meaning in (
+        ("--join_seconds", "join a class's events that are up to this far apart"),
+        ("--min_seconds", "drop events that are shorter, after any joining"),
+    ):
+        add(name, type=_not_negative, default=0.0, metavar="SECONDS", help=meaning)
     add("--out", help="one file; or a folder (ending in /), for a file per recording")
     add("--format", choices=FORMATS, help="(default: the suffix of --out, or tsv)")
     add("--channel", type=positive_int, help="the one to listen to, from 1 (default: their mix)")

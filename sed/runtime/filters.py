@@ -122,6 +122,12 @@ def _advance(
 
     Returns the number of `boxes` that it filled in. Numba can compile it as it stands.
     """
+
+    def found(column: int, first: float, stop: float, total: float, count: int) -> int:
+        boxes[count, 0], boxes[count, 1] = first, stop
+        boxes[count, 2], boxes[count, 3] = column, total / (stop - first)
+        return count + 1
+
     count = 0
     for column in range(len(states)):
         state, depth, relative = states[column], depths[column], relatives[column]
@@ -139,9 +145,7 @@ def _advance(
                 highest = max(peak, flat_high)
                 shallow = highest < depth * low if relative else highest - low < depth
                 if first >= 0 and not shallow:
-                    mean = (stop_sum - first_sum) / (stop - first)
-                    boxes[count] = first, stop, float(column), mean
-                    count, first = count + 1, -1
+                    count, first = found(column, first, stop, stop_sum - first_sum, count), -1
                 if first < 0:
                     first, first_sum = onset, onset_sum
                 stop, stop_sum, peak, low, onset = flat, flat_sum, flat_high, flat_low, -1
@@ -160,13 +164,12 @@ def _advance(
                 flat_low = score
         shallow = peak < depth * low if relative else peak - low < depth
         if first >= 0 and (ended or not shallow):
-            boxes[count] = first, stop, float(column), (stop_sum - first_sum) / (stop - first)
-            count, first = count + 1, -1
+            count, first = found(column, first, stop, stop_sum - first_sum, count), -1
         if ended and 0 <= onset < now:
-            boxes[count] = onset, now, float(column), (total - onset_sum) / (now - onset)
-            count += 1
-        state[:10] = now, total, flat, flat_sum, onset, onset_sum, first, first_sum, stop, stop_sum
-        state[10:] = level, rose, peak, high, flat_high, low, flat_low
+            count = found(column, onset, now, total - onset_sum, count)
+        instants = now, total, flat, flat_sum, onset, onset_sum, first, first_sum, stop, stop_sum
+        for n, value in enumerate((*instants, level, rose, peak, high, flat_high, low, flat_low)):
+            state[n] = value  # Numba takes seconds longer to compile the assignment of a whole row.
     return count
 
 
