@@ -1,12 +1,14 @@
 """What label files say of some recordings, whatever their formats."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from operator import attrgetter, eq
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -28,7 +30,7 @@ ACCEPTED, REJECTED, UNJUDGED = VERDICTS = "accepted", "rejected", "unjudged"
 Kind = Literal["strong", "weak", "unlabelled"]
 NUMBERS = "onset", "offset", CONFIDENCE
 # The review page names a save after the page and the listener, and then the time.
-SAVE = r"([^/]+)\.(\d{8}-\d{6})\.verdicts[^/]*$"
+SAVE = re.compile(r"(.+)\.(\d{8})-(\d{6})\.verdicts.*")
 ROUNDING = 0.01  # Seconds by which a range may fall short of its recording's end.
 
 
@@ -279,9 +281,10 @@ class Annotations:
 
 def _last_words(rows: pd.DataFrame) -> pd.DataFrame:
     """One listener's saves of a page are one table, in which a later verdict on a span counts."""
-    saves = rows["file"].astype(str).str.extract(SAVE)
-    table, time = saves[0].fillna(rows["file"]), saves[1].fillna("")
-    time = time.where(rows["kind"] != UNJUDGED, "").rank(method="dense")
+    saves = {file: SAVE.fullmatch(Path(file).name) for file in rows["file"].unique()}
+    table = rows["file"].map({file: save[1] if save else file for file, save in saves.items()})
+    times = {file: int(save[2] + save[3]) if save else 0 for file, save in saves.items()}
+    time = rows["file"].map(times).astype(float).where(rows["kind"] != UNJUDGED, 0)
     rows = rows.assign(table=table)[time == time.groupby([table, rows["span"]]).transform("max")]
     return rows.drop_duplicates(["span", "table", "kind", "new_label"]).drop(columns="table")
 

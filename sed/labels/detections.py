@@ -1,6 +1,7 @@
 """A table of detections, read back as a DataFrame."""
 
 import logging
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -19,14 +20,19 @@ HEADERS = [*COLUMNS, CONFIDENCE], [*COLUMNS, CONFIDENCE, "clock_time"]
 NAMES, NUMBERS = ["filename", "event_label"], ["onset", "offset", CONFIDENCE]
 
 
-def read_detections(path: Path, options: ReadOptions | None = None) -> pd.DataFrame:
-    """An event table whose names are categories. The confidence is NaN where the file has none."""
+def read_detections(
+    path: Path, options: ReadOptions | None = None, classes: Collection[str] = ()
+) -> pd.DataFrame:
+    """An event table whose names are categories. The confidence is NaN where the file has none.
+
+    Known `classes` keep their spelling, even those that differ only in letter case.
+    """
     options = options or ReadOptions()
     for file in label_files(path) if path.is_dir() else [path]:
         if file.suffix.lower() in (".tsv", ".csv") and file.is_file() and not file.stat().st_size:
             raise UserError(f"{file} is empty, and has not even a header: run `detect` again")
     if path.is_dir() or (events := _as_written(path)) is None:
-        labels = load_annotations([path], options)
+        labels = load_annotations([path], options, classes=classes)
         for note in labels.notes:
             log.info("%s", note)
         if labels.kind != "strong":
@@ -35,7 +41,7 @@ def read_detections(path: Path, options: ReadOptions | None = None) -> pd.DataFr
             log.info("%s has verdicts, which are applied. Only its own rows count.", path)
         events = labels.detections.astype(dict.fromkeys(NAMES, "category"))
     else:
-        names = match_classes(events["event_label"].value_counts().to_dict())
+        names = match_classes(events["event_label"].value_counts().to_dict(), classes)
         events["event_label"] = events["event_label"].map(names).astype("category")
     return events.reindex(columns=[*COLUMNS, CONFIDENCE])
 

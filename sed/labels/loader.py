@@ -20,10 +20,10 @@ from sed.annotations import (
 )
 from sed.errors import UserError
 from sed.formats.audio import find_files, printable
-from sed.formats.labels import LABEL_SUFFIXES, NotLabelsError, ReadOptions, read_labels
+from sed.formats.labels import LABEL_SUFFIXES, NotLabelsError, ReadOptions, class_name, read_labels
 from sed.formats.labels.names import Parts, is_absolute, name_parts, recording_name
 from sed.formats.labels.tables import is_ranges, ranges_beside
-from sed.formats.text import Report, a_few, refuse, refuse_undecoded
+from sed.formats.text import Report, a_few, read_text, refuse, refuse_undecoded
 from sed.labels.classes import match_classes
 from sed.labels.matching import RecordingIndex, Recordings, match_recordings
 
@@ -91,6 +91,7 @@ class LabelLoader:
         self.missing: dict[Path, list[str]] = {}
         self.unread: dict[Path, UserError] = {}
         self._spellings: dict[str, dict[Parts, str]] = {}  # The earlier files' names, by stem.
+        self._listed: list[str] = []  # A data folder's classes, which may differ only in case.
 
     def add(self, path: Path) -> None:
         """A file that the user named, with any ranges beside it, or a folder of files."""
@@ -127,6 +128,8 @@ class LabelLoader:
         report = report or self.report
         if file.name == "events.tsv" and (file.parent / "wav.scp").is_file():
             options = replace(options, soft=True)
+            if (listed := file.with_name("classes.txt")).is_file():
+                self._listed += map(class_name, read_text(listed).splitlines())
         own_name = recording_name(file)
         labels = read_labels(file, report, recording=own_name, options=options)
         if is_ranges(file) and not labels.kinds[RANGE]:
@@ -176,7 +179,8 @@ class LabelLoader:
         # The name inside may date from before the audio was moved. ELAN's may be of a video.
         (name,), (owner,) = names, owners
         moved = is_absolute(name) and index.may_have_moved(owner, file, name)
-        return {name: owner} if name == own_name or moved or file.suffix.lower() == ".eaf" else {}
+        linked = file.suffix.lower() == ".eaf" and Path(name).name != index.path(owner).name
+        return {name: owner} if name == own_name or moved or linked else {}
 
     def annotations(
         self, classes: Collection[str] = (), separate: Collection[Path] = ()
@@ -185,7 +189,7 @@ class LabelLoader:
         parts = self._agreed(separate)
         labels = parts[0] if len(parts) == 1 else Annotations.join(parts)
         labels = labels.limited(one for file in self.files for one in self._limited_by(file))
-        names = match_classes(counts := labels.labels, classes)
+        names = match_classes(counts := labels.labels, classes or self._listed)
         notes = defaultdict(list)
         for file, own in self.files.items():
             for note in own.notes:

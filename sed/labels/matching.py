@@ -228,14 +228,14 @@ class RecordingIndex:
         """Of several, the one with that very file name, and then with as many folders."""
         written = re.split(r"[/\\]", name)
         for is_meant in (
-            lambda one: written[-1] in (self._path(one).name, self._path(one).stem),
+            lambda one: written[-1] in (self.path(one).name, self.path(one).stem),
             lambda one: self.depth[one] == len(written),
         ):
             if len(ids) > 1:
                 ids = list(filter(is_meant, ids)) or ids
         return ids
 
-    def _path(self, one: str) -> Path:
+    def path(self, one: str) -> Path:
         return self.paths.get(one) or Path(one)
 
     def _unrivalled(
@@ -247,7 +247,7 @@ class RecordingIndex:
         """
         claims: dict[Hashable, list[tuple[tuple[float, ...], str]]] = defaultdict(list)
         for name, one in meant.items():
-            parts, dropped, path = name_parts(name), fits[name].dropped, self._path(one)
+            parts, dropped, path = name_parts(name), fits[name].dropped, self.path(one)
             distance = 1 / (len(parts) - dropped) if dropped else 0
             suffixes = {Path(n).suffix.lower() for n in (name, path.name) if has_audio_suffix(n)}
             respelt = parts[-1] != self.parts[one][-1]

@@ -14,7 +14,7 @@ from sed.formats.text import a_few
 from sed.intervals import Intervals, runs_above
 from sed.scoring.bootstrap import TAIL
 from sed.scoring.compiling import njit
-from sed.scoring.f_scores import f_scores, match_events, stack_counts
+from sed.scoring.f_scores import match_events, stack_counts
 from sed.scoring.reference import Reference
 from sed.scoring.settings import DEFAULT_COLLAR, Collar, PsdsSettings, Settings
 from sed.scoring.sweep import Changes, Track, sweep_class
@@ -49,10 +49,6 @@ class ThresholdCurve:
     counts: np.ndarray
     detections: np.ndarray
     seconds: np.ndarray | float
-
-    @property
-    def f1(self) -> np.ndarray:
-        return f_scores(self.counts)["f1"]
 
     def columns(self) -> dict[str, np.ndarray]:
         (hits, false, missed), detections = np.moveaxis(self.counts, -1, 0), self.detections

@@ -60,7 +60,7 @@ def reference_of(folder: DataFolder, classes: Sequence[str] | None = None) -> Re
         raise UserError(f"{folder.path}: {error}") from error
 
 
-def read_detections(
+def read_system_events(
     path: Path, truth: Annotations, options: ReadOptions, notes: list[str]
 ) -> pd.DataFrame:
     """The events, under the reference's names. A partial one need not list every recording."""
@@ -187,7 +187,7 @@ def read_reference(
     return labels
 
 
-def known_ranges(
+def scored_ranges(
     labels: Annotations, seconds: dict[str, float], classes: Sequence[str]
 ) -> pd.DataFrame | None:
     """Of the recordings that are scored."""
@@ -245,7 +245,7 @@ def read_inputs(
     ignored = {role for role in ("filename", "confidence") if options.ignores(role)}
     kept_columns = {role: name for role, name in options.columns.items() if role not in ignored}
     theirs = replace(options, columns=kept_columns, soft=False)
-    tables = [read_detections(path, labels, theirs, notes) for path in files]
+    tables = [read_system_events(path, labels, theirs, notes) for path in files]
     refuse_all(options.unmet())
     if durations and events:
         note_late(tables[-1], seconds, notes)
@@ -258,7 +258,7 @@ def read_inputs(
         raise UserError(f"{ref} leaves no recording to score: add its labels")
     frames, columns = None, list[str]()
     if scores:
-        known = known_ranges(labels, seconds, sorted(labels.classes().union(_classes_in(tables))))
+        known = scored_ranges(labels, seconds, sorted(labels.classes().union(_classes_in(tables))))
         needed = list(seconds) if known is None else list(known["filename"].unique())
         frames, columns = read_score_folder(scores, needed)
     if class_map:
@@ -284,7 +284,7 @@ def read_inputs(
             seconds |= {name: float(table.times[-1]) for name, table in frames.items()}
             notes.append("Each recording's duration is taken to be the end of its score table.")
     return Inputs(
-        Reference(truth, seconds, classes, known_ranges(labels, seconds, classes)),
+        Reference(truth, seconds, classes, scored_ranges(labels, seconds, classes)),
         tags_only=labels.events is None,
         timed=bool(durations or scores),
         events=tables.pop() if events else None,

@@ -6,6 +6,7 @@ import pytest
 
 from sed.errors import UserError
 from sed.formats.labels import ReadOptions
+from sed.labels.detections import read_detections
 from sed.labels.loader import load_annotations
 from sed.labels.matching import match_recordings
 
@@ -161,3 +162,12 @@ def test_a_rejection_of_a_labelled_event_is_a_dispute(write):
     files = write("a.txt", "1\t3\towl"), write("r.csv", f"{HEADER},verdict\na,2,4,owl,reject")
     known = load_annotations(files).annotated({"a": 9})
     assert known[["onset", "offset"]].to_numpy().tolist() == [[0, 2], [3, 9]]
+
+
+def test_listed_classes_may_differ_only_in_letter_case(write):
+    table = write("set/events.tsv", f"{HEADER},confidence\nx,0,1,A,1\nx,1,2,a,1")
+    assert read_detections(table)["event_label"].nunique() == 1
+    assert read_detections(table, classes=["A", "a"])["event_label"].tolist() == ["A", "a"]
+    write("set/wav.scp")
+    write("set/classes.txt", "A\na")
+    assert load_annotations([table]).classes() == {"A", "a"}

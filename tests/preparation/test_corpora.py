@@ -11,7 +11,7 @@ import pytest
 from sed.errors import UserError
 from sed.formats.audio import AudioInfo
 from sed.formats.labels import read_labels
-from sed.preparation import build, checking
+from sed.preparation import build, checking, duplicates, splitting
 
 ROOT = Path(__file__).resolve().parents[2]
 STRONG = "filename\tonset\toffset\tevent_label\n"
@@ -80,6 +80,8 @@ def test_desed_real_tables(desed, real_labels, tmp_path, monkeypatch, caplog):
         for path in corpus.sets[name].audio.values():
             path.write_text(str(path))
     monkeypatch.setattr(build, "probe_audio", lambda source: AudioInfo(10.0, 44100))
+    for module in duplicates, splitting:  # The files hold no audio, and trying them is slow.
+        monkeypatch.setattr(module, "try_fingerprint", lambda source, whole=True: None)
     sets = build.build_sets(corpus, tmp_path / "data")
     validation = sets["validation"]
     assert len(validation.audio) == 1168

@@ -285,6 +285,15 @@ def test_an_elan_file_labels_the_recording_that_it_links(read, tmp_path):
     assert labels_of(train) == {"a.wav": "session", "b.wav": "b"}
 
 
+def test_an_elan_file_that_links_another_sites_audio_is_not_of_ours(read, tmp_path, clip):
+    document = pympi.Eaf()
+    document.add_linked_file(clip(tmp_path / "marsh/a.wav").as_uri())
+    document.add_annotation("default", 0, 1000, "frog")
+    document.to_file(str(tmp_path / "a.eaf"))
+    with pytest.raises(UserError, match="found 0 of its 1"):
+        read({"train/a.wav": None}, ["a.eaf"])
+
+
 def test_ravens_selections_on_another_channel_are_unknown(read):
     table = "Selection,Channel,Begin Time (s),End Time (s),Annotation\n"
     table += "1,1,0,0.5,dog\n2,2,0.5,1,dog\n3,2,1.5,2,dog\n3,1,1.5,2,dog\n"

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from urllib.parse import unquote
 
 from sed.annotations import Annotations
@@ -88,10 +88,7 @@ def _linked_recording(reading: Reading, media: Sequence[Mapping[str, str]]) -> t
     """
     linked: list[tuple[bool, bool, int, str, str | None]] = []
     for medium in media:
-        url = unquote(medium.get("RELATIVE_MEDIA_URL") or medium.get("MEDIA_URL") or "")
-        url = url.removeprefix("file:").lstrip("/")
-        is_there = os.path.isfile(reading.path.parent / url)  # noqa: PTH113 (never raises)
-        name = os.path.normpath(url) if is_there else PureWindowsPath(url).name
+        name = _linked_file(reading.path.parent, medium)
         is_own = name_parts(name)[-1] == name_parts(reading.recording or "")[-1]
         is_sound = "audio" in (medium.get("MIME_TYPE") or "")
         linked.append((not is_own, not is_sound, len(linked), name, medium.get("TIME_ORIGIN")))
@@ -102,6 +99,18 @@ def _linked_recording(reading: Reading, media: Sequence[Mapping[str, str]]) -> t
         reading.notes.append("of its linked sounds, it labels only one")
     with reading.laid_out_as("an ELAN document"):
         return name, int(origin or 0)
+
+
+def _linked_file(folder: Path, medium: Mapping[str, str]) -> str:
+    """Its path where that leads to a file. Links seldom outlast a move, and then give a name."""
+    relative, whole = (
+        re.sub(r"^file:(//)?", "", unquote(medium.get(key) or ""))
+        for key in ("RELATIVE_MEDIA_URL", "MEDIA_URL")
+    )
+    for path in relative.lstrip("/"), whole:
+        if os.path.isfile(folder / path):  # noqa: PTH113 (never raises)
+            return os.path.normpath(path)
+    return PureWindowsPath(relative or whole).name
 
 
 def is_elan_table(sheet: Sheet) -> bool:
