@@ -21,10 +21,7 @@ def add_clock_options(parser: Parser) -> None:
 
 
 def clock_of(options: argparse.Namespace) -> "Clock":
-    from sed.monitoring.clock import (  # Most runs of `detect` need none.
-        Clock,
-        TimePattern,
-    )
+    from sed.monitoring.clock import Clock, TimePattern  # Most runs of `detect` need none.
 
     pattern = None if options.time_pattern is None else TimePattern(options.time_pattern)
     return Clock(pattern).or_zones(options.recorder_zone, options.timezone)

@@ -133,18 +133,25 @@ def _write_page(
     # A second listener's page of the same picks starts afresh if it has another name.
     identity = digest([options.out.name, review.review_rows(picks), options.channel, options.slow])
     _refuse_to_replace(options.out, lambda old: identity.encode() in old)
-    words = [options.detections, *(["--class_map", options.class_map] if options.class_map else [])]
-    for table in options.judged:
-        words += ["--judged", table]
     page = review_page.render_review(
         review_page.review_items(picks, audio, options.slow),
         name=printable(options.out.stem),
         channel=options.channel,
         classes=classes,
-        command=printable(shlex.join(["sed-recipes", "review", *map(str, words), "--judged"])),
+        command=_precision_command(options),
         identity=identity,
     )
     write_text(options.out, page)
+
+
+def _precision_command(options: argparse.Namespace) -> str:
+    """It reads the detections as this command did. The page adds the saved table's name."""
+    words = ["sed-recipes", "review", str(options.detections)]
+    for name in "columns", "encoding", "class_map", "judged":
+        given = getattr(options, name)
+        for value in given if isinstance(given, list) else filter(None, [given]):
+            words += [f"--{name}", str(value)]
+    return printable(shlex.join([*words, "--judged"]))
 
 
 def _refuse_to_replace(path: Path, is_the_same: Callable[[bytes], bool]) -> None:

@@ -147,13 +147,13 @@ def _agree(named: datetime, inside: datetime) -> bool:
 
 def describe_starts(starts: Mapping[str, Start]) -> None:
     """Log where the times come from and which zone they are in, and warn of what is in doubt."""
-    kinds, doubtful = Counter[tuple[str, str]](), defaultdict(list)
+    kinds, warnings = Counter[tuple[str, str]](), defaultdict(list)
     for name, (time, source) in starts.items():
         if not time:
-            doubtful[f"no start ({source})"].append(name)
+            warnings[f"no start ({source})"].append(name)
         elif source.endswith("contradicts"):
             mend = "; to go by the name, give --time_pattern" * (not source.startswith("name"))
-            doubtful[f"a start from the {source}{mend}"].append(name)
+            warnings[f"a start from the {source}{mend}"].append(name)
         if time:
             kinds[source.partition(",")[0], zone_name(time)] += 1
     for (source, zone), count in kinds.items():
@@ -162,8 +162,8 @@ def describe_starts(starts: Mapping[str, Start]) -> None:
             "UTC": "in UTC (for local time, add --timezone)",
         }
         log.info("Starts of %s: %s, %s.", recordings(count), source, advice.get(zone, f"in {zone}"))
-    for doubt, names in doubtful.items():
-        log.warning("warning: %s with %s: %s", recordings(len(names)), doubt, a_few(names))
+    for warning, names in warnings.items():
+        log.warning("warning: %s with %s: %s", recordings(len(names)), warning, a_few(names))
 
 
 def recordings(count: int) -> str:

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import shlex
 
 import av
 import numpy as np
@@ -223,9 +224,24 @@ def test_mistakes_get_one_line_and_write_nothing(site, tmp_path):
     assert not (tmp_path / "review.html").exists()
 
 
+def data_of(page):
+    return json.loads(page.read_text().split('id="data">')[1].split("</script>")[0])
+
+
 def clips_on(page):
-    data = json.loads(page.read_text().split('id="data">')[1].split("</script>")[0])
-    return sorted(data["items"], key=lambda item: item["onset"])
+    return sorted(data_of(page)["items"], key=lambda item: item["onset"])
+
+
+def test_the_command_on_the_page_reads_the_detections_as_they_were_read(site, tmp_path, capsys):
+    rows = "filename,t0,t1,what\n=<b>dusk.wav,1,2,héron\n"
+    (tmp_path / "other.csv").write_text(rows, "cp1252")
+    columns = "--columns", "onset=t0", "offset=t1", "label=what"
+    review("other.csv", "audio", *columns, "--encoding", "cp1252")
+    data = data_of(tmp_path / "review.html")
+    saved = "\t".join(data["header"]) + f"\n{data['items'][0]['cells']}\taccept\t\n"
+    (tmp_path / "saved.tsv").write_text(saved, "utf-8")
+    run_command([*shlex.split(data["command"])[1:], "saved.tsv"])
+    assert capsys.readouterr().out.splitlines()[1].split()[:3] == ["héron", "1", "1.00"]
 
 
 def embedded(url):
