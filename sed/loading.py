@@ -23,6 +23,7 @@ from sed.runtime.model_card import (
     MODEL_WEIGHTS,
     ModelCard,
     allow_code,
+    allow_parts,
     member_folders,
     networks_in,
     outputs_fingerprint,
@@ -49,6 +50,7 @@ def load_detector(
 
     def opened(folder: Path) -> Detector:
         card = ModelCard.read(folder)
+        allow_parts(card.postprocessing.user_parts, folder, trust_code)
         if card.members:
             return ensemble_of(card, list(map(opened, member_folders(folder, card.members))))
         card = replace(card, decoding=Decoding.of(card.decoding.as_json() | sampling))

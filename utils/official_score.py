@@ -86,7 +86,7 @@ def with_sed_eval(truth: pd.DataFrame, clips: pd.DataFrame, options: argparse.Na
 def with_sed_scores_eval(
     truth: pd.DataFrame, clips: pd.DataFrame, options: argparse.Namespace
 ) -> Figures:
-    from sed_scores_eval import intersection_based, io
+    from sed_scores_eval import intersection_based, io, segment_based
 
     names = clips["filename"]
     tables = clips["table"] if "table" in clips else [f"{Path(name).stem}.tsv" for name in names]
@@ -116,7 +116,10 @@ def with_sed_scores_eval(
         )[0]
         for name, scenario in SCENARIOS.items()
     }
-    return figures | {"seconds_in_memory": time.perf_counter() - started}
+    figures["seconds_in_memory"] = time.perf_counter() - started
+    durations = dict(zip(names, clips["duration"], strict=True))
+    areas, _ = segment_based.auroc(scores, true, durations, segment_length=1.0, max_fpr=0.1)
+    return figures | {"mpauc": areas["mean"]}
 
 
 def with_psds_eval(

@@ -12,7 +12,7 @@ from sed.errors import UserError
 from sed.files import write_text
 from sed.formats.tables import guarded_text
 from sed.reporting.comparison import comparison, comparison_table, dev_curves, read_systems
-from sed.reporting.tables import HEADLINES, TITLES, document
+from sed.reporting.tables import HEADLINES, TITLES, document, headlines
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
@@ -26,9 +26,7 @@ def add_options(parser: Parser) -> None:
         help="save the tables as .md, .tex, .csv, .tsv or .txt",
     )
     parser.add_argument("--curves", type=Path, metavar="FILE.png", help="draw the dev metric")
-    parser.add_argument(
-        "--metric", choices=TITLES, metavar="NAME", help="that dev metric (default: event_f1)"
-    )
+    parser.add_argument("--metric", metavar="NAME", help="that dev metric (default: event_f1)")
     parser.add_argument(
         "--columns", nargs="+", default=[], metavar="NAME", help="keys of results.json to show"
     )
@@ -44,14 +42,15 @@ def run(options: argparse.Namespace) -> None:
     for column in options.columns:
         if not any(isinstance(own.get(column), float) for own in figures):
             raise UserError(f"no results.json has a metric {column!r}: choose one of its keys")
-    logged = [m for m in ("event_f1", *HEADLINES, *TITLES) if any(m in run.dev for run in runs)]
+    names = ("event_f1", *HEADLINES, *TITLES, *(m for run in runs for m in run.dev if m != "loss"))
+    logged = [m for m in names if any(m in run.dev for run in runs)]
     metric = options.metric or next(iter(logged), None)
     if (options.metric or options.curves) and metric not in logged:
         choices = ", ".join(dict.fromkeys(logged)) or "none, so drop --metric and --curves"
         raise UserError(f"no history.jsonl has that dev metric; they have {choices}")
     if options.curves and options.curves.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UserError(f"{options.curves}: end the name in .png, .svg or .pdf")
-    columns = options.columns or HEADLINES
+    columns = options.columns or list(dict.fromkeys(m for own in figures for m in headlines(own)))
     blocks = comparison(systems, metric, columns)
     if suffix in SEPARATORS:
         write_text(

@@ -2,7 +2,7 @@
 
 import argparse
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -58,19 +58,28 @@ def read_settings(
     first: Sequence[Layer] = (),
     second: Sequence[Layer] = (),
 ) -> Resolved:
-    """The values of `first`, the files, `second` and the command line. Later ones win."""
+    """The values of `first`, the files, `second` and the command line. Later ones win.
+
+    `first` and `second` are training's, so they may have keys of other groups.
+    """
     for path in options.config:
         if path.name == DECODE:
             _refuse_conflicts(path.with_name(COMMON), path)
     files = [layer for path in options.config for layer in layers_of(path)]
     typed = typed_layers(options.rest)
+    ours = [typed[name] for name in ("", options.phase) if name in typed]
     if groups == ALL_GROUPS:
         keys = keys_with(_own_parts(options.config, options.rest))
     else:
         keys = {key.name: key for group in groups for key in keys_of(group)}
+        for part in user_parts(_with_keys([*first, *files, *second, *ours], keys)).values():
+            keys |= {key.name: key for key in keys_of(part.Options)}
     resolve(list(typed.values()), keys)  # Another phase's mistake is found now, not in its turn.
-    ours = [typed[name] for name in ("", options.phase) if name in typed]
-    return resolve([*first, *files, *second, *ours], keys)
+    return resolve([*_with_keys(first, keys), *files, *_with_keys(second, keys), *ours], keys)
+
+
+def _with_keys(layers: Sequence[Layer], keys: Collection[str]) -> list[Layer]:
+    return [Layer(origin, {k: words[k] for k in words if k in keys}) for origin, words in layers]
 
 
 def _refuse_conflicts(common: Path, decode: Path) -> None:

@@ -12,7 +12,7 @@ from sed.experiment.decoded import read_event_free, refuse_stale
 from sed.files import exclusive, read_json
 from sed.formats.datadir import read_data_folder
 from sed.reporting.experiment import REPORTS, history_path, read_model
-from sed.reporting.tables import HEADLINES, document, set_blocks
+from sed.reporting.tables import document, headlines, set_blocks
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +67,7 @@ def run(options: argparse.Namespace) -> None:
         if name not in results:
             log.info("%s has no labels, so it is not scored", name)
             continue
-        blocks = set_blocks(results[name], HEADLINES, per_class=False)
+        shown = dict.fromkeys(m.removesuffix("_micro") for m in headlines(results[name]))
+        blocks = set_blocks(results[name], shown, per_class=False)
         print(document([f"Results on {name}", *blocks]), end="\n\n")
     log.info("Report: %s", exp / "report.html")

@@ -45,7 +45,7 @@ def add_start_options(parser: Parser) -> None:
 
 def read_phase(options: argparse.Namespace) -> tuple[Phase, Decoding, Run]:
     values = _resolved(options).values
-    return Phase.of(values), Decoding.of(values), Run.of(values)
+    return Phase.of(values), Decoding.with_options(values), Run.of(values)
 
 
 def _resolved(options: argparse.Namespace) -> Resolved:

@@ -12,7 +12,7 @@ from sed.cli.decode import add_members_options
 from sed.cli.hardware import add_gpu_option, keep_freed_memory
 from sed.cli.options import Parser, boolean
 from sed.config import Decoding
-from sed.config.files import COMMON, DECODE, Layer, layers_of
+from sed.config.files import COMMON, DECODE, layers_of
 from sed.errors import UserError
 from sed.experiment.export import export_phase
 from sed.files import exclusive
@@ -37,8 +37,8 @@ def run(options: argparse.Namespace) -> None:
     common = [path.with_name(COMMON) for path in options.config if path.name == DECODE]
     first = [layer for path in common if path.exists() for layer in layers_of(path)]
     second = [typed[name] for name in ("", options.phase) if name in typed]
-    resolved = read_settings(options, [Decoding], _decoding_keys(first), _decoding_keys(second))
-    decoding = Decoding.of(resolved.values)
+    resolved = read_settings(options, [Decoding], first, second)
+    decoding = Decoding.with_options(resolved.values)
     if options.print_config:
         print_settings(decoding.as_json(), resolved)
         return
@@ -55,8 +55,3 @@ def run(options: argparse.Namespace) -> None:
 
         device = choose_device(options.ngpu)
         export_ensemble(options.model, exp, decoding, *folders, device, options.trust_code)
-
-
-def _decoding_keys(layers: list[Layer]) -> list[Layer]:
-    keys = Decoding().as_json()
-    return [Layer(origin, {k: words[k] for k in words if k in keys}) for origin, words in layers]

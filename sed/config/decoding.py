@@ -1,14 +1,17 @@
 """From the network's outputs to events. These settings can change without training again."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import field, replace
+from typing import Any, Self
 
 from sed.config.fields import FRACTION, POSITIVE, Settings, setting
+from sed.config.parts import options_of
 from sed.errors import UserError
 
 # What a user of an exported model may trade between speed and accuracy.
 SAMPLING_KEYS = ("decode_queries", "sampling_steps", "noise_draws")
 AFTER_THE_NETWORK = (
+    "postprocessing",
     "threshold",
     "median_seconds",
     "tune",
@@ -66,6 +69,12 @@ class Decoding(Settings):
         "in stages 5 and 6; auto is bfloat16 for a large network on a CPU that has it",
         ("auto", "float32"),
     )
+    postprocessing: str = setting(
+        "median",
+        "the filter of the frame scores; one of your own also stands in for those that tune names",
+        ("median",),
+        parts=("filter",),
+    )
     threshold: float = setting(0.5, "where it is not tuned", within=FRACTION)
     median_seconds: tuple[str, ...] = setting(
         ("0.24",), "median filter where it is not tuned: SECONDS, then any CLASS=SECONDS"
@@ -76,7 +85,10 @@ class Decoding(Settings):
         ("none", "thresholds", "median", "boxes", "short_boxes", "deep_boxes"),
     )
     tune_by: tuple[str, ...] = setting(
-        ("event_f1", "psds1"), "metrics whose sum picks a filter", ("event_f1", "psds1")
+        ("event_f1", "psds1"),
+        "metrics whose sum picks a filter",
+        ("event_f1", "psds1"),
+        parts=("metric",),
     )
     collar: float = setting(
         0.2, "seconds of error that event F1 allows, to select, tune and report", within=POSITIVE
@@ -87,6 +99,8 @@ class Decoding(Settings):
     target_false_alarms: float = setting(
         0.0, "or for so many false alarms an hour; 0 is off", within=(0, 1_000_000)
     )
+    options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """Those of a user's own filter and metrics."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -95,9 +109,21 @@ class Decoding(Settings):
                 "target_precision and target_false_alarms both set thresholds: keep one"
             )
 
+    @classmethod
+    def with_options(cls, values: Mapping[str, Any]) -> Self:
+        """Unlike `of`, this imports any part of a user's that `values` names."""
+        return replace(decoding := cls.of(values), options=options_of(decoding, values))
+
+    @property
+    def user_parts(self) -> list[str]:
+        return [name for name in (self.postprocessing, *self.tune_by) if ":" in name]
+
+    def as_json(self) -> dict[str, Any]:
+        return super().as_json() | dict(self.options)
+
     def before_postprocessing(self) -> dict[str, Any]:
         """The keys that decide the network's outputs."""
-        return {key: v for key, v in self.as_json().items() if key not in AFTER_THE_NETWORK}
+        return {key: v for key, v in super().as_json().items() if key not in AFTER_THE_NETWORK}
 
     def normal_in(self, classes: Sequence[str]) -> int | None:
         """The number of `normal_class`."""

@@ -52,7 +52,7 @@ class Part:
             cls.Options = type("Options", (cls.Options, *lacking), body)  # type: ignore[misc,assignment]
 
 
-def declaration(kinds: tuple[str, ...], name: str) -> type[Part]:
+def declaration(kinds: tuple[str, ...], name: str, choices: tuple[str, ...] = ()) -> type[Part]:
     """What the part declares. A built-in part's file is not imported for this; a user's is."""
     if ":" in name:
         part = user_part(name)
@@ -62,7 +62,7 @@ def declaration(kinds: tuple[str, ...], name: str) -> type[Part]:
     for part in built_in(*kinds):
         if part.name == name:
             return part
-    names = ", ".join(part.name for part in built_in(*kinds))
+    names = ", ".join([*choices, *(part.name for part in built_in(*kinds))])
     raise UserError(f"there is no {kinds[0]} {name!r}: choose from {names}, or give module:Class")
 
 
@@ -86,7 +86,7 @@ def chosen(
     """The parts that `group` names, and those that their options name in turn."""
     for key in keys_of(type(group)):
         for name in named_by(key, getattr(group, key.name)):
-            part = declaration(key.parts, name)
+            part = declaration(key.parts, name, key.choices)
             if part in within:
                 raise UserError(f"{key.name} cannot be {name}, which needs a {key.name} itself")
             yield name, part

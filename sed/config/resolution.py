@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from sed.config import ALL_GROUPS
+from sed.config import ALL_GROUPS, System
 from sed.config.fields import Key, Settings, keys_of
 from sed.config.files import Layer
 from sed.config.parts import USER_PART, Part, built_in, declaration, named_by, user_part
@@ -52,9 +52,12 @@ def resolve(layers: Sequence[Layer], keys: Mapping[str, Key]) -> Resolved:
     origins: dict[str, str] = {}
     for layer in layers:
         try:
-            own = {name: _key(name, keys).parse(words) for name, words in layer.words.items()}
+            own = {name: key_named(name, keys).parse(words) for name, words in layer.words.items()}
             named = [(key, name) for key in own for name in named_by(keys[key], own[key])]
-            parts = [(key, name, declaration(keys[key].parts, name)) for key, name in named]
+            parts = [
+                (key, name, declaration(keys[key].parts, name, keys[key].choices))
+                for key, name in named
+            ]
         except UserError as error:
             raise UserError(f"{layer.origin}: {error}") from error
         for key, name, part in parts:
@@ -66,7 +69,7 @@ def resolve(layers: Sequence[Layer], keys: Mapping[str, Key]) -> Resolved:
     return Resolved(values, origins)
 
 
-def _key(name: str, keys: Mapping[str, Key]) -> Key:
+def key_named(name: str, keys: Mapping[str, Key]) -> Key:
     if name in keys:
         return keys[name]
     if name in REMOVED:
@@ -80,12 +83,10 @@ def sections(
     groups: Sequence[type[Settings]], own: Mapping[str, type[Part]]
 ) -> Iterator[tuple[str, list[Key]]]:
     """Each group's keys, and then those of the parts that they can name, each key once."""
-    keys = [key for group in groups for key in keys_of(group)]
+    parts_read = built_in() if System in groups else []
     yield from ((group.__doc__ or "", keys_of(group)) for group in groups)
-    if not any(key.parts for key in keys):
-        return
     readers: dict[Key, list[tuple[str, str]]] = {}
-    for name, part in [*((part.name, part) for part in built_in()), *own.items()]:
+    for name, part in [*((part.name, part) for part in parts_read), *own.items()]:
         for key in keys_of(part.Options):
             readers.setdefault(key, []).append((part.kind, name))
     by_title: dict[str, list[Key]] = {}

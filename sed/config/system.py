@@ -89,7 +89,17 @@ class System(Settings):
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
-        """This imports any part of a user's that `values` names, to learn its options."""
+        """The system that `values` describe. A key that no part or stage knows is an error."""
+        from sed.config.resolution import key_named, package_keys  # It imports this module.
+
+        system = cls.among(values)
+        for name in values.keys() - system.options.keys():
+            key_named(name, package_keys())
+        return system
+
+    @classmethod
+    def among(cls, values: Mapping[str, Any]) -> Self:
+        """From a phase's settings. This imports any part of a user's, to learn its options."""
         encoder = declaration(("encoder",), values.get("encoder", cls.encoder))
         system = super().of(values := {**encoder.defaults, **values})
         return replace(system, options=options_of(system, values))

@@ -11,15 +11,9 @@ from sed.config.system import System
 from sed.errors import UserError
 
 METRICS = (
-    "psds1",
-    "psds2",
-    "event_f1",
-    "segment_f1",
-    "intersection_f1",
-    "tagging_f1",
-    "top1",
-    "challenge_score",
-    "detection_map",
+    *("psds1", "psds2", "mpauc", "event_f1", "segment_f1", "intersection_f1", "tagging_f1"),
+    *("event_error_rate", "event_error_rate_micro", "segment_error_rate"),
+    *("segment_error_rate_micro", "top1", "challenge_score", "detection_map"),
 )
 OR_DEFAULT = (-1, math.inf)
 USUAL_AUGMENTATIONS = ("shift", "time_mask", "mixup", "warp", "filter", "band_jitter")
@@ -71,7 +65,12 @@ class Optimisation(Settings):
     ema: float = setting(0.0, "decay of the teacher's average; 0 for no teacher", within=FRACTION)
     validations: int = setting(5, "evenly spaced validations", within=POSITIVE)
     valid_set: str = setting("dev", "selects the checkpoint; results state any other than dev")
-    select_by: tuple[str, ...] = setting(("psds1",), "metrics whose sum selects it", METRICS)
+    select_by: tuple[str, ...] = setting(
+        ("psds1",),
+        "metrics whose sum selects it; error rates count against",
+        METRICS,
+        parts=("metric",),
+    )
     select_from: tuple[str, ...] = setting(
         ("student",), "the weights that compete", ("student", "teacher")
     )
@@ -102,7 +101,9 @@ class Curriculum(Settings):
 
     def spelt_out(self, system: System, taught: bool = False) -> Self:
         """With each `auto` replaced by what it stands for."""
-        losses = ["sets"] * (system.decoder != "none") + ["frames"] * (system.frame_head != "none")
+        losses = ["sets"] * (system.decoder != "none") + ["frames", "pooled"] * (
+            system.frame_head != "none"
+        )
         losses += ["tags", "consistency"] + ["distillation"] * taught
         usual = losses if self.pretext == "none" else [self.pretext]
         objectives = _expanded(self.objectives, usual)
@@ -141,7 +142,7 @@ class Phase:
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
-        system = System.of(values)
+        system = System.among(values)
         curriculum = Curriculum.of(values).spelt_out(system, bool(values.get("teachers")))
         optimisation = Optimisation.of(values)
         options = options_of(optimisation, values) | options_of(curriculum, values)

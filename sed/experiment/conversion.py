@@ -63,7 +63,7 @@ def _converted(source: Conversion) -> tuple[ModelCard, dict[str, Tensor]]:
     if "median_seconds" in settings:  # A class that the authors did not have takes the usual one.
         usual, *own = settings["median_seconds"]
         settings["median_seconds"] = [usual, *(e for e in own if e.partition("=")[0] in classes)]
-    system, decoding = System.of(settings), Decoding.of(settings)
+    system, decoding = System.among(settings), Decoding.of(settings)
     weights = _checked(translated(theirs, source.system, system), system, classes, source)
     if source.system == "sedt":
         weights |= _scaler(source.scaler, system)

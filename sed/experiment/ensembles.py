@@ -20,6 +20,7 @@ from sed.runtime.model_card import (
     MODEL_CARD,
     ModelCard,
     allow_code,
+    allow_parts,
     member_folders,
     model_fingerprint,
     networks_in,
@@ -27,7 +28,7 @@ from sed.runtime.model_card import (
 from sed.runtime.postprocessing import PostProcessing
 
 # The keys that act on an ensemble. Each member keeps its own for the others.
-JOINT_KEYS = ("average_views", "decode_precision", *AFTER_THE_NETWORK)
+JOINT_KEYS = ("average_views", "decode_precision", "options", *AFTER_THE_NETWORK)
 
 
 def export_ensemble(
@@ -47,6 +48,8 @@ def export_ensemble(
     card = joint_card([(model, ModelCard.read(model)) for model in models])
     for folder in (folder for model in models for folder in networks_in(model)):
         allow_code(ModelCard.read(folder).system, folder, trust_code)
+    for folder in {*models, *(folder for model in models for folder in networks_in(model))}:
+        allow_parts(ModelCard.read(folder).postprocessing.user_parts, folder, trust_code)
     if decoding is not None:
         decoding = replace(card.decoding, **{key: getattr(decoding, key) for key in JOINT_KEYS})
         rules = PostProcessing.fixed(decoding, card.classes)

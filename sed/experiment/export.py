@@ -65,6 +65,8 @@ class Export:
             dumped(self.dev.folder, dumpdir, card.system.sample_rate)
         self.data = self.dev and self.dev.fingerprint()
         inputs |= {"network": network, "card": card.as_json(), "data": self.data}
+        if own := card.decoding.user_parts:
+            inputs["code"] = code_digest(own)
         self.model = Artifact(exp / "model", STAMP, **inputs)
 
     def is_current(self) -> bool:
@@ -99,6 +101,7 @@ class Export:
             card.write(partial)
             history.write(partial)
             fill(partial)
+            copy_code(card.postprocessing.user_parts, partial)
             if _weights_in(target) - _weights_in(partial):
                 backup = move_aside(target)
                 log.info("Moved the model of other weights aside, to %s", backup)
@@ -114,7 +117,7 @@ def export_phase(
 ) -> None:
     record, exp = PhaseRecord.trained(phase), phase.parent
     chain = dict(reversed(list(ancestry(exp, phase.name))))
-    system, weights = System.of(record.settings), phase / WEIGHTS
+    system, weights = System.among(record.settings), phase / WEIGHTS
     rules = PostProcessing.fixed(decoding, record.classes)
     card = ModelCard(tuple(record.classes), system, decoding, rules, {"version": sed.__version__})
     network = [file_identity(weights), code_digest(system.user_parts)]
@@ -129,7 +132,7 @@ def export_phase(
 
     def fill(model: Path) -> None:
         shutil.copyfile(weights, model / MODEL_WEIGHTS)
-        copy_code(system, model)
+        copy_code(system.user_parts, model)
         with suppress(FileNotFoundError):  # It is kept if it still fits.
             shutil.copyfile(exp / "model" / MODEL_GRAPH, model / MODEL_GRAPH)
         if graph:
@@ -185,7 +188,12 @@ def _tuned(card: ModelCard, predictor: Predictor, store: AudioStore, kept: Path)
     }
     decoding, dev = card.decoding, (stored, reference_of(store.folder), card.system.frame_seconds)
     rules = tune(
-        card.postprocessing, decoding.tune, *dev, Collar(decoding.collar), decoding.tune_by
+        card.postprocessing,
+        decoding.tune,
+        *dev,
+        Collar(decoding.collar),
+        decoding.tune_by,
+        decoding.options,
     )
     rules, expected = tune_for_purpose(rules, decoding, *dev)
     provenance = card.provenance | {"tuned_on": "dev", "thresholds": expected}

@@ -34,7 +34,7 @@ from sed.runtime.postprocessing import PostProcessing
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3  # Before it, the objective `frames` had the loss of `pooled` too.
 RECORD = "phase.json"
 WEIGHTS = "weights.safetensors"
 TRAIN_IT = "`./run.sh --stage 2` trains it"
@@ -65,8 +65,13 @@ class PhaseRecord:
         if not (folder / RECORD).exists():
             return None
         content = read_json(folder / RECORD)
-        check_version(folder / RECORD, content.pop("format_version", None), FORMAT_VERSION)
+        check_version(
+            folder / RECORD, version := content.pop("format_version", None), FORMAT_VERSION
+        )
         stored = content["settings"]
+        for place, entry in enumerate(list(stored.get("objectives", ())) if version < 3 else ()):
+            if entry.partition("=")[0] == "frames":
+                stored["objectives"].insert(place + 1, entry.replace("frames", "pooled"))
         return cls(**content | {"settings": stored | Phase.of(stored).as_json()})
 
     @classmethod
@@ -82,7 +87,7 @@ class PhaseRecord:
         record = cls.finished(folder, made_by)
         if record.is_skipped:
             raise UserError(f"{folder} has no weights, since its max_steps is 0: give it steps")
-        parts, before = System.of(record.settings).user_parts, record.data.get("network code")
+        parts, before = System.among(record.settings).user_parts, record.data.get("network code")
         if before and before != code_digest(parts):
             raise UserError(
                 f"the code of {', '.join(parts)} changed since {folder} was trained: undo that, "
@@ -283,7 +288,7 @@ def _copy_earlier_phases(job: TrainingJob) -> None:
         folder.parent
         for folder in exp.parent.glob(f"*/{name}")
         if (record := PhaseRecord.read(folder)) and record.is_finished(folder)
-        if System.of(record.settings) == job.phase.system
+        if System.among(record.settings) == job.phase.system
     ]
     if len(sources := [one for one in sources if one.name == job.preset] or sources) != 1:
         return
@@ -324,7 +329,7 @@ def _is_phase(entry: str, exp: Path) -> bool:
 def _of_phase(home: Path, decoding: Decoding) -> Teacher:
     made_by = f"{TRAIN_IT}, unless {home.name} is a mistyped model's name"
     record = PhaseRecord.trained(home, made_by)
-    system = System.of(record.settings)
+    system = System.among(record.settings)
     decoding = replace(decoding, output="events" if system.frame_head == "none" else "frames")
     rules = PostProcessing.fixed(decoding, record.classes)
     provenance = {"selected_on": record.settings["valid_set"]}

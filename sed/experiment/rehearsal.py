@@ -141,7 +141,7 @@ def fetch_weights(recipe: Recipe) -> None:
         elif values["max_steps"] or values is recipe.last:
             with_weights.add(name)
             if not (options.exp / name / WEIGHTS).exists():
-                find_pretrained(System.of(values), values["pretrained"])
+                find_pretrained(System.among(values), values["pretrained"])
 
 
 def rehearse(recipe: Recipe, scratch: Path) -> None:

@@ -45,7 +45,7 @@ def load_predictor(
     device: str | None,
 ) -> Predictor:
     """Of a trained phase, from its record's `settings`."""
-    network = load_network(System.of(settings), classes, weights, device)
+    network = load_network(System.among(settings), classes, weights, device)
     return for_sets(predictor_of(network, decoding))
 
 

@@ -129,7 +129,7 @@ def build_validator(job: TrainingJob, stores: dict[str, AudioStore], task: Task)
     )
     store = selected(stores[settings.valid_set], job.run.valid_pattern)
     if task.supervised:
-        return DetectorValidator(network, store, cache, job.decoding, settings.select_by)
+        return DetectorValidator(network, store, cache, job.decoding, job.phase)
     spec = SourceSpec(settings.valid_set, trimmed=False, clips=min(8, len(store.folder.audio)))
     uniform = replace(job.phase, optimisation=replace(settings, sampler="uniform"))
     source = Source(spec, store, cache, uniform, anywhere=True)

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from sed.config import Decoding
+from sed.config import Decoding, Phase
+from sed.config.parts import part_class
 from sed.data.batches import Batches
 from sed.data.feature_cache import FeatureCache
 from sed.data.store import AudioStore
@@ -95,10 +96,11 @@ class DetectorValidator:
         store: AudioStore,
         cache: FeatureCache,
         decoding: Decoding,
-        select_by: tuple[str, ...],
+        phase: Phase,
     ) -> None:
-        self.store, self.cache, self.decoding, self.select_by = store, cache, decoding, select_by
-        self.system = network.system
+        self.store, self.cache, self.decoding = store, cache, decoding
+        self.system, self.select_by = network.system, phase.optimisation.select_by
+        self.own = {n: part_class(n, "metric")(phase.options) for n in self.select_by if ":" in n}
         self._check(network)
 
     def _check(self, network: Network) -> None:
@@ -114,7 +116,7 @@ class DetectorValidator:
             reference_of(folder)
         for metric in self.select_by:
             task = "recognition" if metric in ("top1", "challenge_score") else "detection"
-            kinds = ("strong", "weak") if metric == "tagging_f1" else ("strong",)
+            kinds = ("strong", "weak") if metric in ("tagging_f1", *self.own) else ("strong",)
             if task not in tasks or (task == "detection" and folder.kind not in kinds):
                 raise UserError(
                     f"select_by {metric} needs the task {task} and its labels in {folder.path}; "
@@ -164,17 +166,30 @@ class DetectorValidator:
             ordered = np.stack([probs[n] for n in range(len(labels))])
             found |= recognition_metrics(labels, ordered, self.decoding.normal_in(folder.classes))
         metrics = {name: float(found[name]) for name in (*SHOWN, *self.select_by) if name in found}
-        return Validation(sum(metrics[name] for name in self.select_by), metrics)
+        signed = (metrics[name] * (1 if self._rises(name) else -1) for name in self.select_by)
+        return Validation(sum(signed), metrics)
+
+    def _rises(self, name: str) -> bool:
+        return self.own[name].higher_is_better if name in self.own else "error_rate" not in name
 
     def _detection(self, outputs: dict[str, Outputs]) -> dict[str, float]:
         folder = self.store.folder
         rules = PostProcessing.fixed(self.decoding, folder.classes)
         detections = rules.apply(outputs, self.system.frame_seconds, folder.durations)
         reference = reference_of(folder)
+        found = {
+            name: float(
+                np.nanmean(metric.by_class(reference, detections.events, detections.scores))
+            )
+            for name, metric in self.own.items()
+        }
         if folder.kind == "weak":
-            return {"tagging_f1": evaluate(reference, events=detections.events)["tagging_f1"]}
+            tagging = evaluate(reference, events=detections.events)["tagging_f1"]
+            return found | {"tagging_f1": tagging}
         settings = Settings(Collar(self.decoding.collar))
-        found = evaluate(reference, detections.events, detections.scores, settings=settings)
+        found |= evaluate(reference, detections.events, detections.scores, settings=settings)
+        if "mpauc" in self.select_by and "mpauc" not in found:
+            raise UserError(f"{folder.path} has too many segments for mpauc: select by another")
         if "detection_map" in self.select_by:
             left_out = folder.unscored_classes
             found["detection_map"] = detection_map(reference, detections.candidates, left_out)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import tee
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -59,6 +59,8 @@ class Branch(nn.Module):
 
 
 class Network(nn.Module):
+    """Call it on (batch, `system.window_samples`) of audio, or on `features` and their mask."""
+
     def __init__(self, system: System, classes: Sequence[str]) -> None:
         super().__init__()
         self.system, self.classes, count = system, tuple(classes), len(classes)
@@ -100,6 +102,22 @@ class Network(nn.Module):
         if self.tagger and "attention" in (system.pooling, system.tag_pooling):
             normalise = system.tag_pooling == "auto"
             self.clip_pooling = QueryPooling(self.encoder.width, CLIP_HEADS, normalise)
+
+    @classmethod
+    def of(cls, classes: Sequence[str], pretrained: str = "public", **settings: Any) -> Self:
+        """A new network for the names in `classes`, from the keys of docs/settings.md.
+
+        A pretrained encoder gets its `public` weights, `random` ones, or those of a file.
+        """
+        from sed.models import weights  # It imports this module.
+
+        if isinstance(classes, str) or not classes:
+            raise ValueError(f"classes is {classes!r}: give a list of names")
+        for encoder in weights.encoders_in(system := System.of(settings)):
+            settings |= encoder.looked_up(system)
+        network = cls(System.of(settings), classes)
+        weights.load_pretrained(network, weights.find_pretrained(network.system, pretrained))
+        return network
 
     @property
     def device(self) -> torch.device:
@@ -199,12 +217,22 @@ class Network(nn.Module):
 
     def forward(
         self,
-        features: Features,
-        valid_mask: Tensor,
+        features: Features | Tensor,
+        valid_mask: Tensor | None = None,
         local_hop_seconds: float = 0.0,
         temperature: float = 1.0,
     ) -> ModelOutput:
         """`valid_mask` is (batch, frames), and false where a frame is padding."""
+        if isinstance(features, Tensor):
+            if features.shape[1:] != (samples := self.system.window_samples,):
+                raise ValueError(f"expected audio of (batch, {samples}), not {(*features.shape,)}")
+            with torch.no_grad():
+                features = self.features(features)
+        if valid_mask is None:
+            first = next(iter(features.values()))
+            valid_mask = first.new_ones(len(first), self.system.frames, dtype=torch.bool)
+        elif not torch.jit.is_tracing() and valid_mask.shape[1:] != (self.system.frames,):
+            raise ValueError(f"valid_mask must be (batch, {self.system.frames})")
         encoded, tag_logits = self.encode(features, valid_mask), None
         if self.tagger is not None:
             tag_logits = self.tagger(self.summary(encoded)).float()

@@ -70,6 +70,7 @@ def block_shuffle(
     The share `rate` of them move, and get Gaussian noise of deviation `noise`. The first and last
     blocks stay and are not scored, nor is any remainder. `generator` is one of the CPU.
     """
+    _check(frames, size, rate, flip_rate)
     if frames.dim() > 2:
         return stacked(block_shuffle(x, size, rate, noise, flip_rate, generator) for x in frames)
     order, blocks = torch.arange(len(frames)), len(frames) // size
@@ -99,6 +100,7 @@ def frame_shuffle(
 
     The share `block_rate` of the blocks are chosen, and in each the share `frame_rate` move.
     """
+    _check(frames, size, block_rate, frame_rate)
     if frames.dim() > 2:
         return stacked(frame_shuffle(x, size, block_rate, frame_rate, generator) for x in frames)
     order, blocks = torch.arange(len(frames)), len(frames) // size
@@ -109,6 +111,13 @@ def frame_shuffle(
     places = size * chosen[:, None] + inside[:, : share_of(frame_rate, size)]
     order[places] = places.gather(1, torch.rand(places.shape, generator=generator).argsort(1))
     return View(frames[order], torch.ones(len(frames), dtype=torch.bool))
+
+
+def _check(frames: Tensor, size: int, *rates: float) -> None:
+    if frames.dim() < 2:
+        raise ValueError(f"expected (..., frames, width), not {(*frames.shape,)}")
+    if size < 1 or not all(0 <= rate <= 1 for rate in rates):
+        raise ValueError("size must be 1 or more, and the rates from 0 to 1")
 
 
 def _noise_like(values: Tensor, generator: torch.Generator | None) -> Tensor:

@@ -142,7 +142,13 @@ def set_loss(
     """
     if logits.dim() == 3:
         logits, spans = logits[None], spans[None]
-    counts = [labels.shape[1]] * len(labels) if counts is None else counts
+    counts = [labels.shape[-1]] * len(labels) if counts is None else counts
+    fits = logits.dim() == 4 and labels.dim() == 2 and logits.shape[1] == len(labels) == len(counts)
+    if not (fits and spans.shape == (*logits.shape[:3], 2) and edges.shape == (*labels.shape, 2)):
+        raise ValueError(
+            "set_loss takes logits (batch, queries, classes + 1), spans (batch, queries, 2), "
+            "edges (batch, events, 2), labels (batch, events) and a count for each clip"
+        )
     if not labels.shape[1]:  # Every query looks up an event, even if it then ignores it.
         edges, labels = F.pad(edges, (0, 0, 0, 1)), F.pad(labels, (0, 1))
     matched = match(logits, spans, EventTargets(edges, labels, list(counts)), match_repeats, masks)

@@ -30,12 +30,12 @@ class ClipObjective(Objective):
         return mean_over(errors, tagged, total)
 
 
-class FrameLoss(ClipObjective):
-    """Binary cross-entropy of the frame scores, and of the clip scores pooled from them."""
+class FrameLoss(Objective):
+    """Binary cross-entropy of the frame scores."""
 
     name = "frames"
 
-    class Options(ClipObjective.Options):
+    class Options(Settings):
         absence_prior: float = setting(
             0.0, "weight of a pull towards absence where labels say nothing; 0 for none"
         )
@@ -54,11 +54,23 @@ class FrameLoss(ClipObjective):
             # a model that the class is absent from all other sound.
             unknown = mean_over(errors * ~targets.known, *strong)
             terms["absence"] = self.options.absence_prior * unknown
+        return terms
+
+
+class PooledLoss(ClipObjective):
+    """Binary cross-entropy of the clip scores that are pooled from the frame scores."""
+
+    name = "pooled"
+
+    def forward(self, network: Network, batch: Batch, outputs: StepOutputs) -> dict[str, Tensor]:
+        frames, targets = outputs.student.frames, batch.targets
+        if frames is None:
+            raise UserError("the objective pooled needs a frame_head")
         errors = _cross_entropy(frames.pooled, targets.tags) * targets.tag_weights
         if batch.partial:
             in_part = ~targets.known.all(1) & (targets.strong[:, None] > 0)
             errors = torch.where(in_part, _over_known_frames(frames, targets), errors)
-        return terms | {"pooled": self.options.pooled_weight * self.mean_over_tagged(errors, batch)}
+        return {"pooled": self.options.pooled_weight * self.mean_over_tagged(errors, batch)}
 
 
 def _activity_errors(logits: Tensor, targets: Targets) -> Tensor:

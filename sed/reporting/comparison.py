@@ -203,13 +203,15 @@ def dev_curves(systems: Systems, metric: str) -> dict[str, list[Series]]:
 
 def convergence_rows(curves: dict[str, list[Series]], target: float, metric: str) -> Rows:
     rows = [["System", f"Steps to {target:.3f}", "Best step", f"Best dev {title(metric)}"]]
+    best = min if "error_rate" in metric else max
     for system, runs in curves.items():
-        firsts = [min(steps) for run in runs if (steps := [s for s in run if run[s] >= target])]
+        there = ([s for s in run if best(run[s], target) == run[s]] for run in runs)
+        firsts = [min(steps) for steps in there if steps]
         reached = mean_and_spread(firsts, 0) if firsts or not runs else "never"
         if 0 < len(firsts) < len(runs):
             reached += f" ({len(firsts)} of {len(runs)} runs)"
-        best_step = mean_and_spread([max(run, key=run.__getitem__) for run in runs], 0)
-        rows.append([system, reached, best_step, mean_and_spread([max(r.values()) for r in runs])])
+        best_step = mean_and_spread([best(run, key=run.__getitem__) for run in runs], 0)
+        rows.append([system, reached, best_step, mean_and_spread([best(r.values()) for r in runs])])
     return rows
 
 
@@ -224,11 +226,12 @@ def comparison(systems: Systems, metric: str | None, columns: Sequence[str]) -> 
     for name, scored in by_set(systems).items():
         blocks += set_blocks(scored, name, columns)
     if metric and (baseline := next(iter((curves := dev_curves(systems, metric)).values()))):
-        target = CONVERGED * float(np.mean([max(run.values()) for run in baseline]))
+        best, share = (min, 2 - CONVERGED) if "error_rate" in metric else (max, CONVERGED)
+        target = share * float(np.mean([best(run.values()) for run in baseline]))
         blocks += [
             Heading("Convergence"),
             f"The first step of the last phase at which {title(metric)} on dev reaches "
-            f"{CONVERGED:.0%} of the first system's best.",
+            f"{share:.0%} of the first system's best.",
             convergence_rows(curves, target, metric),
         ]
     return blocks

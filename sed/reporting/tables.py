@@ -30,6 +30,7 @@ SINGLE_FIGURES = {
     "psds1": "PSDS1",
     "psds2": "PSDS2",
     "psds": "PSDS",
+    "mpauc": "mpAUC",
     "tagging_map": "Tagging mAP",
     "detection_map": "Detection mAP",
     "challenge_score": "Challenge score",
@@ -84,6 +85,13 @@ LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
 def title(metric: str) -> str:
     macro = metric.removesuffix("_micro")
     return TITLES.get(macro, macro) + (", micro" if macro != metric else "")
+
+
+def headlines(results: Mapping[str, Any]) -> list[str]:
+    """The main figures of a set's results, led by any other that selected the checkpoint."""
+    phases = list(results.get("provenance", {}).get("phases", {}).values())
+    chosen = phases[-1].get("settings", {}).get("select_by", ()) if phases else ()
+    return [m for m in (*(m for m in chosen if m not in HEADLINES), *HEADLINES) if m in results]
 
 
 def number(value: float, name: str) -> str:

@@ -150,6 +150,13 @@ class Detector:
         self._warn_if_narrow(rate, ["the stream"])
         return Stream(self.predictor, rules, rate, delay, channel, channels, onsets)
 
+    @property
+    def network(self) -> Any:
+        """The `sed.models.Network` that it runs, in evaluation mode."""
+        if not hasattr(self.predictor.backend, "network"):
+            raise UserError('only a single model that is loaded with backend="torch" has a network')
+        return self.predictor.backend.network
+
     def select(self, classes: str | Iterable[str]) -> Detector:
         """A detector for some of the classes. Their events are the same as among all."""
         chosen = named_classes([classes] if isinstance(classes, str) else classes, self.classes)

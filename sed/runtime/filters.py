@@ -3,18 +3,58 @@
 With `compiled` they run on SciPy and Numba, which are quicker on whole sets and slow to import.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from math import inf
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from sed.config.parts import Part
+from sed.errors import UserError
 from sed.runtime.outputs import LEAST_SCORE
 
 LONGEST_SORTED = 32  # Frames. Sorting each window of a longer median takes too long.
 START = (-1, 0, -1, 0, -1, 0, -1, 0, -1, 0, -inf, 0, 0, 0, 0, inf, inf)  # `_advance` names these.
+
+
+class Filter(Part):
+    """The base of a user's own post-processing. An event is a run of its scores over a threshold."""
+
+    kind = "filter"
+    grid: ClassVar[Mapping[str, Sequence[Any]]] = {}
+    """Values of its options, whose combinations stage 5 tries for each class."""
+
+    def __init__(self, options: Mapping[str, Any], frame_seconds: float) -> None:
+        self.options, self.frame_seconds = self.Options.of(options), frame_seconds
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        """From one class's scores in a whole recording, (frames,), to as many from 0 to 1."""
+        raise NotImplementedError
+
+
+class WholeRecording:
+    """Runs a `Filter` once the last piece has come."""
+
+    reach = 0
+
+    def __init__(self, part: Filter) -> None:
+        self.part, self.done, self.held = part, 0, list[np.ndarray]()
+
+    def push(self, frames: np.ndarray, last: bool, floors: np.ndarray | None = None) -> np.ndarray:
+        self.held.append(frames)
+        if not last:
+            return frames[:0]
+        scores = np.concatenate(self.held)
+        self.done = len(scores)
+        for column in scores.T:
+            filtered = np.asarray(self.part(column.copy()))
+            if filtered.shape != column.shape or not ((filtered >= 0) & (filtered <= 1)).all():
+                name = type(self.part).__name__
+                raise UserError(f"{name} must return a score from 0 to 1 for each frame")
+            column[:] = filtered
+        return scores
 
 
 class Median:

@@ -5,6 +5,7 @@ An ensemble has, in place of the weights, a model folder for each member.
 
 import shutil
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Self
@@ -71,7 +72,10 @@ class ModelCard:
             "classes": list(self.classes),
             "system": {key: system[key] for key in ENSEMBLE_KEYS} if self.members else system,
             "decoding": self.decoding.as_json(),
-            "postprocessing": asdict(self.postprocessing)["by_class"],
+            "postprocessing": {
+                label: {key: value for key, value in asdict(rule).items() if value != {}}
+                for label, rule in self.postprocessing.by_class.items()
+            },
             "provenance": self.provenance,
         } | ({"members": self.members} if self.members else {})
 
@@ -82,10 +86,11 @@ class ModelCard:
 def _refuse_unknown_keys(content: dict[str, Any], system: System) -> None:
     """A key that is passed over could be one that changes what the model detects."""
     unknown = content.keys() - {"format_version", *(field.name for field in fields(ModelCard))}
-    unknown |= content["decoding"].keys() - Decoding().as_json().keys()
     unknown |= set().union(*content["postprocessing"].values()) - {f.name for f in fields(Rule)}
     if not system.user_parts:  # Their keys are known only once their code is imported.
         unknown |= system.options.keys() - package_keys().keys()
+    if not Decoding.of(content["decoding"]).user_parts:
+        unknown |= content["decoding"].keys() - Decoding().as_json().keys()
     if unknown:
         raise LookupError(f"the key {min(unknown)}")
 
@@ -122,9 +127,9 @@ def outputs_fingerprint(folder: Path) -> str:
     return digest([card.classes, card.system.as_json(), decoding, contents, members])
 
 
-def copy_code(system: System, model: Path) -> None:
-    """Copy what the network needs of a recipe's `local/`. Installed modules stay so."""
-    for file, root in source_files(system.user_parts).items():
+def copy_code(parts: Sequence[str], model: Path) -> None:
+    """Copy what these parts need of a recipe's `local/`. Installed modules stay so."""
+    for file, root in source_files(parts).items():
         if root.name in OWN_FOLDERS:
             (target := model / CODE / file.relative_to(root)).parent.mkdir(
                 parents=True, exist_ok=True
@@ -132,15 +137,20 @@ def copy_code(system: System, model: Path) -> None:
             shutil.copyfile(file, target)
 
 
-def allow_code(system: System, model: Path, trusted: bool) -> None:
-    """Let the model's own parts be imported, or refuse."""
-    if not system.user_parts:
-        return
-    if not trusted:
+def allow_parts(parts: Sequence[str], model: Path, trusted: bool) -> None:
+    """Let these of the model's own parts be imported, or refuse."""
+    if parts and not trusted:
         raise UserError(
-            f"{model} needs the code of {', '.join(system.user_parts)}: if you trust that code, "
+            f"{model} needs the code of {', '.join(parts)}: if you trust that code, "
             "add --trust_code true (in Python, trust_code=True)"
         )
-    sys.path.insert(0, str((model / CODE).resolve()))
-    if unknown := system.options.keys() - System.of(system.as_json()).options.keys():
+    sys.path[:0] = [str((model / CODE).resolve())] * bool(parts)
+
+
+def allow_code(system: System, model: Path, trusted: bool) -> None:
+    """Let the network be built, or refuse."""
+    if not system.user_parts:
+        return
+    allow_parts(system.user_parts, model, trusted)
+    if unknown := system.options.keys() - System.among(system.as_json()).options.keys():
         raise UserError(f"{model} sets {min(unknown)}, which its parts' code no longer has")

@@ -137,7 +137,7 @@ def _is_whole(graph: bytes) -> bool:
 
 def _inside(system: System, decoding: Decoding, classes: int) -> dict[str, Any]:
     idle = OUTSIDE | set(SAMPLING_KEYS if system.decoder == "none" else ())
-    settings = system.as_json() | decoding.as_json() | {"classes": classes}
+    settings = system.as_json() | decoding.before_postprocessing() | {"classes": classes}
     return {key: value for key, value in settings.items() if key not in idle}
 
 

@@ -10,16 +10,17 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from sed.config import Decoding
+from sed.config.parts import part_class
 from sed.errors import UserError
 from sed.formats.detections import Detection
 from sed.intervals import runs_above, touching
 from sed.labels.classes import find_class, named_class
-from sed.runtime.filters import Boxes, Median
+from sed.runtime.filters import Boxes, Median, WholeRecording
 from sed.runtime.outputs import (
     CLASS,
     NO_EVENTS,
@@ -45,12 +46,23 @@ ROUNDING = 1e-9  # Of times in float64.
 @dataclass(frozen=True)
 class Rule:
     """`median` smooths over `seconds`. `boxes` and `relative_boxes` are cSEBB with that step
-    filter, merging at `depth`. A decoder's proposals take only the threshold."""
+    filter, merging at `depth`. `module:Class` is a user's `Filter`, with its `options`. A decoder's
+    proposals take only the threshold."""
 
     threshold: float
     filter: str
     seconds: float
     depth: float = 0.0
+    options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    @property
+    def boxes(self) -> bool:
+        return self.filter in ("boxes", "relative_boxes")
+
+    def frame_filter(self, frame_seconds: float, compiled: bool = False) -> Median | WholeRecording:
+        if self.filter == "median":
+            return Median(self.size(frame_seconds), compiled)
+        return WholeRecording(part_class(self.filter, "filter")(self.options, frame_seconds))
 
     def size(self, frame_seconds: float) -> int:
         return max(1, round(self.seconds / frame_seconds))
@@ -62,9 +74,8 @@ class Rule:
     def filtered(self, scores: np.ndarray, frame_seconds: float) -> np.ndarray:
         """(frames, columns), each on its own. Boxes come back as flat runs of their confidence."""
         columns = scores.reshape(len(scores), -1)
-        if self.filter == "median":
-            median = Median(self.size(frame_seconds), compiled=True)
-            return median.push(columns, last=True).reshape(scores.shape)
+        if not self.boxes:
+            return self.frame_filter(frame_seconds, True).push(columns, True).reshape(scores.shape)
         flat, step = [], max(1, 8 * BLOCK_VALUES // len(scores))
         for some in np.split(columns, range(step, columns.shape[1], step), axis=1):
             settings = np.tile(self.box_settings(frame_seconds), (some.shape[1], 1))
@@ -93,6 +104,9 @@ class PostProcessing:
 
     @classmethod
     def fixed(cls, decoding: Decoding, classes: Sequence[str]) -> Self:
+        if (name := decoding.postprocessing) != "median":
+            options = part_class(name, "filter").Options.of(decoding.options).as_json()
+            return cls(dict.fromkeys(classes, Rule(decoding.threshold, name, 0, 0, options)))
         medians = per_class(decoding.median_seconds, classes, "median_seconds")
         return cls({c: Rule(decoding.threshold, "median", medians.get(c, 0.0)) for c in classes})
 
@@ -125,6 +139,10 @@ class PostProcessing:
         """Each of the model's classes' place in `classes`."""
         places = {name: number for number, name in enumerate(self.classes)}
         return np.array([places[self.names.get(label, label)] for label in self.by_class], int)
+
+    @property
+    def user_parts(self) -> list[str]:
+        return sorted({rule.filter for rule in self.by_class.values() if ":" in rule.filter})
 
     @property
     def merges(self) -> bool:
@@ -238,11 +256,11 @@ class PostProcessor:
 
     def __init__(self, rules: PostProcessing, frame_seconds: float) -> None:
         self.rules, self.step = rules, frame_seconds
-        self.medians: list[tuple[np.ndarray, Median]] = []
+        self.medians: list[tuple[np.ndarray, Median | WholeRecording]] = []
         boxed = {}
         for rule, columns in rules.filters.items():
-            if rule.filter == "median":
-                self.medians.append((columns, Median(rule.size(frame_seconds))))
+            if not rule.boxes:
+                self.medians.append((columns, rule.frame_filter(frame_seconds)))
             else:
                 boxed.update(dict.fromkeys(columns, rule.box_settings(frame_seconds)))
         self.boxed = np.array(list(boxed))
@@ -324,7 +342,7 @@ class Detections:
         """All events, however unsure. A median filter's edges need a threshold, so it keeps its."""
         if self.rules.merges:  # The unsure ones would run together.
             return self.events
-        smoothed = np.array([rule.filter == "median" for rule in self.rules.by_class.values()])
+        smoothed = np.array([not rule.boxes for rule in self.rules.by_class.values()])
         return self.above(np.where(smoothed & bool(self.frames), self.rules.thresholds, 0))
 
     @cached_property

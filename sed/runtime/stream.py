@@ -56,6 +56,8 @@ class Stream:
             waiting = hop + (system.frames if rules.merges else (system.frames + hop + 1) // 2)
             bare = {c: replace(r, filter="median", seconds=0) for c, r in rules.by_class.items()}
             rules = replace(rules, by_class=bare)
+        if rules.user_parts:
+            raise UserError(f"{rules.user_parts[0]} filters whole recordings, so give it files")
         self._post = LivePostProcessor(rules, step, onsets)
         fixed = self._mono.latency(1 if channel else channels) + self._post.lag * step
         # A window waits for a frame more of audio, which shows that it is not the last.

@@ -4,6 +4,7 @@ from sed.formats.scores import FrameScores
 from sed.scoring.curves import choose_thresholds, threshold_curves
 from sed.scoring.evaluation import detection_map, evaluate, recognition_metrics
 from sed.scoring.f_scores import event_counts
+from sed.scoring.metric import Metric
 from sed.scoring.psds import class_psds
 from sed.scoring.reference import Reference
 from sed.scoring.settings import PSDS1, PSDS2, Collar, PsdsSettings, Settings
@@ -14,6 +15,7 @@ __all__ = [
     "PSDS2",
     "Collar",
     "FrameScores",
+    "Metric",
     "PsdsSettings",
     "Reference",
     "Settings",

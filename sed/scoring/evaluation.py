@@ -14,8 +14,14 @@ from sed.scoring.bootstrap import Support
 from sed.scoring.curves import per_hour
 from sed.scoring.f_scores import event_tally, intersection_tally, segment_tally, tagging_tally
 from sed.scoring.psds import exact_rocs, operating_point_roc, unit_weights
-from sed.scoring.ranking import IOU_THRESHOLDS, class_mean, detection_precisions, ranking_areas
-from sed.scoring.reference import Reference
+from sed.scoring.ranking import (
+    IOU_THRESHOLDS,
+    class_mean,
+    detection_precisions,
+    ranking_areas,
+    segment_partial_aucs,
+)
+from sed.scoring.reference import MAX_CELLS, Reference
 from sed.scoring.scorecard import Scorecard
 from sed.scoring.settings import DEFAULT_THRESHOLD, Settings
 from sed.scoring.tracks import (
@@ -24,6 +30,7 @@ from sed.scoring.tracks import (
     event_tracks,
     events_from_scores,
     frame_tracks,
+    from_tables,
     ordered_scores,
 )
 from sed.scoring.trivial import (
@@ -261,6 +268,10 @@ def fill_scorecard(
         card.protocol["psds_kind"] = "exact, from event confidences"
     if card.rocs:
         card.protocol |= {name: asdict(scenario) for name, scenario in settings.psds.items()}
+    cells = np.ceil(reference.seconds).sum() * len(reference.classes)
+    if scores is not None and reference.seconds.all() and cells <= MAX_CELLS:
+        areas = segment_partial_aucs(reference, ordered_scores(reference, scores), card.weights)
+        card.add_class_mean("mpauc", areas, reference.support)
     if (decided := fill_tagging(card, reference, settings, events, scores)) is not None:
         add_events(card, reference, decided, settings)
     if reference.seconds.all():  # Else the durations are unknown.
@@ -272,7 +283,7 @@ def fill_scorecard(
 def evaluate(
     reference: Reference,
     events: pd.DataFrame | None = None,
-    scores: Mapping[str, FrameScores] | None = None,
+    scores: pd.DataFrame | Mapping[str, FrameScores | pd.DataFrame] | None = None,
     *,
     operating_points: Sequence[pd.DataFrame] = (),
     candidates: pd.DataFrame | None = None,
@@ -284,7 +295,9 @@ def evaluate(
 
     F-scores come from `events`, else from thresholded `scores`. PSDS comes from `operating_points`,
     else `scores`, else the events' confidences. Detection mAP comes from `candidates`.
+    `scores` is the table of `Detector.scores`, or sed_scores_eval's table for each recording.
     """
+    scores = None if scores is None else from_tables(scores, reference)
     card = Scorecard.of(reference, bootstrap)
     fill_scorecard(card, reference, settings or Settings(), events, scores, operating_points)
     if candidates is not None:

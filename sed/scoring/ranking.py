@@ -1,16 +1,18 @@
 """Metrics of ranked lists: average precision, ROC area, and EPIC-Sounds' detection mAP."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 
 from sed.events import CONFIDENCE
-from sed.intervals import iou
+from sed.formats.scores import FrameScores
+from sed.intervals import iou, pairs_in_ranges
 from sed.scoring.compiling import njit
 from sed.scoring.reference import Reference
 
 IOU_THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5)
+MAX_FPR = 0.1  # Of mpAUC, on segments of a second.
 
 
 def class_mean(values: np.ndarray) -> np.ndarray:
@@ -68,6 +70,64 @@ def ranking_areas(
         order = order[counts[order]]
         areas.append(_sorted_areas(column[order], positive[order], recording[order], draws))
     return np.stack(areas, axis=-1)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _partial_areas(
+    scores: np.ndarray,
+    positive: np.ndarray,
+    region: np.ndarray,
+    draws: np.ndarray,
+    negatives: np.ndarray,
+) -> np.ndarray:
+    """The sum of the hits above each negative, up to `MAX_FPR` of the `negatives`: (rows,)."""
+    rows = draws.shape[1]
+    room, hits, tied, area = MAX_FPR * negatives, np.zeros(rows), np.zeros(rows), np.zeros(rows)
+    for i in range(len(scores)):
+        weight = draws[region[i]]
+        if i and scores[i] != scores[i - 1]:  # The curve is a staircase, so a tie earns nothing.
+            for row in range(rows):
+                hits[row], tied[row] = hits[row] + tied[row], 0
+        for row in range(rows):
+            if positive[i]:
+                tied[row] += weight[row]
+            else:
+                step = min(room[row], weight[row])
+                area[row], room[row] = area[row] + step * hits[row], room[row] - step
+        if i % 64 == 0 and not room.any():
+            break
+    return area
+
+
+def segment_partial_aucs(
+    reference: Reference, tables: Sequence[FrameScores], weights: np.ndarray
+) -> np.ndarray:
+    """Each class's partial ROC area, (rows, C), from each region's scores; NaN where undefined."""
+    counts = np.ceil(reference.seconds).astype(np.int64)
+    starts, region = np.append(0, counts.cumsum()), np.arange(len(counts)).repeat(counts)
+    peaks = np.zeros((len(region), len(reference.classes)))
+    for start, count, table in zip(starts, counts, tables, strict=False):
+        times, edges = table.times.round(6), np.arange(count + 1)
+        first = (times.searchsorted(edges[:-1], "right") - 1).clip(0)
+        stop = times.searchsorted(edges[1:]).clip(max=len(times) - 1)
+        if len(own := np.flatnonzero(first < stop)):  # A frame may lie in two segments.
+            heads = np.maximum.reduceat(table.values[: stop[own[-1]]], first[own])
+            peaks[start + own] = np.maximum(heads, table.values[stop[own] - 1])
+    truth, present = reference.merged, np.zeros(peaks.shape, bool)
+    ends = np.array([np.floor(truth.onset), np.ceil(truth.offset)]).clip(0, counts[truth.recording])
+    event, segment = pairs_in_ranges(*(starts[truth.recording] + ends.astype(np.int64)))
+    present[segment, truth.label[event]] = True
+    true = (
+        np.array([np.bincount(region, own, len(counts)) for own in present.T]).T * reference.known
+    )
+    positives, negatives = weights @ true, weights @ (counts[:, None] * reference.known - true)
+    areas, draws = np.zeros(positives.shape), np.ascontiguousarray(weights.T)
+    for label in np.flatnonzero(true.any(axis=0)):
+        order = np.argsort(-peaks[:, label])
+        order = order[reference.known[region[order], label]]
+        ranked = peaks[order, label], present[order, label], region[order]
+        areas[:, label] = _partial_areas(*ranked, draws, negatives[:, label].copy())
+    return areas / np.where(positives * negatives > 0, MAX_FPR * positives * negatives, np.nan)
 
 
 @njit(cache=True, nogil=True)

@@ -1,9 +1,11 @@
 """A system's output as frame scores, as events or as a track for each class, and the sweep."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
+from pathlib import PurePosixPath
 from typing import TypeVar
 
 import numpy as np
@@ -11,7 +13,7 @@ import pandas as pd
 
 from sed.errors import UserError
 from sed.events import CONFIDENCE, event_table
-from sed.formats.scores import FrameScores
+from sed.formats.scores import LARGEST_GAP, FrameScores
 from sed.intervals import keyed, pairs_in_ranges, runs_above
 from sed.scoring.reference import Reference, positions
 from sed.scoring.settings import PsdsSettings
@@ -52,6 +54,32 @@ def events_from_scores(
         for recording, table in scores.items()
         for onset, offset, label, _ in runs_above(table.values, threshold, table.times).tolist()
     )
+
+
+def from_tables(
+    scores: pd.DataFrame | Mapping[str, FrameScores | pd.DataFrame], reference: Reference
+) -> dict[str, FrameScores]:
+    """Tables have `onset`, `offset` and a column for each class. A stem may name a recording."""
+    if isinstance(scores, pd.DataFrame):
+        if "filename" not in scores:
+            raise UserError("the table of scores has no column filename: give {recording: table}")
+        scores = dict(list(scores.groupby("filename", sort=False)))
+    found, stems = {}, Counter(PurePosixPath(name).stem for name in reference.durations)
+    for name in reference.recordings:
+        stem = PurePosixPath(name).stem
+        table = scores.get(stem if name not in scores and stems[stem] == 1 else name)
+        if isinstance(table, pd.DataFrame):
+            if absent := [c for c in ("onset", "offset", *reference.classes) if c not in table]:
+                raise UserError(f"the scores of {name!r} have no column {absent[0]!r}")
+            onsets, offsets = table[["onset", "offset"]].to_numpy(float).T
+            joined = (np.abs(onsets[1:] - offsets[:-1]) <= LARGEST_GAP).all()
+            if not (len(onsets) and joined and (onsets < offsets).all()):
+                raise UserError(f"the scores of {name!r} need frames that follow without a gap")
+            times = np.append(onsets, offsets[-1])
+            table = FrameScores(times, table[reference.classes].to_numpy(float))
+        if table is not None:
+            found[name] = table
+    return checked_scores(reference, found)
 
 
 def checked_scores(

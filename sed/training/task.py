@@ -25,7 +25,8 @@ class Task(nn.Module):
         super().__init__()
         self.network, self.phase, self.settings = network, phase, phase.optimisation
         self.weighted = [_weighted(entry, phase, network) for entry in phase.curriculum.objectives]
-        self.objectives = nn.ModuleList(objective for objective, _ in self.weighted)
+        # Checkpoints number the objectives, and `pooled`, which has no state, came later than they.
+        self.objectives = nn.ModuleList(one for one, _ in self.weighted if one.name != "pooled")
         self.labellers: dict[str, FrameLabeller] = {}
         self.supervised = any(objective.supervised for objective, _ in self.weighted)
         trained = {part for objective, _ in self.weighted for part in objective.trains(network)}

@@ -219,7 +219,7 @@ def own_parts(tmp_path, monkeypatch):
 
 def test_a_users_part_in_a_graph_needs_no_trust_until_its_code_changes(own_parts, tmp_path):
     model = untrained_model(tmp_path / "model", context="graph_parts:Smooth")
-    copy_code(sed.load(model, trust_code=True).predictor.system, model)
+    copy_code(sed.load(model, trust_code=True).predictor.system.user_parts, model)
     add_graph(model)
     del sys.modules["graph_parts"]
     assert backend_of(model, None) is GraphBackend

@@ -50,7 +50,7 @@ def test_random_cases_agree_with_every_tool(both_sides):
             for metric, value in figures.items():
                 assert ours[tool][metric] == pytest.approx(value, abs=1e-6), (seed, tool, metric)
                 compared.append(value)
-    assert len(compared) == 11 * len(SEEDS)
+    assert len(compared) == 12 * len(SEEDS)
     assert len(np.unique(compared)) > 100  # The cases are not trivial.
 
 

@@ -1,7 +1,7 @@
 # The authors' stage 1, in both rounds.
 # Their weights of real and synthetic clips, 0.25 and 0.12, are here the shares of the batch.
 batch: [train_strong=14, train_synthetic=6, train_weak=20, train_unlabelled=20]
-objectives: [auto, frames=1.85]  # 5 × (0.25 + 0.12)
+objectives: [auto, frames=1.85, pooled=1.85]  # 5 × (0.25 + 0.12)
 pooled_weight: 0.27  # 0.1 / (0.25 + 0.12)
 consistency: 0.5
 consistency_ramp: 1

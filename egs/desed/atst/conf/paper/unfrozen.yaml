@@ -2,7 +2,7 @@
 # Real and synthetic clips weigh 1 and 1/12.
 batch: [train_strong=74, train_synthetic=6, train_weak=72, train_unlabelled=72]
 accumulate: 8
-objectives: [auto, frames=1.083]
+objectives: [auto, frames=1.083, pooled=1.083]
 pooled_weight: 0.46  # 0.5 / 1.083
 consistency: 60
 consistency_ramp: 0.055
