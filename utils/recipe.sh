@@ -11,6 +11,8 @@ usage() {
   --corpus DIR                the corpus is on disk already; only read, and remembered
   --preset NAME               a folder of conf/: paper or small (default: $preset)
   --tag NAME                  the experiment is exp/NAME (default: the preset's name)
+  --fold N                    one fold of a corpus that has folds, in exp/foldN/ (default: each
+                              in turn, and then their detections are scored together)
   --seed N                    (default: 0)
   --train_args "..."          settings for every phase, such as "--max_steps 20";
                               --PHASE.KEY sets one phase's. See: sed-recipes train --help
@@ -38,15 +40,17 @@ EOF
 
 stage=-1 stop_stage=7 corpus='' tag='' seed='' train_args='' decode_args='' init_model=''
 official='' ngpu=-1 num_nodes=1 datadir='' dumpdir='' expdir='' python='' official_python=''
+invoked_in=$PWD given=("$@") fold=''
 download_args='' ensemble='' teachers='' rehearse='' print_config=false force=false
 nj=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 nj=$((nj > 16 ? 16 : nj))
 parse_options "stage stop_stage corpus preset tag seed train_args decode_args init_model test_sets
     official ngpu num_nodes nj datadir dumpdir expdir python official_python force
-    download_args ensemble teachers rehearse print_config" "$@"
+    download_args ensemble teachers rehearse print_config fold" "$@"
 require '-1|[0-7]' "a number from -1 to 7" stage
 require '-1|0|[1-9][0-9]*' "a whole number" stop_stage ngpu
 require '[1-9][0-9]*' "a number above 0" nj num_nodes
+require '([1-9][0-9]*)?' "a number above 0" fold
 require '[0-9]*' "a whole number" seed
 require 'true|false' "true or false" force print_config
 require '(true|false)?' "true or false" official rehearse
@@ -74,8 +78,8 @@ for name in ${words[@]+"${words[@]}"}; do
 done
 [ -z "$ensemble" ] || tag=${tag:-ensemble} rehearse=false
 cd "$(dirname "$0")" || exit 1
-datadir=${datadir:-../data} dumpdir=${dumpdir:-../dump} conf=conf/$preset
-exp=${expdir:-exp}/${tag:-$preset}
+corpus_data=${datadir:-../data} dumpdir=${dumpdir:-../dump} conf=conf/$preset
+datadir=$corpus_data${fold:+/fold$fold} exp=${expdir:-exp}${fold:+/fold$fold}/${tag:-$preset}
 [ -f "$conf/common.yaml" ] || die "--preset $preset: there is no $PWD/$conf/common.yaml"
 
 # shellcheck source=egs/TEMPLATE/path.sh

@@ -8,7 +8,28 @@
 stage() {
     [ "$stage" -le "$1" ] && [ "$1" -le "$stop_stage" ] || return 1
     [[ -z $ensemble || $1 != [1-4] ]] || return 1 # Its members are trained already.
+    if [ "$1" -ge 1 ] && [ -n "$fold" ]; then
+        grep -qsx "fold$fold" "$corpus_data/folds.txt" ||
+            die "--fold $fold: $corpus_data has no such fold; stage 0 makes those that a corpus has"
+    elif [ "$1" -ge 1 ] && [ -f "$corpus_data/folds.txt" ]; then
+        every_fold "$1"
+    fi
     echo "== $(date +%T) Stage $1: $2" >&2
+}
+
+# every_fold STAGE: go on from there with each fold in turn, score them together, and end.
+every_fold() {
+    local n count
+    count=$(wc -l <"$corpus_data/folds.txt")
+    for ((n = 1; n <= count; n++)); do
+        echo "==== Fold $n" >&2
+        (cd "$invoked_in" && exec bash "$0" ${given[@]+"${given[@]}"} --stage "$1" --fold "$n") &
+        await $! || exit
+    done
+    [ "$stop_stage" -ge 7 ] || exit 0
+    echo "==== All folds together" >&2
+    official=false report
+    exit
 }
 
 # launch LAUNCHER ARGUMENT...: a launcher of cmd.sh may bring options of its own.
@@ -39,7 +60,7 @@ gpus_for() {
 }
 
 corpus_is_given() {
-    [ -n "$corpus" ] || [ -f "$datadir/corpus.txt" ]
+    [ -n "$corpus" ] || [ -f "$corpus_data/corpus.txt" ]
 }
 
 # Set the array `rehearsal` to the command that rehearses this run.
@@ -93,7 +114,7 @@ download() {
 }
 
 prepare() {
-    supervise "$python" -m sed prepare --script ../local/prepare.py --datadir "$datadir" \
+    supervise "$python" -m sed prepare --script ../local/prepare.py --datadir "$corpus_data" \
         --downloads ../downloads --nj "$nj" --force "$force" --check true \
         ${corpus:+--corpus "$corpus"}
     # Built now, because compute nodes are often offline.
@@ -181,5 +202,6 @@ report() {
     fi
     split_words "$test_sets"
     supervise "$python" -m sed report --exp "$exp" --datadir "$datadir" --sets "${words[@]}" \
-        --nj "$nj" ${also[@]+"${also[@]}"}
+        --nj "$nj" ${also[@]+"${also[@]}"} || return
+    [ -z "$fold" ] || echo "Without --fold, stage 7 scores all folds together" >&2
 }

@@ -13,6 +13,7 @@ from sed.cli import check
 from sed.cli.options import Parser, boolean, positive_int
 from sed.errors import UserError
 from sed.files import write_text
+from sed.formats.datadir import FOLDS
 from sed.preparation.corpus import Corpus
 from sed.preparation.saving import prepare
 
@@ -46,8 +47,16 @@ def run(options: Namespace) -> None:
         raise UserError(
             f"{options.script}: read_corpus must return a sed.preparation.corpus.Corpus"
         )
-    print(prepare(corpus, options.datadir, options.nj, options.force))
-    if options.corpus:
-        write_text(memo, f"{folder}\n")
-    if options.check:
-        check.run(Namespace(folders=[options.datadir], nj=options.nj, decode=False))
+    count = corpus.folds if isinstance(corpus.folds, int) else len(corpus.folds)
+    folds = {n: options.datadir / f"fold{n}" for n in range(1, count + 1)}
+    for fold, datadir in (folds or {0: options.datadir}).items():
+        table = prepare(corpus, datadir, options.nj, options.force, fold)
+        print(f"Fold {fold}\n{table}" if fold else table)
+        if options.corpus:
+            write_text(memo, f"{folder}\n")
+        if options.check:
+            check.run(Namespace(folders=[datadir], nj=options.nj, decode=False))
+    if folds:
+        write_text(options.datadir / FOLDS, "".join(f"{path.name}\n" for path in folds.values()))
+    else:
+        (options.datadir / FOLDS).unlink(missing_ok=True)

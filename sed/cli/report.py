@@ -1,4 +1,7 @@
-"""Score an experiment's decoded test sets; write results.json, RESULTS.md and report.html."""
+"""Score an experiment's decoded test sets; write results.json, RESULTS.md and report.html.
+
+If DATADIR has folds, the detections of exp/foldN/TAG are scored together, into exp/TAG.
+"""
 
 import argparse
 import logging
@@ -10,8 +13,8 @@ from sed.cache import Artifact, file_identity
 from sed.cli.options import Parser, positive_int
 from sed.experiment.decoded import read_event_free, refuse_stale
 from sed.files import exclusive, read_json
-from sed.formats.datadir import read_data_folder
-from sed.reporting.experiment import REPORTS, history_path, read_model
+from sed.formats.datadir import FOLDS, read_data_folder
+from sed.reporting.experiment import REPORTS, history_path, read_model, read_pooled_model
 from sed.reporting.tables import document, headlines, set_blocks
 
 log = logging.getLogger(__name__)
@@ -30,26 +33,43 @@ def add_options(parser: Parser) -> None:
     )
 
 
-def input_files(options: argparse.Namespace, model: dict[str, Any]) -> list[tuple[str, str]]:
-    files = [history_path(options.exp, phase) for phase in model["provenance"]["phases"]]
-    files += sorted(options.datadir.glob("[!.]*/wav.scp"))  # They show any shared source sounds.
-    for name in options.sets:
-        files += sorted((options.datadir / name).glob("[!.]*"))
-        files += sorted((options.exp / "decode" / name).rglob("[!.]*"))
+def input_files(
+    exp: Path, datadir: Path, sets: list[str], model: dict[str, Any]
+) -> list[tuple[str, str]]:
+    files = [history_path(exp, phase) for phase in model["provenance"]["phases"]]
+    files += sorted(datadir.glob("[!.]*/wav.scp"))  # They show any shared source sounds.
+    for name in sets:
+        files += sorted((datadir / name).glob("[!.]*"))
+        files += sorted((exp / "decode" / name).rglob("[!.]*"))
     return [(path.name, file_identity(path)) for path in files if path.is_file()]
+
+
+def runs_of(exp: Path, datadir: Path) -> dict[Path, Path]:
+    """Each experiment that is scored, with its data: the one given, or that of each fold."""
+    if not (datadir / FOLDS).exists():
+        return {exp: datadir}
+    folds = (datadir / FOLDS).read_text(encoding="utf-8").split()
+    home = next((one for one in exp.parents if (one / folds[0]).is_dir()), exp.parent)
+    return {home / fold / exp.relative_to(home): datadir / fold for fold in folds}
 
 
 def run(options: argparse.Namespace) -> None:
     exp, python = options.exp, options.official_python
-    model = read_model(exp)
-    folders = {name: read_data_folder(options.datadir / name) for name in options.sets}
+    runs = runs_of(exp, options.datadir)
+    model = read_model(exp) if exp in runs else read_pooled_model(list(runs))
+    folders = {
+        name: {run / "decode" / name: read_data_folder(data / name) for run, data in runs.items()}
+        for name in options.sets
+    }
     with exclusive(exp / "results.json"):
-        for name, folder in folders.items():
-            refuse_stale(exp / "decode" / name, exp / "model", folder)
-        if event_free := read_event_free(exp):
+        for parts in folders.values():
+            for decoded, folder in parts.items():
+                refuse_stale(decoded, decoded.parents[1] / "model", folder)
+        if exp in runs and (event_free := read_event_free(exp)):
             model["provenance"]["event_free"] = event_free
+        files = [one for run in runs for one in input_files(run, runs[run], options.sets, model)]
         settings = [__version__, model, options.sets, options.bootstrap, bool(python), REPORTS]
-        stamp = Artifact(exp, ".reported", settings=settings, files=input_files(options, model))
+        stamp = Artifact(exp, ".reported", settings=settings, files=files)
         outputs = [exp / name for name in REPORTS]
         if stamp.is_current():
             log.info("The report of %s is up to date: skipped", exp)
@@ -57,7 +77,9 @@ def run(options: argparse.Namespace) -> None:
             from sed.preparation.mixing import shared_sound_notes  # Slow to import, both.
             from sed.reporting.stage import report
 
-            notes = {name: shared_sound_notes(folder) for name, folder in folders.items()}
+            notes = {
+                name: shared_sound_notes(next(iter(own.values()))) for name, own in folders.items()
+            }
             if notes := {name: found for name, found in notes.items() if found}:
                 model["provenance"]["leakage"] = notes
             with stamp.rewriting(outputs):
@@ -65,7 +87,7 @@ def run(options: argparse.Namespace) -> None:
         results = read_json(exp / "results.json")
     for name in options.sets:
         if name not in results:
-            log.info("%s has no labels, so it is not scored", name)
+            log.info("%s has no labels, or is the same in every fold, so it is not scored", name)
             continue
         shown = dict.fromkeys(m.removesuffix("_micro") for m in headlines(results[name]))
         blocks = set_blocks(results[name], shown, per_class=False)

@@ -6,6 +6,7 @@
 import argparse
 import logging
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from sed.cli.configs import COMMAND_LINE, add_folders, add_settings, print_settings, read_settings
@@ -14,6 +15,7 @@ from sed.cli.options import Parser, boolean, positive_int
 from sed.config import Decoding, Phase, Run, System
 from sed.config.files import COMMON
 from sed.config.resolution import Resolved
+from sed.config.training import fit_batch, parse_batch
 from sed.errors import UserError
 from sed.experiment.phase import TrainingJob, claim
 from sed.models.ready_made import fine_tuning_settings, is_ready_made, model_folder
@@ -73,6 +75,19 @@ def _resolved(options: argparse.Namespace) -> Resolved:
     return resolved
 
 
+def _with_sets_at_hand(phase: Phase, datadir: Path) -> Phase:
+    """The template's batch has places for weak and unlabelled clips, which a corpus may lack."""
+    batch = phase.optimisation.batch
+    sets = {path.parent.name for path in datadir.glob("train*/wav.scp")}
+    absent = {spec.set_name for spec in parse_batch(batch)} - sets
+    is_prepared = (datadir / ".prepared.json").exists() and sets & {"train", "train_weak"}
+    if not (is_prepared and absent and absent <= {"train", "train_weak", "train_unlabelled"}):
+        return phase
+    batch = tuple(fit_batch(batch, sets))
+    log.info("The corpus has no %s, so batch is %s", " or ".join(sorted(absent)), " ".join(batch))
+    return replace(phase, optimisation=replace(phase.optimisation, batch=batch))
+
+
 def job_of(options: argparse.Namespace) -> TrainingJob:
     phase, decoding, running = read_phase(options)
     if phase.system.user_parts or "" in phase.system.options.values():  # One may be looked up.
@@ -80,7 +95,7 @@ def job_of(options: argparse.Namespace) -> TrainingJob:
 
         phase = with_lookups(phase)
     return TrainingJob(
-        phase,
+        _with_sets_at_hand(phase, options.datadir),
         decoding,
         running,
         folder=options.exp / options.phase,

@@ -1,7 +1,7 @@
 """One training phase."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -178,6 +178,16 @@ def parse_batch(entries: tuple[str, ...]) -> list[SourceSpec]:
     if not any(spec.clips for spec in specs):
         raise UserError("batch has no clips: write SET=CLIPS, such as train=16")
     return [spec for spec in specs if spec.clips]
+
+
+def fit_batch(batch: Sequence[str], sets: Collection[str]) -> list[str]:
+    """Share a batch such as `[train=12, train_weak=2]` among the sets that exist."""
+    shares = {name: int(count) for name, count in (entry.split("=") for entry in batch)}
+    kept = {name: count for name, count in shares.items() if name.partition(":")[0] in sets}
+    # The best-labelled set takes the places of the absent ones.
+    first = "train" if "train" in sets else "train_weak"
+    kept[first] = kept.get(first, 0) + sum(shares.values()) - sum(kept.values())
+    return [f"{name}={count}" for name, count in kept.items()]
 
 
 def ramp(shape: str, progress: float, until: float) -> float:

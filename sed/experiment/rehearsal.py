@@ -30,7 +30,7 @@ from sed.events import event_table
 from sed.experiment.phase import WEIGHTS, PhaseRecord
 from sed.experiment.training import with_lookups
 from sed.formats.audio import AudioSource
-from sed.formats.datadir import DataFolder, read_data_folder, write_data_folder
+from sed.formats.datadir import FOLDS, DataFolder, read_data_folder, write_data_folder
 from sed.models.network import Network
 from sed.models.weights import find_pretrained
 from sed.training.devices import GIB, describe
@@ -107,11 +107,12 @@ class Recipe:
     def corpus(self, scratch: Path) -> tuple[Sequence[str], dict[str, DataFolder]]:
         """Its classes, and its sets unless they are yet to be downloaded."""
         options, datadir = self.options, self.options.datadir
-        if not any(datadir.glob("[!.]*/wav.scp")):
+        if not (any(datadir.glob("[!.]*/wav.scp")) or (datadir / FOLDS).exists()):
             if classes := runpy.run_path(str(options.local / "prepare.py")).get("CLASSES"):
                 return classes, {}
             datadir = scratch / "corpus"
             list(self.run([], stage=0, stop_stage=0, datadir=datadir, corpus=options.corpus))
+        datadir = datadir / "fold1" if (datadir / FOLDS).exists() else datadir
         sets = [read_data_folder(path.parent) for path in sorted(datadir.glob("[!.]*/wav.scp"))]
         return sets[0].classes, {folder.path.name: folder for folder in sets}
 

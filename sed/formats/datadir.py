@@ -26,6 +26,7 @@ from sed.formats.text import Report, a_few, numbered_lines, read_text, refuse, t
 # Adds a channel, URIs in wav.scp, soft labels and annotated.tsv. A folder with none stays 1.
 FORMAT_VERSION = 2
 CODE_PAGE = "cp1252"  # Of a file that is not Unicode.
+FOLDS = "folds.txt"  # In a folder of sets that has folds: their subfolders, a line each.
 URI = "file://"
 UNWRITABLE = re.compile(r"[\t\n\r\ud800-\udfff]")
 SEGMENT_COLUMNS = ["segment", *COLUMNS]

@@ -29,7 +29,11 @@ POINT_SECONDS = 0.1  # No frame or metric sees an event of no length.
 
 
 def build_sets(
-    corpus: Corpus, datadir: Path, jobs: int = 1, placements: Placements | None = None
+    corpus: Corpus,
+    datadir: Path,
+    jobs: int = 1,
+    placements: Placements | None = None,
+    fold: int = 0,
 ) -> dict[str, DataFolder]:
     """Probe, check, split and merge. All faults are raised together; nothing is written.
 
@@ -37,7 +41,7 @@ def build_sets(
     """
     sets = _checked_sets(corpus, datadir, jobs)
     # Missing recordings stay listed until now, so that the split is the same on every download.
-    split(corpus, sets, placements or Placements(), jobs)
+    split(corpus, sets, placements or Placements(), jobs, fold)
     return _finished_sets(sets, corpus.merge)
 
 

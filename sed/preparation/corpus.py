@@ -1,6 +1,6 @@
 """What a preparation script returns: a corpus's sets, as its own files list them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -64,6 +64,8 @@ class Corpus:
     unscored_classes: left out of detection mAP.
     faults: mistakes that the script found; they are listed together with any others.
     verdicts: of a user's own folders, any judged spans in the strongly labelled training audio.
+    folds: for each, the ids of the first training set that it holds out, by their new set:
+        `{"test": ids}`. A number deals that many folds.
     """
 
     sets: Mapping[str, Subset]
@@ -73,6 +75,7 @@ class Corpus:
     unscored_classes: Sequence[str] = ()
     faults: Sequence[str] = ()
     verdicts: pd.DataFrame | None = None
+    folds: int | Sequence[Mapping[str, Collection[str]]] = ()
 
 
 def is_training(name: str) -> bool:

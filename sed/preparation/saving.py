@@ -5,6 +5,7 @@ Each folder holds a record of the files that preparation wrote, so that edits sh
 
 import hashlib
 import logging
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -34,7 +35,9 @@ log = logging.getLogger(__name__)
 RECORD = ".prepared.json"
 
 
-def prepare(corpus: Corpus, datadir: Path, jobs: int = 1, force: bool = False) -> str:
+def prepare(
+    corpus: Corpus, datadir: Path, jobs: int = 1, force: bool = False, fold: int = 0
+) -> str:
     """Bring the sets in `datadir` up to date, and return their table."""
     with exclusive(datadir / "sets"):
         remove_partials(datadir)
@@ -43,7 +46,7 @@ def prepare(corpus: Corpus, datadir: Path, jobs: int = 1, force: bool = False) -
             log.info("%s is up to date: skipped", datadir)
             return str(stamp.read()["summary"])
         placements = Placements.read(datadir)
-        sets = build_sets(corpus, datadir, jobs, placements)
+        sets = build_sets(corpus, datadir, jobs, placements, fold)
         stamp.stamp.unlink(missing_ok=True)
         placements.write(datadir)
         _save(sets, datadir, force)
@@ -139,6 +142,12 @@ def _describe(corpus: Corpus, jobs: int) -> list[object]:
         identities = dict(zip(paths, found, strict=True))
     parts: list[object] = [__version__, corpus.merge, [*corpus.classes], [*corpus.unscored_classes]]
     parts += corpus.faults
+    if isinstance(folds := corpus.folds, int):
+        parts.append(folds)
+    elif not all(isinstance(own, Mapping) for own in folds):
+        raise UserError('each fold must map sets to their recordings, as in {"test": ids}')
+    else:
+        parts += [{name: sorted(own[name]) for name in own} for own in folds]
     for set_name, subset in corpus.sets.items():
         tables = [
             None if table is None else table.to_csv()

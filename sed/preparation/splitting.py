@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -113,8 +113,10 @@ def _rows(folder: DataFolder) -> list[Placement]:
     ]
 
 
-def split(corpus: Corpus, sets: dict[str, DataFolder], placements: Placements, jobs: int) -> None:
-    """Add the held-out sets to `sets`, and drop what leaks from one into another."""
+def split(
+    corpus: Corpus, sets: dict[str, DataFolder], placements: Placements, jobs: int, fold: int = 0
+) -> None:
+    """Add the held-out sets, and those of any `fold`, to `sets`, and drop what leaks."""
     originals = find_originals(
         (one for folder in sets.values() for one in folder.audio.values()), jobs
     )
@@ -124,9 +126,12 @@ def split(corpus: Corpus, sets: dict[str, DataFolder], placements: Placements, j
         origin, audio = corpus.origin(name), file_of(originals[folder.audio[name]])
         return {origin, audio} if origin and origin not in divided else {audio}
 
+    taken = _hold_out_fold(corpus, fold, sets, originals) if fold else ()
     drop_leaks(sets, identity)
     shares = {
-        name: dict(subset.hold_out) for name, subset in corpus.sets.items() if subset.hold_out
+        name: {target: share for target, share in subset.hold_out.items() if target not in taken}
+        for name, subset in corpus.sets.items()
+        if subset.hold_out
     }
     earlier = placements.take(sets, shares) if shares else {}
     for name, targets in shares.items():
@@ -168,6 +173,46 @@ def split(corpus: Corpus, sets: dict[str, DataFolder], placements: Placements, j
     drop_leaks(sets, identity)
     if shares:
         placements.add(sets)
+
+
+def _hold_out_fold(
+    corpus: Corpus,
+    fold: int,
+    sets: dict[str, DataFolder],
+    originals: Mapping[AudioSource, AudioSource],
+) -> Collection[str]:
+    """Move the fold's recordings to their sets, and return the names of those."""
+    whole = sets[name := next(filter(is_training, sets), next(iter(sets)))]
+    if isinstance(corpus.folds, int):
+        dealt = _dealt(whole, _groups(whole, corpus.origin, originals), corpus.folds)
+        held: Mapping[str, Collection[str]] = {"test": dealt[fold - 1]}
+    else:
+        held = corpus.folds[fold - 1]
+    for target, names in held.items():
+        if target in sets:
+            raise UserError(f"the corpus has a set {target}, so its folds cannot make one")
+        if strangers := sorted(set(names) - sets[name].audio.keys()):
+            raise UserError(f"fold {fold} names {a_few(strangers)} twice, or {name} lacks them")
+        sets[target] = replace(select(whole, names), path=whole.path.with_name(target), missing=())
+        sets[name] = select(sets[name], sets[name].audio.keys() - set(names))
+    return held
+
+
+def _dealt(folder: DataFolder, group_of: Mapping[str, str], count: int) -> list[list[str]]:
+    """Whole groups go to the folds in turn, by their rarest class, so that each gets its share."""
+    members, classes = defaultdict(list), defaultdict[str, set[str]](set)
+    for name, labels in classes_by_recording(folder).items():
+        members[group_of[name]].append(name)
+        classes[group_of[name]].update(labels)
+    if not 2 <= count <= len(members):
+        raise UserError(
+            f"there cannot be {count} folds: give from 2 to {len(members)}, the number of "
+            f"recordings in {folder.path.name} (copies, and those of one origin, count as one)"
+        )
+    often = Counter(label for labels in classes.values() for label in labels)
+    rarest = {g: min(((often[c], c) for c in own), default=(0, "")) for g, own in classes.items()}
+    order = sorted(members, key=lambda group: (rarest[group], digest(group)))
+    return [[name for group in order[n::count] for name in members[group]] for n in range(count)]
 
 
 def _groups(

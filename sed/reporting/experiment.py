@@ -57,6 +57,25 @@ def read_model(exp: Path) -> dict[str, Any]:
     return ModelCard.read(exp / "model").as_json()
 
 
+def read_pooled_model(folds: Sequence[Path]) -> dict[str, Any]:
+    """The first fold's, without what holds for that fold alone. All must have the same settings."""
+    first, *others = models = list(map(read_model, folds))
+
+    def settings(model: dict[str, Any]) -> dict[str, Any]:
+        phases = model["provenance"]["phases"]
+        trained = {f"{n}.{key}": v for n in phases for key, v in phases[n]["settings"].items()}
+        return {key: v for key, v in trained.items() if "teachers" not in key} | model["decoding"]
+
+    for fold, model in zip(folds[1:], others, strict=True):
+        if keys := [key for key, v in settings(first).items() if settings(model).get(key) != v]:
+            raise UserError(f"{folds[0]} and {fold} differ in {keys[0]}: run every fold alike")
+    for label, rule in first["postprocessing"].items():
+        if any(m["postprocessing"][label]["threshold"] != rule["threshold"] for m in models):
+            rule["threshold"] = None
+    first["provenance"] |= {"folds": len(folds), "thresholds": {}}
+    return first
+
+
 def history_path(exp: Path, phase: str) -> Path:
     return exp / phase / "history.jsonl"
 
@@ -82,11 +101,19 @@ def read_histories(exp: Path, phases: Iterable[str]) -> dict[str, History]:
 def selection_notes(provenance: dict[str, Any], name: str) -> list[str]:
     """Warnings for a reported set that training has looked at."""
     uses = {"selected_on": "The checkpoint was selected", "tuned_on": "Post-processing was tuned"}
-    return [
-        f"{use} on {name}, the set reported here, so these figures are optimistic."
-        for key, use in uses.items()
-        if provenance.get(key) == name
-    ] + provenance.get("leakage", {}).get(name, [])
+    pooled = (
+        f"The detections of {provenance.get('folds')} folds are scored together. "
+        "The model that is described is the first fold's."
+    )
+    return (
+        [
+            f"{use} on {name}, the set reported here, so these figures are optimistic."
+            for key, use in uses.items()
+            if provenance.get(key) == name
+        ]
+        + provenance.get("leakage", {}).get(name, [])
+        + [pooled] * ("folds" in provenance)
+    )
 
 
 def short_names(paths: Sequence[Path]) -> list[str]:

@@ -1,8 +1,8 @@
 """Scores a model's output for one test set, such as what stage 6 wrote."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from sed.formats.datadir import DataFolder
 from sed.formats.scores import FrameScores, read_probabilities, read_score_folder
 from sed.formats.text import a_few
 from sed.labels.detections import read_detections
+from sed.preparation.sets import join
 from sed.reporting.experiment import RESULTS_VERSION, selection_notes
 from sed.scoring import Collar, Reference, Settings, threshold_curves
 from sed.scoring.curves import beside_expected
@@ -137,9 +138,30 @@ def read_decoded(decoded: Path, data: DataFolder, reference: Reference) -> Predi
     return found
 
 
+def read_folds(parts: Mapping[Path, DataFolder], reference: Reference) -> Predictions:
+    """What each fold decoded, as the output for the joined set of `reference`."""
+    references = [reference_of(data, reference.classes) for data in parts.values()]
+    found = [read_decoded(*part, own) for part, own in zip(parts.items(), references, strict=True)]
+    order = pd.Index([n for own in references for n in own.recordings]).get_indexer(
+        reference.recordings
+    )
+    tables = partial(pd.concat, ignore_index=True)
+    joins: dict[str, Callable[[list[Any]], Any]] = {
+        "events": tables,
+        "candidates": tables,
+        "scores": lambda some: {name: one[name] for one in some for name in one},
+        "tags": lambda some: np.concatenate(some)[order],
+        "segments": np.concatenate,
+    }
+    fields = {name: [getattr(one, name) for one in found] for name in joins}
+    return Predictions(**{n: joins[n](own) for n, own in fields.items() if own[0] is not None})
+
+
 def score_decoded(
-    name: str, data: DataFolder, decoded: Path, model: dict[str, Any], resamples: int
+    name: str, parts: Mapping[Path, DataFolder], model: dict[str, Any], resamples: int
 ) -> ScoredSet:
+    """`parts` maps the folder that stage 6 wrote to its data, for each fold if there are any."""
+    decoded, data = next(iter(parts)), reduce(join, parts.values())
     truth = tags_as_events(data.tags or {}) if data.events is None else data.events
     segments = labelled_segments(data)
     used = {*truth["event_label"], *(() if segments is None else segments["event_label"])}
@@ -149,7 +171,9 @@ def score_decoded(
             "take them out of its labels, or train with them"
         )
     reference = reference_of(data, model["classes"])
-    found = read_decoded(decoded, data, reference)
+    found = (
+        read_folds(parts, reference) if len(parts) > 1 else read_decoded(decoded, data, reference)
+    )
     if all(part is None for part in vars(found).values()):
         raise UserError(f"{decoded} has nothing that {name}'s labels can score: run {DECODE_AGAIN}")
     notes = selection_notes(model["provenance"], name)

@@ -31,14 +31,14 @@ from sed.reporting.tables import (
 log = logging.getLogger(__name__)
 # The second table is Table 1 of the DiffSED paper and the third its Table 2.
 PAPER_TABLES = (
-    ("psds1", "psds2", "detection_map"),
+    ("psds1", "psds2", "mpauc", "detection_map"),
     (
         *("event_f1", "event_precision", "event_recall"),
         *("segment_f1", "segment_precision", "segment_recall", "tagging_f1"),
     ),
     ("top1", "top5", "mca", "map", "mauc"),
 )
-AS_FRACTIONS = ("psds1", "psds2", "map", "mauc")
+AS_FRACTIONS = ("psds1", "psds2", "mpauc", "map", "mauc")
 
 
 def paper_rows(results: Mapping[str, Mapping[str, Any]], columns: Sequence[str]) -> Rows:
@@ -100,21 +100,24 @@ def write_reports(
 def report(
     exp: Path,
     model: dict[str, Any],
-    folders: dict[str, DataFolder],
+    folders: dict[str, dict[Path, DataFolder]],
     resamples: int,
     official_python: Path | None,
     jobs: int,
 ) -> None:
-    """Our results are on disk before the official scorers start, so they outlive any failure."""
+    """Our results are on disk before the official scorers start, so they outlive any failure.
+
+    `folders` has, for each set, what each fold decoded with its data.
+    """
     sets, unlabelled = [], []
-    for name, data in folders.items():
-        decoded = exp / "decode" / name
-        if not has_labels(data):
+    for name, parts in folders.items():
+        first, *others = parts.values()
+        if not has_labels(first):
             unlabelled.append(name)
-        elif not (decoded / "done.json").is_file():
-            raise UserError(f"{decoded} is missing or unfinished: `./run.sh --stage 6` makes it")
-        else:
-            sets.append(score_decoded(name, data, decoded, model, resamples))
+        elif absent := [decoded for decoded in parts if not (decoded / "done.json").is_file()]:
+            raise UserError(f"{absent[0]} is missing or unfinished: `./run.sh --stage 6` makes it")
+        elif not others or any(one.audio.keys() != first.audio.keys() for one in others):
+            sets.append(score_decoded(name, parts, model, resamples))
     (title,) = short_names([exp.resolve()])
     histories = read_histories(exp, model["provenance"]["phases"])
     write_reports(exp, title, model, histories, sets, unlabelled)

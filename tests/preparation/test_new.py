@@ -6,8 +6,8 @@ import sys
 import pytest
 import yaml
 
+from sed.config.training import fit_batch
 from sed.errors import UserError
-from sed.preparation.own.recipe import fit_batch
 
 
 @pytest.fixture

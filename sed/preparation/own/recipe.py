@@ -3,7 +3,7 @@
 import shutil
 import sys
 import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import sed
 from sed.config.files import as_yaml, preset_layers
 from sed.config.resolution import package_keys, resolve
+from sed.config.training import fit_batch
 from sed.errors import UserError
 from sed.files import write_text
 from sed.preparation.own.scale import Choice
@@ -70,16 +71,6 @@ def _fitted(
     if "batch" in values:
         values["batch"] = fit_batch(values["batch"], sets)
     return as_yaml(values, comments)
-
-
-def fit_batch(batch: Sequence[str], sets: Collection[str]) -> list[str]:
-    """Share a batch such as `[train=12, train_weak=2]` among the sets that exist."""
-    shares = {name: int(count) for name, count in (entry.split("=") for entry in batch)}
-    kept = {name: count for name, count in shares.items() if name in sets}
-    # The best-labelled set takes the places of the absent ones.
-    first = "train" if "train" in sets else "train_weak"
-    kept[first] = kept.get(first, 0) + sum(shares.values()) - sum(kept.values())
-    return [f"{name}={count}" for name, count in kept.items()]
 
 
 def _bundled(name: str) -> Path:

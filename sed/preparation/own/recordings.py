@@ -83,7 +83,8 @@ def read_recordings(sources: Sources) -> Corpus:
         sets["train_unlabelled"] = Subset(audio(named))
     strong = parts.get(("train", STRONG))
     verdicts = strong.verdicts if strong and len(strong.verdicts) else None
-    return Corpus(sets, origin=_origins(sources, ids).get, faults=faults, verdicts=verdicts)
+    origin, folds = _origins(sources, ids).get, sources.folds or ()
+    return Corpus(sets, origin=origin, faults=faults, verdicts=verdicts, folds=folds)
 
 
 def _say_how_taken(labels: Annotations) -> None:

@@ -11,7 +11,7 @@ from sed.errors import UserError
 from sed.files import check_version, write_text
 from sed.formats.text import read_text
 
-FORMAT_VERSION = 3  # Adds `ignore` and `listened`.
+FORMAT_VERSION = 3  # Adds `ignore`, `listened` and `folds`.
 ALL: Literal["all"] = "all"
 # Version 1 took every folder to cover every class, and every row for a certain event.
 VERSION_1 = {"covers": ALL, "soft_labels": False}
@@ -32,6 +32,7 @@ COMMENTS = {
     "without_labels": "A recording that no label file mentions: error, no_events or unlabelled.",
     "split_by": "What stays together when a set is split off: a recording, or a top-level folder.",
     "valid_share": "The shares split off the training audio when valid or test is empty.",
+    "folds": "Cross-validate in so many folds, in place of one test set (null: no folds).",
     "columns": "Columns of label tables that have unusual names, as in [onset=tmin, label=text].",
     "encoding": "The encoding of label files that are not Unicode, such as cp1252.",
     "channel": "The one channel to use, counted from 1. With null the channels are mixed.",
@@ -56,6 +57,7 @@ class Sources:
     covers: Mapping[Path, Sequence[str]] | Literal["all"] = field(default_factory=dict)
     ignore: tuple[str, ...] = ()
     listened: float | Literal["all"] | None = None
+    folds: int | None = None
 
 
 def write_sources(path: Path, sources: Sources) -> None:
@@ -102,9 +104,9 @@ def _checked(path: Path, name: str, value: Any) -> Any:
         if not isinstance(value, float) or not 0 < value < 0.5:
             raise UserError(f"{path}: {name} must be above 0 and below 0.5")
         return value
-    if name == "channel":
+    if name in ("channel", "folds"):
         if value is not None and (type(value) is not int or value < 1):
-            raise UserError(f"{path}: channel must be a whole number above 0, or null")
+            raise UserError(f"{path}: {name} must be a whole number above 0, or null")
         return value
     if name == "soft_labels":
         if not isinstance(value, bool):
