@@ -20,7 +20,7 @@ START = (-1, 0, -1, 0, -1, 0, -1, 0, -1, 0, -inf, 0, 0, 0, 0, inf, inf)  # `_adv
 
 
 class Filter(Part):
-    """The base of a user's own post-processing. An event is a run of its scores over a threshold."""
+    """The base of a user's own post-processing. An event is a run of scores over a threshold."""
 
     kind = "filter"
     grid: ClassVar[Mapping[str, Sequence[Any]]] = {}

@@ -23,7 +23,7 @@ def run(*command, cwd):
 
 
 def test_the_examples_are_short():
-    assert len(EXAMPLES) == 3
+    assert len(EXAMPLES) == 5
     assert max(len(code.splitlines()) for code in EXAMPLES.values()) < 40
 
 
