@@ -43,9 +43,10 @@ from sed.preparation.own.isolated import MIXED, looks_isolated, mix_isolated
 from sed.preparation.own.recordings import read_recordings
 from sed.preparation.own.scale import Choice
 from sed.preparation.own.sources import ALL, CHOICES, write_sources
-from sed.preparation.sets import classes_in, never_absent
+from sed.preparation.sets import classes_in, known_events, never_absent
 
 log = logging.getLogger(__name__)
+ENOUGH = 20  # Labelled recordings in a test set, and events of each class, as the scorer has it.
 PATHS = {
     "train": "labelled audio; folders are searched at any depth",
     "valid": "labelled audio to tune on, the set `dev` (default: 10%% of --train)",
@@ -81,6 +82,7 @@ def add_options(parser: Parser) -> None:
         default="recording",
         help="folder: keep each top-level subfolder, such as a site or a session, within one set",
     )
+    add("--folds", type=positive_int, metavar="N", help="cross-validate, in place of one test set")
     add(
         "--sounds",
         type=Path,
@@ -100,7 +102,10 @@ def add_options(parser: Parser) -> None:
 def run(options: Namespace) -> None:
     folder = options.folder.resolve()
     recipe.refuse_to_overwrite(folder)
-    if not (sounds := _isolated_sounds(options)):
+    sounds = _isolated_sounds(options)
+    if options.folds and (options.test or sounds):
+        raise UserError("--folds makes test sets of --train: it takes no --test or isolated sounds")
+    if not sounds:
         _write(options, None)
         return
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -139,6 +144,9 @@ def _write(options: Namespace, mixed: Path | None) -> None:
         raise UserError(question)
     warnings += (warning for one in sets.values() for warning in range_warnings(one))
     _require_every_class(corpus, sets)
+    if options.folds:  # The settings are fitted on the plain split, and serve every fold.
+        build_sets(replace(corpus, folds=options.folds), folder / "data", options.nj, fold=1)
+        sources = replace(sources, folds=options.folds)
     _require_negatives([one for name, one in sets.items() if is_training(name)])
     small, both = fit_presets(sets, corpus.verdicts, options.encoder, _fetch_encoder)
     with recipe.new_recipe(folder, strong="train" in sets) as draft:
@@ -151,6 +159,15 @@ def _write(options: Namespace, mixed: Path | None) -> None:
         log.warning("warning: %s", warning)
     steps = small["max_steps"]._replace(value=f"×{small['max_steps'].value:g}")
     _describe(options.folder, sets, both | small | {"max_steps": steps})
+    if options.folds:
+        print(f"That runs {options.folds} folds, whose sets take the place of those above.")
+    elif not (options.test or mixed) and _is_small(sets["test"]):
+        print("The test set is too small to mean much. With --folds 5, every recording is tested.")
+
+
+def _is_small(test: DataFolder) -> bool:
+    events = known_events(test)
+    return min(events["filename"].nunique(), events["event_label"].value_counts().min()) < ENOUGH
 
 
 def _covers(given: list[list[str]]) -> dict[Path, Sequence[str]] | Literal["all"]:
