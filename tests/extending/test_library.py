@@ -173,7 +173,7 @@ def test_pooled_folds_equal_score_on_the_joined_tables(tmp_path, capsys):
     method = tmp_path / "own/crnn"
     for path in (method / "conf/small").iterdir():
         path.write_text("")
-    settings = " ".join(words(**TINY | {"max_steps": 30, "lr": 0.01}))
+    settings = " ".join(words(**TINY | {"max_steps": 60, "lr": 0.01, "threshold": 0.2}))
     (method / "conf/small/train.yaml").write_text("seed: 1")
     command = ["own/crnn/run.sh", "--python", sys.executable, "--nj", "1", "--train_args", settings]
     command += ["--decode_args", "--graph false"]
