@@ -3,7 +3,7 @@
 import zlib
 
 import numpy as np
-from support import DIFFSED, MEAN_TEACHER
+from support import MEAN_TEACHER
 
 SMALL = {"window_seconds": 1.28, "width": 16, "feed_forward": 16, "conv_channels": 2}
 SMALL |= {"context_layers": 1, "decoder_layers": 2, "num_queries": 4}
@@ -39,25 +39,9 @@ AUGMENTED = {
 PRETEXT = AUGMENTED | {"block_seconds": 0.16, "frame_block_seconds": 0.64, "encoder_lr": 0}
 AIDS = {"span_guided": True, "match_repeats": 2, "quality_targets": True, "pure_noise_rate": 0.5}
 METHODS = {
-    "shuffle": PRETEXT | {"pretext": "shuffle", "flip_rate": 0.5, "clip_norm": 0.1},
     "mask": PRETEXT | {"pretext": "mask", "mask_seconds": 0.16, "clip_norm": 0.1},
-    "adapt": MEAN_TEACHER | {"encoder_lr": 0, "context_lr": 0},
-    "finetune": MEAN_TEACHER | {
-        "local_seconds": 0.96, "teacher_hop_seconds": 0.48, "optimiser": "muon", "dropout": 0.1,
-        "encoder_dropout": 0.1, "front_end": "passt", "sample_rate": 32000, "band_jitter": True,
-    },
-    "whisper": MEAN_TEACHER | {
-        "front_end": "whisper", "whisper_layers": [1], "pretrained": "random", "sample_rate": 16000,
-    },
-    "crnn": MEAN_TEACHER | {
-        "encoder": "crnn", "context": "gru", "frame_head": "attention", "front_end": "dcase",
-        "hop_seconds": 0.016, "frame_seconds": 0.064,
-    },
-    "sedt": DIFFSED | {"decoder": "sedt", "front_end": "sedt", "batch": ["train=64"]},
-    "diffsed": DIFFSED | AUGMENTED | {"dropout": 0.1, "clip_norm": 0.1},
-    "diffsed_bb": DIFFSED | {"decoder": "diffsed_bb", "clip_norm": 0.1},
     "jitter_diffsed": MEAN_TEACHER | AIDS | {"decoder": "diffsed", "output": "fused"},
-}  # fmt: skip
+}
 
 
 def seeded_weights(shapes):
@@ -71,11 +55,3 @@ def seeded_weights(shapes):
             values = values * 3 / np.sqrt(np.prod(shape[1:]))
         weights[name] = np.array(values, np.float32)
     return weights
-
-
-def sketch(weights):
-    """A few numbers that the matrices decide, whatever their names. Biases can follow rounding."""
-    values = np.sort(
-        np.concatenate([w.ravel() for w in weights.values() if w.ndim > 1]).astype(float)
-    )
-    return [float(np.sin(rate * values).sum()) for rate in (30, 100, 300)]

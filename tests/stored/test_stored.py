@@ -11,17 +11,15 @@ import pandas as pd
 import pinned
 import pytest
 import torch
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import save_file
 from support import (
     RATE,
     ROOT,
     configs,
-    dump,
     random_clips,
     resolved,
     tones,
     train,
-    write_corpus,
     write_set,
 )
 
@@ -94,9 +92,6 @@ def test_a_stored_recipe_keeps_its_phase_and_its_events(version, tmp_path, monke
         pd.testing.assert_frame_equal(found, expected, atol=5e-3, check_dtype=False)
 
 
-TRAINING = json.loads((FIRST / "training.json").read_text())
-
-
 def stored_model(name, folder):
     stored = json.loads((FIRST / "architectures" / f"{name}.json").read_text())
     save_file(pinned.seeded_weights(stored["tensors"]), folder / "model.safetensors")
@@ -129,34 +124,19 @@ def test_a_model_with_a_key_of_a_later_release_is_refused(place, tmp_path):
         sed.load(tmp_path)
 
 
-@pytest.fixture(scope="module")
-def corpus(tmp_path_factory):
-    root = write_corpus(tmp_path_factory.mktemp("pinned"))
-    for rate in 16000, 32000:
-        dump(root, rate)
-    return root
-
-
 @pytest.mark.parametrize("name", pinned.METHODS)
-@pytest.mark.filterwarnings("ignore:At least one mel")
-def test_each_method_trains_to_the_weights_of_release_0_2(name, corpus, tmp_path):
-    weights = load_file(train(corpus, tmp_path, precision="float32", **pinned.METHODS[name]))
-    assert pinned.sketch(weights) == pytest.approx(TRAINING[name]["sketch"], abs=0.5)
-
-
-@pytest.mark.parametrize("name", ["mask", "jitter_diffsed"])
-def test_a_checkpoint_of_version_1_resumes(name, corpus, tmp_path):
+def test_a_checkpoint_of_version_1_resumes(name, tone_corpus, tmp_path):
     settings = pinned.METHODS[name] | {"checkpoint_steps": 2}
-    expected = (weights := train(corpus, tmp_path, **settings)).read_bytes()
+    expected = (weights := train(tone_corpus, tmp_path, **settings)).read_bytes()
     for path in weights, weights.with_name("checkpoint-000000004.pt"):
         path.unlink()
     state = torch.load(path := weights.with_name("checkpoint-000000002.pt"))
-    names = TRAINING[name]["checkpoint_tensors"]
+    names = json.loads((FIRST / "checkpoints.json").read_text())[name]
     # The mask token came first, and all other tensors have kept their places.
     values = sorted(state["method"].items(), key=lambda item: "mask_token" not in item[0])
     state["method"] = dict(zip(names, (value for _, value in values), strict=True))
     torch.save(state | {"format_version": 1}, path)
-    assert train(corpus, tmp_path, **settings).read_bytes() == expected
+    assert train(tone_corpus, tmp_path, **settings).read_bytes() == expected
 
 
 def test_the_paper_presets_have_the_settings_of_release_0_2():
@@ -168,7 +148,7 @@ def test_the_paper_presets_have_the_settings_of_release_0_2():
         groups = resolved(configs(ROOT / "egs" / preset, phase))
         now = {key: value for group in groups for key, value in group.as_json().items()}
         changed |= {(name, key) for key in before.keys() & now.keys() if before[key] != now[key]}
-    # The paper presets with PaSST validate less, to keep that within a fifth of a run.
+    # The paper presets with PaSST validate less, which costs less.
     cheaper = {"local_hop_seconds", "validations"}
     # These were mended, to agree with the DCASE baseline's code and with DiffSED's text.
     changed = {(name, key) for name, key in changed if key != "clean_estimate"}

@@ -72,8 +72,6 @@ class ConvEncoder(SpectrogramEncoder):
         if self.reads_background:
             both = features["mels"], features["mels"] + features["background"]
             image = torch.stack(both, -1).permute(0, 3, 1, 2)  # Channels last.
-        if self.state_widths:  # The strides choose the kernel, and so a trained weight's last bits.
-            image = torch.empty_like(image, memory_format=torch.channels_last).copy_(image)
         maps = self.dropout(self.spectral(image).flatten(1, 2))
         x = self.project(maps.mT).mT
         if self.project_states is not None:
