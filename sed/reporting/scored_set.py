@@ -84,7 +84,8 @@ def has_labels(data: DataFolder) -> bool:
 def read_decoded_events(path: Path, reference: Reference) -> pd.DataFrame | None:
     if not path.exists():
         return None
-    events = read_detections(path).astype({"filename": str, "event_label": str})
+    events = read_detections(path, classes=reference.classes)
+    events = events.astype({"filename": str, "event_label": str})
     try:
         reference.encode(events)
     except UserError as error:

@@ -115,7 +115,7 @@ def test_a_split_and_the_steps_follow_what_is_known(tmp_path, clip, sed, stage0,
     others = "".join(f"{n}.wav,3,5,cat,0.9,reject,\n" for n in range(10, 20))
     review.write_text(REVIEW + accepted + rejected + others)
     sed(*words, "--encoder", "none")
-    assert f"{7 * 3 / 60:.1f} minutes of labelled audio" in capsys.readouterr().out
+    assert f"7 labels in {7 * 3 / 60:g} minutes" in capsys.readouterr().out
     sets = stage0(tmp_path / "recipe")
     known = {name: one.annotated["filename"].nunique() for name, one in sets.items()}
     assert known == {"train": 7, "dev": 1, "test": 2}
