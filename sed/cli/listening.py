@@ -21,7 +21,6 @@ import numpy as np
 from sed.cli.clock_options import clock_of
 from sed.errors import UserError
 from sed.files import naming_full_disk
-from sed.formats.audio import printable
 from sed.formats.audio.pcm import RAW_FORMATS, Encoding
 from sed.formats.audio.pipe import Blocks, Pipe, read_pipe
 from sed.formats.detections import LiveText
@@ -71,7 +70,7 @@ def listen(options: argparse.Namespace, load: Callable[[], Detector]) -> None:
             out.parent.mkdir(parents=True, exist_ok=True)
         stack.enter_context(naming_full_disk(out or Path("the output")))
         file = stack.enter_context(out.open("xb")) if out else sys.stdout.buffer
-        text = LiveText(options.format, printable(given), options.clock)
+        text = LiveText(options.format, options.clock)
 
         def show(lines: str) -> None:
             file.write(lines.encode())

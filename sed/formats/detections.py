@@ -13,6 +13,7 @@ from sed.formats.audio import printable
 from sed.formats.text import guarded, table_text
 
 CLOCK_TIME = "clock_time"
+LIVE = "-"  # The name of live audio.
 RAVEN_COLUMNS = (
     "Selection",
     "View",
@@ -127,18 +128,17 @@ FORMATS = {
 
 
 class LiveText:
-    """One recording's text in parts, with a line for each event. Together they are a valid file."""
+    """Live audio's text in parts, with a line for each event. Together they are a valid file."""
 
-    def __init__(self, form: str, name: str, clock: bool) -> None:
-        self.form, self.name, self.clock, self.separator = form, name, clock, " "
-        opening = f'[{{"filename": {json.dumps(name)}, "events": [\n'
+    def __init__(self, form: str, clock: bool) -> None:
+        self.form, self.clock, self.separator = form, clock, " "
+        opening = f'[{{"filename": "{LIVE}", "events": [\n'
         self.opening = opening if form == "json" else FORMATS[form].text([], clock)
 
     def line(self, event: Detection, start: datetime) -> str:
-        """An event that has only begun has the offset NaN, which is written as none."""
-        if math.isnan(event.offset):
-            event = event._replace(offset=None)  # type: ignore[arg-type]
-        one = Detected(self.name, Path(), 0, 0, [event], start=start)
+        """An onset has no offset, and its withdrawal no confidence. Their NaN is left empty."""
+        empty: dict = {k: None for k in ("offset", "confidence") if math.isnan(getattr(event, k))}
+        one = Detected(LIVE, Path(), 0, 0, [event._replace(**empty)], start=start)
         if self.form != "json":
             return FORMATS[self.form].text([one], self.clock).removeprefix(self.opening)
         separator, self.separator = self.separator, ","

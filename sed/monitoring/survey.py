@@ -16,6 +16,7 @@ import pandas as pd
 
 from sed.errors import UserError
 from sed.formats.audio import name_recordings, printable, probe_audio
+from sed.formats.detections import LIVE
 from sed.formats.labels import ReadOptions
 from sed.formats.labels.reading import OFFSET_SLACK
 from sed.formats.manifest import Listened, Manifest, read_manifests
@@ -77,8 +78,10 @@ def locate(
     """The one of `files` that each name means.
 
     Audio that is still where `detect` found it goes by its path, so that it is never taken for
-    another site's file of the same name.
+    another site's file of the same name. Live audio has no name, so it is a lone file.
     """
+    if list(names) == [LIVE] and len(files) == 1:
+        return dict.fromkeys(names, *files)
     whole = {n: printable(noted[n]) if n in noted and noted[n].is_file() else n for n in names}
     meant = match_recordings(whole.values(), files, any_folder=options.ignores("folder"))
     return {name: meant[path] for name, path in whole.items() if path in meant}

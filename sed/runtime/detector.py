@@ -142,7 +142,8 @@ class Detector:
 
         At the model's own delay the events are those of the same audio in a file. A shorter `delay`
         costs time and some accuracy. Given the number of `channels`, it allows for mixing them.
-        With `onsets`, an event also has a row as it begins, whose offset is NaN.
+        With `onsets`, an event also has a row as it begins, whose offset is NaN. If it then comes
+        to nothing, a row whose confidence is NaN closes it.
         """
         from sed.runtime.stream import Stream
 

@@ -140,17 +140,23 @@ class Boxes:
     def unfinished(self) -> tuple[np.ndarray, np.ndarray]:
         """The boxes that may yet grow, as they stand; and where each column's next one can begin.
 
-        The mean of an open box counts the frames that wait. Rows of mean 0 stand for no box.
+        An open box has its mean so far, or that of its latest frames if it is swelling. Rows of
+        score 0 stand for no box.
         """
         now, _, _, _, onset, onset_sum, first, first_sum, stop, stop_sum, *_ = self.states.T
         peak, high, _, low, _ = self.states.T[-5:]
-        highest = np.maximum(peak, high)
+        # Frames that lie further ahead than the column's own filter reaches may be the next box's.
+        here, columns = max(0, self.next - 1), np.arange(len(now))
+        ahead = np.minimum(self.half + 1, len(self.sums) - 1 - here)
+        sums = self.sums[here + ahead, columns]
+        latest = (sums - self.sums[here]) / ahead.clip(1)
+        highest = np.max([peak, high, latest], axis=0)
         shallow = np.where(self.relative, highest < self.depth * low, highest - low < self.depth)
         merges = (first >= 0) & (onset >= 0) & shallow
         begin, begin_sum = np.where(merges, [first, first_sum], [onset, onset_sum])
-        heard, columns = now + len(self.sums) - self.next, np.arange(len(now))
         held = (stop_sum - first_sum) / (stop - first).clip(1) * (first >= 0)
-        opened = (self.sums[-1] - begin_sum) / (heard - begin).clip(1) * (onset >= 0)
+        so_far = (sums - begin_sum) / (now + ahead - begin).clip(1)
+        opened = np.maximum(so_far, latest) * (onset >= 0)
         boxes = np.hstack([[first, stop, columns, held], [begin, now, columns, opened]]).T
         return boxes, np.asarray(np.where(onset < 0, now, onset))
 

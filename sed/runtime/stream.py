@@ -133,15 +133,13 @@ class Stream:
 
 
 class LivePostProcessor(PostProcessor):
-    """Returns each event as soon as nothing can join it any more.
-
-    With `onsets`, an event first has a row whose offset is NaN, with its confidence so far.
-    """
+    """Returns each event once nothing can join it any more, and with `onsets` as it begins."""
 
     def __init__(self, rules: PostProcessing, frame_seconds: float, onsets: bool) -> None:
         super().__init__(rules, frame_seconds)
-        self.onsets, self.pending, self.proposals, self.frame = onsets, NO_EVENTS, NO_EVENTS, 0
-        self.announced = np.full(len(rules.classes), -np.inf)  # Each class's latest onset.
+        self.pending, self.proposals, self.frame = NO_EVENTS, NO_EVENTS, 0
+        patience = 2 * self.boxes.reach + 1 if self.boxes else 0
+        self.alarms = Alarms(patience) if onsets else None
         reaches = [median.reach for _, median in self.medians]
         self.lag = max(*reaches, self.boxes.reach + onsets if self.boxes else 0, 0)
         """The frames that must follow an edge before the filters can tell of it."""
@@ -152,6 +150,7 @@ class LivePostProcessor(PostProcessor):
 
     def push(self, piece: Outputs, end: float | None = None) -> np.ndarray:
         rules = self.rules
+        self.frame += 0 if piece.frames is None else len(piece.frames)
         events = np.concatenate([self.pending, self._passing(piece, end is not None)])
         joins = rules.merges or piece.frames is not None
         events = rules.joined(events) if joins else events
@@ -161,18 +160,14 @@ class LivePostProcessor(PostProcessor):
             reach = events[:, OFFSET] + rules.join_seconds + ROUNDING
             waits = reach >= earliest[events[:, CLASS].astype(int)]
         self.pending, ended = events[waits], self._finished(events[~waits], end or math.inf)
-        if not self.onsets:
+        if not self.alarms:
             return ended
         begun = np.concatenate([self.pending, unfinished])
         begun = rules.long_enough(rules.joined(begun) if joins else begun)
         if rules.merges and self.medians and piece.frames is not None:
             # A class with a longer filter may yet show that the event began earlier.
             begun = begun[begun[:, ONSET] < min(one.done for _, one in self.medians) * self.step]
-        begun = np.concatenate([ended, begun])
-        begun = begun[begun[:, ONSET] > self.announced[begun[:, CLASS].astype(int)]]
-        np.maximum.at(self.announced, begun[:, CLASS].astype(int), begun[:, ONSET])
-        begun[:, OFFSET] = np.nan
-        return np.concatenate([begun, ended])
+        return self.alarms.rows(begun, ended, self.frame, end is not None)
 
     def _unfinished(self, piece: Outputs) -> tuple[np.ndarray, np.ndarray]:
         """The boxes or proposals that pass so far, and when each class's next run can begin."""
@@ -186,3 +181,34 @@ class LivePostProcessor(PostProcessor):
         loud = held[held[:, SCORE] > QUIET_SHARE * rules.thresholds[held[:, CLASS].astype(int)]]
         np.minimum.at(starts, loud[:, CLASS].astype(int), loud[:, ONSET])
         return rules.renamed(passing(held, rules.thresholds)), -rules.pooled(-starts)
+
+
+class Alarms:
+    """Gives each onset a row without an offset, and later one row that closes it.
+
+    That is its event, or where that came to nothing, a row without a confidence. A box's mean dips
+    as it ends, so an onset is given up only after `patience` frames in which it has not passed.
+    """
+
+    def __init__(self, patience: int) -> None:
+        self.patience = patience
+        self.open: dict[tuple[float, float], tuple[float, int]] = {}
+        """By class and onset: how far it reached when it last passed, and at which frame."""
+
+    def rows(self, begun: np.ndarray, ended: np.ndarray, frame: int, last: bool) -> np.ndarray:
+        """`begun` has the unfinished events that pass at `frame`."""
+        opened = []
+        for onset, offset, label, score in [*ended.tolist(), *begun.tolist()]:
+            if (label, onset) not in self.open:
+                opened.append((onset, math.nan, label, score))
+            self.open[label, onset] = offset, frame
+        for onset, _, label, _ in ended.tolist():
+            self.open.pop((label, onset), None)
+        passes = {(label, onset) for onset, _, label, _ in begun.tolist()}
+        replaced, withdrawn = {label for _, _, label, _ in opened}, []
+        for label, onset in self.open.keys() - passes:
+            offset, passed = self.open[label, onset]
+            if last or label in replaced or frame - passed > self.patience:
+                withdrawn.append((onset, offset, label, math.nan))
+                del self.open[label, onset]
+        return np.array([*withdrawn, *opened, *ended.tolist()]).reshape(-1, 4)

@@ -10,6 +10,9 @@ from support import PITCHES, RATE, tones
 from sed.errors import UserError
 from sed.formats.audio.arrays import ArrayRecording
 from sed.runtime.detector import whole
+from sed.runtime.outputs import Outputs
+from sed.runtime.postprocessing import PostProcessing, Rule
+from sed.runtime.stream import LivePostProcessor
 
 EVENTS = [(0.56, 1.52, "low"), (1.2, 4.8, "high hum"), (6.4, 7.2, "low"), (11.2, 12, "low")]
 
@@ -74,6 +77,39 @@ def test_each_onset_and_each_event_come_within_the_stated_delays(kind, delay, op
     assert stream.delay <= (delay or 5) + options.get("join_seconds", 0)
     assert stream.delay / 3 < (ended["at"] - ended["offset"]).max() <= stream.delay + 0.1
     assert (begun["at"] - begun["onset"]).max() <= stream.onset_delay + 0.1
+
+
+def alarms(frames, rules):
+    """The rows of scores that come a frame at a time, each with the frames that had come."""
+    post, rows = LivePostProcessor(rules, 1, onsets=True), []
+    for count, frame in enumerate(np.float32(frames).reshape(len(frames), 1, -1), 1):
+        found = post.push(Outputs(frame, None, None), count if count == len(frames) else None)
+        rows += [(*row, count) for row in found]
+    return pd.DataFrame(rows, columns=["onset", "offset", "label", "confidence", "at"]), post.lag
+
+
+def test_a_box_that_fades_is_withdrawn_and_one_that_swells_is_announced_at_once():
+    rules = PostProcessing({"x": Rule(0.6, "relative_boxes", 4, 10)})
+    faded, lag = alarms([0] * 10 + [0.9] * 5 + [0.2, 0.21, 0.23] * 30, rules)
+    assert faded[["offset", "confidence"]].isna().values.tolist() == [[True, False], [False, True]]
+    assert list(faded["onset"]) == [10, 10]
+    assert faded["at"][0] <= 10 + lag and faded["at"][1] < 40
+    swelled, _ = alarms([0] * 10 + [0.3] * 50 + [0.9] * 200 + [0] * 20, rules)
+    assert list(swelled["onset"]) == [10, 10]
+    assert swelled["at"][0] <= 60 + lag  # Its mean passes only at 110.
+
+
+@pytest.mark.parametrize("seed", [0, 2, 3, 5])
+def test_every_onset_is_closed_once(seed):
+    rng = np.random.default_rng(seed)
+    frames = rng.choice([0, 0.2, 0.5, 0.9], (80, 3)).repeat(rng.integers(1, 9, 80), axis=0)
+    filters = Rule(0.6, "boxes", 4, 0.5), Rule(0.6, "relative_boxes", 8, 5), Rule(0.6, "median", 3)
+    joins = ({"a": "x", "b": "x"}, 2, 3) if seed % 2 else ()
+    rules = PostProcessing(dict(zip("abc", filters, strict=True)), *joins)
+    rows, _ = alarms(frames + 0.05 * rng.random(frames.shape), rules)
+    assert rows["confidence"].isna().any()
+    for _, own in rows.groupby(["label", "onset"]):
+        assert list(own["offset"].isna()) == [True, False] * (len(own) // 2)
 
 
 def test_a_stream_refuses_what_it_cannot_do():

@@ -18,10 +18,12 @@ from meter import detect_command, meter
 from recordings import ffmpeg, saved
 from support import RATE, tones
 
+from sed.cli.main import run_command
 from sed.errors import UserError
 from sed.formats.audio import read_audio
 from sed.formats.audio.pcm import Encoding
 from sed.formats.audio.pipe import Pipe, read_pipe
+from sed.labels.detections import read_detections
 
 EVENTS = [(0.56, 1.52, "low"), (1.2, 4.8, "high hum"), (6.4, 7.2, "low"), (11.2, 12, "low")]
 SOUND = tones(EVENTS, 12)
@@ -99,12 +101,12 @@ def test_what_cannot_be_known_is_refused(tmp_path):
 
 @pytest.fixture
 def listen(detect, monkeypatch, capsys):
-    def listen(content, *options):
+    def listen(content, *options, **model):
         """What was printed before the pipe ended, and what after."""
         printed = []
         source = Trickle(content, 3001, lambda: printed.append(capsys.readouterr().out))
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(source)))
-        detect("-", *options)
+        detect("-", *options, **model)
         return "".join(printed), capsys.readouterr().out
 
     return listen
@@ -128,6 +130,32 @@ def test_a_source_may_come_back_in_another_format(listen):
     found = table("".join(listen(wav(tones(EVENTS, 12.8), size=0xFFFFFFFF) + again)))
     expected = [onset + start for start in (0, 12.8) for onset, *_ in EVENTS]
     assert sorted(found["onset"]) == pytest.approx(expected, abs=0.081)
+
+
+@pytest.mark.parametrize("form", ["csv", "json"])
+def test_live_output_with_onsets_is_counted_and_reviewed(listen, tmp_path, capsys, form):
+    fading = 0.24 * tones([(8, 8.6, "high hum")], 16) + 0.36 * tones(
+        [(8, 15, "high hum")], 16, seed=1
+    )
+    sound = tones(EVENTS[:3], 16, seed=2) + fading
+    live, picks = tmp_path / f"a.{form}", tmp_path / "picks.tsv"
+    audio = saved(tmp_path / "20240501_060000.wav", sound, RATE)
+    listen(wav(sound), "--onsets", "true", "--clock", "true", "--out", live, kind="boxes")
+    expected = meter("boxes").detect(audio)
+    assert live.read_text().count("high hum") == 4  # An event and a withdrawal, with their onsets.
+    run_command(["summarise", str(live), str(audio)])
+    assert table(capsys.readouterr().out)["count"].sum() == len(expected) == 3
+    run_command(["review", str(live), str(audio), "--out", str(picks)])
+    assert sorted(table(picks.read_text())["onset"]) == list(expected["onset"])
+
+
+def test_only_a_live_event_may_lack_its_offset(tmp_path):
+    rows = "filename,onset,offset,event_label,confidence\n-,1,,a,.6\n-,1,2,a,.7\n-,3,,a,.8\n"
+    (path := tmp_path / "a.csv").write_text(rows)
+    assert list(read_detections(path)["offset"]) == [2]
+    path.write_text(rows.replace("-", "a.wav"))
+    with pytest.raises(UserError, match="row 4"):
+        read_detections(path)
 
 
 def test_live_json_is_whole_after_a_fault_and_replaces_no_file(listen, tmp_path):

@@ -1,13 +1,16 @@
-"""JSON documents: JAMS, and what `detect` writes."""
+"""JSON documents: JAMS, and what `detect` writes. Its live rows are the same in a table."""
 
 import math
 import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sed.annotations import RANGE, Annotations
 from sed.errors import UserError
+from sed.formats.detections import LIVE, Detection
 from sed.formats.labels.reading import UNNAMED, Reading
 from sed.formats.numbers import parse_number, parse_seconds
+from sed.formats.tables import Cells
 
 JAMS_NAMESPACES = re.compile(r"scaper|sound_event|tag_.*|segment_open")
 
@@ -48,12 +51,42 @@ def read_detected(reading: Reading, document: Any) -> Annotations:
         for recording in document:
             name = str(recording["filename"])
             reading.mention(name)
-            for number, event in enumerate(recording["events"], start=1):
-                with reading.at(f"{name}, event {number}") as place:
+            rows = ((name, *map(event.get, Detection._fields)) for event in recording["events"])
+            alarms = _alarm_rows(reading, rows)
+            for index, event in enumerate(recording["events"]):
+                if index in alarms:
+                    continue
+                with reading.at(f"{name}, event {index + 1}") as place:
                     onset, offset = seconds(event["onset"]), seconds(event["offset"])
                     label = str(event["event_label"] or "")
                     reading.add(place, name, onset, offset, label, _confidence(event))
     return reading.labels()
+
+
+def without_alarms(reading: Reading, cells: Cells) -> Cells:
+    """A table's rows, less those that `detect --onsets true` adds to the events."""
+    columns = [cells.columns.get(name, ()) for name in ("filename", *Detection._fields)]
+    if not all(columns) or all(cells.columns["offset"]):
+        return cells
+    alarms = _alarm_rows(reading, zip(*columns, strict=True))
+    kept = [index for index in range(len(cells.rows)) if index not in alarms]
+    return Cells(
+        [cells.rows[index] for index in kept],
+        {name: [own[index] for index in kept] for name, own in cells.columns.items()},
+    )
+
+
+def _alarm_rows(reading: Reading, rows: Iterable[Sequence[Any]]) -> set[int]:
+    """The onsets that a later row closes, and the closing rows that withdraw one."""
+    alarms, begun = set(), {}
+    for index, (name, onset, offset, label, confidence) in enumerate(rows):
+        if offset in (None, ""):
+            begun[name, onset, label] = index
+        elif begun and (first := begun.pop((name, onset, label), None)) is not None:
+            alarms |= {first, index} if confidence in (None, "") else {first}
+    if going := {index for (name, _, _), index in begun.items() if name == LIVE}:
+        reading.notes.append(f"{len(going)} live events have not ended yet, and are left out")
+    return alarms | going
 
 
 def seconds(value: Any) -> float:

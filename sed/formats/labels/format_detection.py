@@ -119,7 +119,7 @@ def read_annotated(path: Path, options: ReadOptions) -> Annotations:
 
 def _read_table(reading: Reading, ranges: bool = False) -> Annotations:
     cells = read_cells(reading.path, _keys(reading), reading.report, reading.options.encoding)
-    sheet = Sheet(reading, cells)
+    sheet = Sheet(reading, documents.without_alarms(reading, cells))
     if ranges or is_ranges(reading.path):
         return read_ranges(sheet)
     if read := next((read for is_one, read in TABLES if is_one(sheet)), None):
