@@ -11,7 +11,7 @@ import sed
 from sed.cli.configs import add_folders, add_job_options
 from sed.cli.hardware import add_gpu_option, keep_freed_memory
 from sed.cli.options import Parser, boolean
-from sed.data.manifest import Manifest
+from sed.data.manifest import DumpManifest
 from sed.errors import UserError
 from sed.experiment.decoded import decoded_set, event_free_figures
 from sed.models.ready_made import model_folder
@@ -43,7 +43,9 @@ def run(options: argparse.Namespace) -> None:
         ensure_ensemble(options.model, exp, options.trust_code)
     card, pending = ModelCard.read(model), []
     for name in options.sets:
-        manifest = Manifest.open(options.datadir / name, options.dumpdir, card.system.sample_rate)
+        manifest = DumpManifest.open(
+            options.datadir / name, options.dumpdir, card.system.sample_rate
+        )
         if tuple(manifest.notes["classes"]) != card.classes:
             raise UserError(
                 f"{manifest.data} has other classes than the model: `./run.sh --stage 2`"

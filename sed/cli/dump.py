@@ -7,7 +7,7 @@ from sed.cache import Artifact
 from sed.cli.configs import ALL_GROUPS, add_folders, add_job_options, add_settings
 from sed.cli.options import Parser
 from sed.cli.train import add_start_options, read_phase
-from sed.data.manifest import Manifest, remove_unused
+from sed.data.manifest import DumpManifest, remove_unused
 from sed.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ def run(options: argparse.Namespace) -> None:
     folders = sorted(path.parent for path in options.datadir.glob("[!.]*/wav.scp"))
     if not folders:
         raise UserError(f"{options.datadir} has no data folders: `./run.sh --stage 0` makes them")
-    manifests = [Manifest.open(folder, options.dumpdir, rate) for folder in folders]
+    manifests = [DumpManifest.open(folder, options.dumpdir, rate) for folder in folders]
     remove_unused(options.dumpdir / str(rate))  # First, to make room.
     work = [(manifest, path) for manifest in manifests for path in manifest.shards]
     ours = work[options.job - 1 :: options.num_jobs]

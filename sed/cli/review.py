@@ -26,7 +26,7 @@ from sed.formats.text import a_few
 from sed.labels.detections import read_detections
 from sed.monitoring import review
 from sed.monitoring.survey import audio_files, locate, noted_paths
-from sed.reporting.tables import plain_table
+from sed.reporting.tables import document
 from sed.scoring.verdicts import excerpts, is_known
 
 log = logging.getLogger(__name__)
@@ -118,7 +118,7 @@ def _unsettled(
     known = is_known(excerpts(judged, review.LONGEST / (options.slow or 1)), verdicts)
     judged = judged[judged["right"].notna() | judged["disputed"] | ~known]
     if judged["right"].count():
-        print(plain_table(review.precision_rows(judged)), flush=True)
+        print(document([review.precision_rows(judged)]), flush=True)
     return judged[judged["disputed"] if options.disputed else judged["right"].isna()]
 
 

@@ -32,7 +32,7 @@ SHARD_FILE = re.compile(r"\.?([0-9a-f]{16})\.(.+\.)?h5(\.json|\.lock)?")
 MANIFESTS, READERS = ".claims", ".readers.lock"
 
 
-class Manifest:
+class DumpManifest:
     """Of one set at one rate. Its hash of an audio file stands in for one that is gone."""
 
     def __init__(self, data: Path, dumpdir: Path, sample_rate: int) -> None:

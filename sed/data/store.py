@@ -15,7 +15,7 @@ import h5py
 import numpy as np
 
 from sed.cache import Artifact
-from sed.data.manifest import Manifest
+from sed.data.manifest import DumpManifest
 from sed.formats.audio import AudioSource, stream_audio
 from sed.formats.datadir import DataFolder
 from sed.preparation.fingerprints import Fingerprint, fingerprint_of
@@ -68,7 +68,7 @@ class Shard:
             return file[source.key].ndim == 1 and file[source.key].dtype == np.float32
 
 
-def plan_shards(manifest: Manifest, folder: DataFolder) -> list[Shard]:
+def plan_shards(manifest: DumpManifest, folder: DataFolder) -> list[Shard]:
     groups = manifest.plan(folder)
     planned = zip(manifest.shards, groups, strict=True)
     return [Shard(path, manifest.sample_rate, group) for path, group in planned]
@@ -79,7 +79,7 @@ class AudioStore:
 
     def __init__(self, folder: DataFolder, dumpdir: Path, sample_rate: int) -> None:
         self.folder, self.dumpdir, self.sample_rate = folder, dumpdir, sample_rate
-        manifest = Manifest(folder.path, dumpdir, sample_rate)
+        manifest = DumpManifest(folder.path, dumpdir, sample_rate)
         self.shards = plan_shards(manifest, folder)
         self.sample_hashes = {
             name: found
@@ -128,7 +128,7 @@ class AudioStore:
 
 def dumped(folder: DataFolder, dumpdir: Path, sample_rate: int) -> AudioStore:
     """The store at a rate that stage 1 may not have written: an ensemble's, or a teacher's."""
-    shards = plan_shards(Manifest(folder.path, dumpdir, sample_rate), folder)
+    shards = plan_shards(DumpManifest(folder.path, dumpdir, sample_rate), folder)
     if missing := [shard for shard in shards if not Artifact(shard.path).is_current()]:
         for shard in progress(missing, f"Dumping {folder.path.name} at {sample_rate} Hz"):
             shard.write()

@@ -19,7 +19,7 @@ import sed
 from sed.cache import Artifact, digest, file_identity
 from sed.config import Decoding, System
 from sed.config.parts import code_digest
-from sed.data.manifest import Manifest
+from sed.data.manifest import DumpManifest
 from sed.errors import UserError
 from sed.experiment.phase import RECORD, WEIGHTS, PhaseRecord, ancestry
 from sed.files import carry_over, move_aside
@@ -54,7 +54,7 @@ class Export:
     ) -> None:
         self.exp, self.card, self.network, self.dev = exp, card, network, None
         if card.decoding.needs_dev and "detection" in card.system.tasks:
-            dev = Manifest.open(datadir / "dev", dumpdir, card.system.sample_rate)
+            dev = DumpManifest.open(datadir / "dev", dumpdir, card.system.sample_rate)
             if dev.notes["kind"] == "strong":
                 self.dev = dev
             else:

@@ -16,7 +16,7 @@ from sed.config import Decoding, Phase, Run, System
 from sed.config.parts import code_digest
 from sed.config.resolution import REMOVED
 from sed.config.training import parse_batch
-from sed.data.manifest import Manifest
+from sed.data.manifest import DumpManifest
 from sed.errors import UserError
 from sed.files import (
     atomic_folder,
@@ -227,7 +227,7 @@ def _wanted(job: TrainingJob) -> PhaseRecord:
     if job.is_skipped:
         return wanted
     rate = phase.system.sample_rate
-    sets = {name: Manifest.open(job.datadir / name, job.dumpdir, rate) for name in job.sets}
+    sets = {name: DumpManifest.open(job.datadir / name, job.dumpdir, rate) for name in job.sets}
     classes = sets[job.sets[-1]].notes["classes"]
     if any(manifest.notes["classes"] != classes for manifest in sets.values()):
         raise UserError(

@@ -18,7 +18,7 @@ from sed.config import Decoding
 from sed.config.parts import part_class
 from sed.errors import UserError
 from sed.progress import progress
-from sed.reporting.tables import PURPOSE_KEY, plain_table, purpose_rows
+from sed.reporting.tables import PURPOSE_KEY, document, purpose_rows
 from sed.runtime.outputs import Outputs
 from sed.runtime.postprocessing import Detections, PostProcessing, Rule
 from sed.scoring import Metric, Reference, class_psds, event_counts
@@ -130,7 +130,7 @@ def tune_for_purpose(
     scores = rules.apply(outputs, frame_seconds, reference.durations).scores
     present = dict(zip(rules.by_class, rules.thresholds, strict=True))
     if expected := expected_figures(reference, scores, present, *targets):
-        log.info("%s\n%s", plain_table(purpose_rows(expected)), PURPOSE_KEY)
+        log.info("%s\n%s", document([purpose_rows(expected)]), PURPOSE_KEY)
     return rules.with_thresholds({c: own["threshold"] for c, own in expected.items()}), expected
 
 

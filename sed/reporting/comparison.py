@@ -23,18 +23,14 @@ from sed.reporting.experiment import (
     read_resamples,
     short_names,
 )
-from sed.reporting.tables import (
-    Block,
-    Heading,
-    Rows,
-    marked,
-    title,
-)
+from sed.reporting.tables import Block, Heading, Rows, best_of, marked, title
 from sed.scoring.bootstrap import CONFIDENCE_LEVEL, corrected_total, paired_interval
+
+CONVERGED = 0.9  # Of the baseline's best dev score.
 
 
 @dataclass(frozen=True)
-class Run:
+class ScoredRun:
     """`dev` holds the dev metrics of the last phase of training."""
 
     results: dict[str, dict[str, Any]]
@@ -42,10 +38,10 @@ class Run:
     dev: dict[str, Series]
 
 
-Systems = dict[str, list[Run]]
+Systems = dict[str, list[ScoredRun]]
 
 
-def read_run(exp: Path) -> Run:
+def read_run(exp: Path) -> ScoredRun:
     path = exp / "results.json"
     if not path.is_file():
         raise UserError(f"{path} is missing: `./run.sh --stage 7` makes it")
@@ -57,19 +53,16 @@ def read_run(exp: Path) -> Run:
         check_version(path, figures.get("format_version", RESULTS_VERSION), RESULTS_VERSION)
         phases = list(figures.get("provenance", {}).get("phases", ()))
     dev = read_history(history_path(exp, phases[-1]))["dev"] if phases else {}
-    return Run(results, read_resamples(exp), dev)
+    return ScoredRun(results, read_resamples(exp), dev)
 
 
 def read_systems(experiments: Sequence[Path]) -> Systems:
-    groups: dict[Path, list[Run]] = {}
+    groups: dict[Path, list[ScoredRun]] = {}
     # Links are not followed: a link's own name may be the one that its maker wants shown.
     for exp in dict.fromkeys(Path(os.path.normpath(exp.absolute())) for exp in experiments):
         system = exp.parent / re.sub(r"(?<=.)_seed\d+$", "", exp.name)
         groups.setdefault(system, []).append(read_run(exp))
     return dict(zip(short_names(list(groups)), groups.values(), strict=True))
-
-
-CONVERGED = 0.9  # Of the baseline's best dev score.
 
 
 def mean_and_spread(values: Sequence[float], digits: int = 3) -> str:
@@ -79,11 +72,11 @@ def mean_and_spread(values: Sequence[float], digits: int = 3) -> str:
     return f"{np.mean(values):.{digits}f}{spread}"
 
 
-def values_of(runs: Sequence[Run], name: str, metric: str) -> list[float]:
+def values_of(runs: Sequence[ScoredRun], name: str, metric: str) -> list[float]:
     return [run.results[name][metric] for run in runs if metric in run.results[name]]
 
 
-def distinct(runs: Sequence[Run], name: str, *keys: str) -> set[Any]:
+def distinct(runs: Sequence[ScoredRun], name: str, *keys: str) -> set[Any]:
     """The values that the runs' results have at a path of keys."""
     found: list[Any] = [run.results[name] for run in runs]
     for key in keys:
@@ -91,14 +84,14 @@ def distinct(runs: Sequence[Run], name: str, *keys: str) -> set[Any]:
     return set(found)
 
 
-def how_tests_differ(runs: Sequence[Run], name: str) -> str | None:
+def how_tests_differ(runs: Sequence[ScoredRun], name: str) -> str | None:
     for key, what in ("recordings", "files"), ("labels", "labels"):
         if len(distinct(runs, name, "provenance", "test_data", key)) > 1:
             return f"different test {what}"
     return None
 
 
-def stored_draws(runs: Sequence[Run], name: str, metric: str, count: int) -> np.ndarray:
+def stored_draws(runs: Sequence[ScoredRun], name: str, metric: str, count: int) -> np.ndarray:
     """The runs as `paired_interval` takes them. All are corrected for bias in the same way."""
     stored = [run.resamples[name] for run in runs]
     rows = [own[metric][: count + 1] for own in stored]
@@ -110,7 +103,7 @@ def stored_draws(runs: Sequence[Run], name: str, metric: str, count: int) -> np.
 
 
 def difference(
-    runs: Sequence[Run], baseline: Sequence[Run], name: str, metric: str
+    runs: Sequence[ScoredRun], baseline: Sequence[ScoredRun], name: str, metric: str
 ) -> tuple[float, ...]:
     """That of the means, if both have the metric; then its interval, if they can be paired."""
     own, other = values_of(runs, name, metric), values_of(baseline, name, metric)
@@ -125,14 +118,16 @@ def difference(
     return gain, *paired_interval(draws[: len(runs)], draws[len(runs) :], recordings)
 
 
-def difference_cell(runs: Sequence[Run], baseline: Sequence[Run], name: str, metric: str) -> str:
+def difference_cell(
+    runs: Sequence[ScoredRun], baseline: Sequence[ScoredRun], name: str, metric: str
+) -> str:
     if not (figures := [f"{one:+.3f}" for one in difference(runs, baseline, name, metric)]):
         return "–"
     interval = f" [{figures[1]}, {figures[2]}]" if figures[1:] else ""
     return marked(figures[0] + interval, runs[0].results[name], metric)
 
 
-def cautions(systems: Systems, name: str) -> list[str]:
+def warnings_about(systems: Systems, name: str) -> list[str]:
     runs = [run for own in systems.values() for run in own]
     lines = []
     if what := how_tests_differ(runs, name):
@@ -176,7 +171,7 @@ def set_blocks(scored: Systems, name: str, columns: Sequence[str]) -> list[Block
             [s, *(difference_cell(runs, baseline, name, m) for m in metrics)] for s, runs in others
         ]
         blocks.append([[f"Difference from {first}", *titles], *rows])
-    return [*blocks, *cautions(scored, name)]
+    return [*blocks, *warnings_about(scored, name)]
 
 
 def comparison_table(systems: Systems, columns: Sequence[str]) -> pd.DataFrame:
@@ -203,7 +198,7 @@ def dev_curves(systems: Systems, metric: str) -> dict[str, list[Series]]:
 
 def convergence_rows(curves: dict[str, list[Series]], target: float, metric: str) -> Rows:
     rows = [["System", f"Steps to {target:.3f}", "Best step", f"Best dev {title(metric)}"]]
-    best = min if "error_rate" in metric else max
+    best = best_of(metric)
     for system, runs in curves.items():
         there = ([s for s in run if best(run[s], target) == run[s]] for run in runs)
         firsts = [min(steps) for steps in there if steps]
@@ -226,7 +221,8 @@ def comparison(systems: Systems, metric: str | None, columns: Sequence[str]) -> 
     for name, scored in by_set(systems).items():
         blocks += set_blocks(scored, name, columns)
     if metric and (baseline := next(iter((curves := dev_curves(systems, metric)).values()))):
-        best, share = (min, 2 - CONVERGED) if "error_rate" in metric else (max, CONVERGED)
+        best = best_of(metric)
+        share = CONVERGED if best is max else 2 - CONVERGED
         target = share * float(np.mean([best(run.values()) for run in baseline]))
         blocks += [
             Heading("Convergence"),

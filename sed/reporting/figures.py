@@ -19,7 +19,7 @@ from matplotlib.font_manager import fontManager, get_font
 from matplotlib.ticker import MaxNLocator
 
 from sed.files import atomic_path
-from sed.reporting.tables import THRESHOLD_FIGURES, TITLES, title
+from sed.reporting.tables import THRESHOLD_FIGURES, TITLES, best_of, title
 
 if TYPE_CHECKING:  # Slow to import, and pictures of detections need neither.
     from sed.reporting.experiment import History, Series
@@ -199,8 +199,8 @@ def save_convergence_figure(
             line, name = _line(number), f" {wrapped(written[system], 60)}"  # `_` would hide it.
             for seed, series in enumerate(seeds):
                 _plot_series(axes, series, label=None if seed else name, **line)
-                best = max(series, key=series.__getitem__)
-                axes.plot(best, series[best], "o", color=line["color"])
+                best = best_of(metric)(series, key=series.__getitem__)
+                axes.plot(best, series[best], "o", color=line["color"], gid="best")
         axes.set(ylabel=f"{title(metric)} on dev", xlim=(0, None))
         axes.grid(color="#ececec")
         figure.legend(loc="outside lower left")

@@ -87,6 +87,10 @@ def title(metric: str) -> str:
     return TITLES.get(macro, macro) + (", micro" if macro != metric else "")
 
 
+def best_of(metric: str) -> Callable[..., Any]:
+    return min if "error_rate" in metric else max
+
+
 def headlines(results: Mapping[str, Any]) -> list[str]:
     """The main figures of a set's results, led by any other that selected the checkpoint."""
     phases = list(results.get("provenance", {}).get("phases", {}).values())
@@ -282,14 +286,6 @@ def document(blocks: Iterable[Block], suffix: str = ".txt") -> str:
     """Headings, paragraphs and tables, in the format that a file of that suffix has."""
     write = {".txt": _plain, ".md": _markdown, ".tex": _latex}[suffix]
     return "\n\n".join(write(block) for block in blocks if block)
-
-
-def plain_table(rows: Rows) -> str:
-    return _plain(rows)
-
-
-def markdown_table(rows: Rows) -> str:
-    return _markdown(rows)
 
 
 def _padded(rows: Rows, escape: Callable[[str], str] = str) -> Rows:

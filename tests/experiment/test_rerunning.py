@@ -24,7 +24,7 @@ from support import (
 
 from sed.cache import digest, file_identity
 from sed.cli.main import run_command
-from sed.data.manifest import Manifest
+from sed.data.manifest import DumpManifest
 from sed.data.store import AudioStore
 from sed.errors import UserError
 from sed.files import read_json
@@ -67,7 +67,7 @@ def store_of(root, name="test"):
 
 
 def fingerprint(root):
-    return Manifest.open(root / "data/test", root / "dump", RATE).fingerprint()
+    return DumpManifest.open(root / "data/test", root / "dump", RATE).fingerprint()
 
 
 def dumped(root):

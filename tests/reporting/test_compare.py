@@ -116,3 +116,17 @@ def test_systems_get_the_shortest_names_that_differ():
     paths = [Path("/egs/desed/crnn/exp/small"), Path("/egs/urbansed/crnn/exp/small")]
     assert short_names(paths) == ["desed/crnn/small", "urbansed/crnn/small"]
     assert short_names([Path("/a/exp/x"), Path("/a/x")]) == ["exp/x", "a/x"]
+
+
+def test_the_dot_on_an_error_rates_curve_is_at_its_lowest(tmp_path):
+    dots = {}
+    for metric in "event_f1", "event_error_rate":
+        write_model(exp := tmp_path / metric, ("owl",), dev_scores=(0.9, 0.1))
+        history = exp / "train" / "history.jsonl"
+        history.write_text(history.read_text().replace("event_f1", metric))
+        (exp / "results.json").write_text('{"test": {"provenance": {"phases": {"train": {}}}}}')
+        run_command(["compare", str(exp), "--curves", str(svg := exp / "curves.svg")])
+        dots[metric] = float(
+            re.search(r'id="best".*?<use [^>]* x="(.*?)"', svg.read_text(), re.S)[1]
+        )
+    assert dots["event_error_rate"] > dots["event_f1"]
