@@ -92,7 +92,8 @@ def test_a_split_keeps_origins_whole_and_every_class_in_training(subset, data):
     rows += [(f"a{n}", 0, 1, "rare") for n in (20, 30, 40)]
     train = subset("a", 60, rows, hold_out={"test": 0.2, "dev": 0.1})
     sets = build_sets(Corpus({"train": train}, origin=lambda name: str(int(name[1:]) // 2)), data)
-    assert [len(one.audio) for one in sets.values()] == [42, 6, 12]
+    # Twelve recordings hold under a fifth of the 73 events, so test gets one more origin.
+    assert [len(one.audio) for one in sets.values()] == [40, 6, 14]
     assert set(sets["train"].events["event_label"]) == set(sets["train"].classes)
     for one in sets.values():
         assert "rare" in set(one.events["event_label"])
