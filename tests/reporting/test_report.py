@@ -30,6 +30,11 @@ def data(tmp_path):
     return tmp_path / "data"
 
 
+@pytest.fixture(autouse=True)
+def few_operating_points(monkeypatch):
+    monkeypatch.setattr(official, "THRESHOLDS", [0.3, 0.5, 0.7])
+
+
 def test_every_decoded_file_is_scored(exp, data, capsys):
     reference, events = write_experiment(exp, data, unscored_classes=CLASSES[:1])
     decoded, tags = exp / "decode" / "test", reference.spans.total() > 0
@@ -120,8 +125,7 @@ def test_a_missing_input_names_its_stage(exp, data, gone, stage):
 
 
 @needs_official
-def test_official_figures_stand_beside_ours(exp, data, monkeypatch):
-    monkeypatch.setattr(official, "THRESHOLDS", [0.3, 0.5, 0.7])
+def test_official_figures_stand_beside_ours(exp, data):
     _, events = write_experiment(exp, data, ("cat", "dog, barking", "NA"), seconds=100.0)
     deaf = events[events["event_label"] != "cat"]
     deaf.to_csv(exp / "decode" / "test" / "events.tsv", sep="\t", index=False)
