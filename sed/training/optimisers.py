@@ -27,12 +27,12 @@ class Optimiser(Part):
         )
 
     def __init__(self, phase: Phase, fused: bool = False) -> None:
-        self.name, self.fused = phase.optimisation.optimiser, fused
+        self.chosen, self.fused = phase.optimisation.optimiser, fused
         self.options = self.Options.of(phase.options)
 
     def build(self, groups: Groups) -> list[Optimizer]:
         """Each group has `params`, its peak `lr` and `weight_decay`. Checkpoints keep the state."""
-        return [self.make(part_class(self.name, "optimiser"), groups)]
+        return [self.make(part_class(self.chosen, "optimiser"), groups)]
 
     def make(self, optimiser: Any, groups: Groups, **arguments: Any) -> Optimizer:
         """`optimiser(groups, **arguments)`, with `optimiser_args` too."""
@@ -44,7 +44,7 @@ class Optimiser(Part):
             return optimiser(groups, **arguments)
         except (TypeError, ValueError, SyntaxError) as error:
             raise UserError(
-                f"optimiser {self.name} cannot be built ({error}): see optimiser_args, "
+                f"optimiser {self.chosen} cannot be built ({error}): see optimiser_args, "
                 "which takes NAME=VALUE as Python writes it"
             ) from error
 
