@@ -1,2 +1,2 @@
 include: [../../../../TEMPLATE/jitter/conf/small, scale.yaml]
-encoder_dropout: 0.3
+method: JiTTER

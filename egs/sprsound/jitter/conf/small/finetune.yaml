@@ -1,2 +1,2 @@
-max_steps: 2400
+max_steps: 2000
 consistency: 0  # every clip is labelled
