@@ -21,7 +21,7 @@ from sed.preparation.mixing import mixed_for
 from sed.preparation.sets import classes_by_recording, join, known_events, known_recordings, select
 
 log = logging.getLogger(__name__)
-ENOUGH_EVENTS = 30  # For a held-out set, which otherwise grows to at most three times its share.
+FEWEST_EVENTS = 15  # To tune on.
 FORMAT_VERSION = 1
 PLACEMENTS = "split.json"
 Shares = dict[str, dict[str, float]]
@@ -151,12 +151,8 @@ def split(
             folder, placed = sets[name], {clip: home == target for clip, home in homes.items()}
             count = max(1, round(share * listed))
             held = choose_held_out(folder, count, groups, placed)
-            # A few recordings may hold far less than their share of the events.
-            wanted = 0 if homes else min(ENOUGH_EVENTS, share * len(known_events(folder)))
-            for more in range(count + 1, 3 * count + 1) if wanted >= ENOUGH_EVENTS / 3 else ():
-                if len(known_events(select(folder, held))) >= wanted:
-                    break
-                held = choose_held_out(folder, more, groups, placed)
+            if target == "dev" and not homes:
+                held = _with_enough_events(folder, held, share, count, groups)
             log.info("%s: held out %d of %d clips for %s", name, len(held), listed, target)
             sets[name] = select(folder, folder.audio.keys() - held)
             moved = replace(select(folder, held), path=folder.path.with_name(target), missing=())
@@ -239,6 +235,18 @@ def _divided_origins(homes: Mapping[str, str], origin: Callable[[str], str | Non
 def file_of(source: AudioSource) -> tuple[str, str | None]:
     """The channels of a file are one recording, and so is a silent file that is listed twice."""
     return os.path.abspath(source.path), source.key  # noqa: PTH100 (keeps links)
+
+
+def _with_enough_events(
+    folder: DataFolder, held: set[str], share: float, count: int, group_of: Mapping[str, str]
+) -> set[str]:
+    """A few recordings may have far less than their share of the events; then more are taken."""
+    wanted = min(FEWEST_EVENTS, int(share * len(known_events(folder)) / 2))
+    for more in range(count + 1, 3 * count + 1):
+        if len(known_events(select(folder, held))) >= wanted:
+            break
+        held = choose_held_out(folder, more, group_of, {})
+    return held
 
 
 def choose_held_out(

@@ -10,6 +10,7 @@ import soundfile
 from sed.errors import UserError
 from sed.events import event_table
 from sed.formats.datadir import read_data_folder
+from sed.preparation.build import build_sets
 from sed.preparation.corpus import Corpus, Subset
 from sed.preparation.mixing import shared_sound_notes
 from sed.preparation.saving import prepare
@@ -37,6 +38,19 @@ def split(audio, tmp_path, sed):
         return {clip: name for name, folder in sets.items() for clip in folder.audio}
 
     return run
+
+
+def test_dev_grows_where_its_recordings_have_few_of_the_events(audio, clip, tmp_path):
+    files = {f"{n}.wav": clip(audio / f"{n}.wav") for n in range(10)}
+
+    def dev(busy):
+        rows = [(name, n / 50, n / 50 + 0.01, "dog") for name in files for n in range(40)]
+        rows = [row for row in rows if row[0] in busy or row[1] == 0]
+        corpus = Corpus({"train": Subset(files, event_table(rows), hold_out={"dev": 0.1})})
+        return set(build_sets(corpus, tmp_path / "data")["dev"].audio)
+
+    first = dev(files)
+    assert len(first) == 1 and len(dev(files.keys() - first)) == 2
 
 
 @pytest.mark.parametrize("suffix", ["mp3", "flac"])
