@@ -19,9 +19,8 @@ import numpy as np
 
 from sed.cache import file_identity
 from sed.cli.clock_options import add_clock_options, clock_of
-from sed.cli.model_options import add_model_options, open_model
+from sed.cli.model_options import add_model_options, add_sampling_options, open_model, sampling_of
 from sed.cli.options import Parser, boolean, positive_int
-from sed.config.decoding import SAMPLING_KEYS
 from sed.errors import UserError
 from sed.files import exclusive, move_aside
 from sed.formats.audio import AudioInfo, AudioSource, name_recordings, printable, probe_audio
@@ -65,8 +64,7 @@ def add_options(parser: Parser) -> None:
         default=os.environ.get("SED_CACHE_GB") or "2",
         help="of scores kept for other thresholds (default: $SED_CACHE_GB, or 2)",
     )
-    for key in SAMPLING_KEYS:
-        add(f"--{key}", type=positive_int, help="for a diffusion decoder (default: the model's)")
+    add_sampling_options(parser)
     add = parser.add_argument_group("live audio").add_argument
     add("--delay", type=float, metavar="SECONDS", help="print events sooner than by default")
     add("--onsets", type=boolean, default=False, help="also print a row as each event begins")
@@ -142,13 +140,9 @@ def _mapped(options: argparse.Namespace) -> dict[str, str]:
     return {label: name for label, name in names.items() if name in wanted}
 
 
-def _sampling(options: argparse.Namespace) -> dict[str, int]:
-    return {key: getattr(options, key) for key in SAMPLING_KEYS if getattr(options, key)}
-
-
 def _load(options: argparse.Namespace) -> Detector:
     names = _mapped(options)
-    return open_model(options, list(names) or options.classes, names, **_sampling(options))
+    return open_model(options, list(names) or options.classes, names)
 
 
 def _detect_in_files(options: argparse.Namespace) -> None:
@@ -159,7 +153,7 @@ def _detect_in_files(options: argparse.Namespace) -> None:
         out.check()
         detector = _load(options)
         rules = detector.rules(None, options.min_seconds, options.join_seconds)
-        model = scores_identity(options.model, detector), options.device, _sampling(options)
+        model = scores_identity(options.model, detector), options.device, sampling_of(options)
         scores = ScoreCache(model, rules, options.cache_gb * 1e9, out.scores)
         sources = {name: AudioSource(path, channel=options.channel) for name, path in paths.items()}
         with closing(_events(detector, rules, sources, scores, faults)) as running:

@@ -3,9 +3,10 @@
 import argparse
 from pathlib import Path
 
-from sed.cli.options import Parser, boolean, positive_int
-from sed.config.decoding import SAMPLING_KEYS
+from sed.cli.model_options import add_sampling_options, sampling_of
+from sed.cli.options import Parser, boolean
 from sed.errors import UserError
+from sed.models.ready_made import model_folder
 
 
 def add_options(parser: Parser) -> None:
@@ -16,19 +17,17 @@ def add_options(parser: Parser) -> None:
     add("--datadir", type=Path, help="holds the set dev, for --int8 (default: the recipe's data)")
     add("--trust_code", type=boolean, default=False, help="import the model's own parts")
     add("--force", type=boolean, default=False, help="move another model in --out aside")
-    for key in SAMPLING_KEYS:
-        add(f"--{key}", type=positive_int, help="for a diffusion decoder (default: the model's)")
+    add_sampling_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     if options.datadir and not options.int8:
         raise UserError("--datadir is for calibration: add --int8 true")
     from sed.experiment.deployment import deploy
-    from sed.models.ready_made import model_folder
 
     model = model_folder(options.model)
     dev = _find_dev(model, options.datadir) if options.int8 else None
-    sampling = {key: getattr(options, key) for key in SAMPLING_KEYS if getattr(options, key)}
+    sampling = sampling_of(options)
     if costs := deploy(model, options.out, sampling, dev, options.trust_code, options.force):
         print(costs)
 

@@ -5,22 +5,14 @@ import os
 import platform
 import sys
 
-from sed.cli.options import Parser, boolean
+from sed.cli.options import Parser
 from sed.errors import UserError
-from sed.runtime.hardware import BACKENDS
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # From malloc.h.
 
 
 def add_gpu_option(parser: Parser) -> None:
     parser.add_argument("--ngpu", type=int, default=-1, help="GPUs to use on a node (default: all)")
-
-
-def add_backend_options(parser: Parser) -> None:
-    add = parser.add_argument
-    add("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
-    add("--backend", choices=BACKENDS, default="auto", help="(default: onnx on a CPU, else torch)")
-    add("--trust_code", type=boolean, default=False, help="import the code that the model names")
 
 
 def keep_freed_memory() -> None:
