@@ -18,6 +18,7 @@ from sed.labels.loader import label_files, load_annotations
 log = logging.getLogger(__name__)
 HEADERS = [*COLUMNS, CONFIDENCE], [*COLUMNS, CONFIDENCE, "clock_time"]
 NAMES, NUMBERS = ["filename", "event_label"], ["onset", "offset", CONFIDENCE]
+NEVER_EMPTY = ".tsv", ".csv", ".json"  # Unlike an Audacity track.
 
 
 def read_detections(
@@ -29,7 +30,7 @@ def read_detections(
     """
     options = options or ReadOptions()
     for file in label_files(path) if path.is_dir() else [path]:
-        if file.suffix.lower() in (".tsv", ".csv") and file.is_file() and not file.stat().st_size:
+        if file.suffix.lower() in NEVER_EMPTY and file.is_file() and not file.stat().st_size:
             raise UserError(f"{file} is empty, and has not even a header: run `detect` again")
     if path.is_dir() or (events := _as_written(path)) is None:
         labels = load_annotations([path], options, classes=classes)

@@ -124,9 +124,10 @@ def test_a_table_alone_does_not_say_what_was_recorded(detect, summarise, survey,
         summarise(table)
     with pytest.raises(UserError, match=r"=wood/c\.WAV, which is not among"):
         summarise(table, survey / "marsh")
-    table.write_text("")
-    with pytest.raises(UserError, match="is empty"):
-        summarise(table, survey)
+    for empty in table, tmp_path / "empty.json":
+        empty.write_text("")
+        with pytest.raises(UserError, match="is empty"):
+            summarise(empty, survey)
     detect(survey, "--out", tmp_path / "events.json")
     assert summarise(shutil.move(tmp_path / "events.json", tmp_path / "moved.json")) == EXPECTED
 

@@ -10,7 +10,7 @@ from sed.errors import UserError
 from sed.formats.detections import LIVE, Detection
 from sed.formats.labels.reading import UNNAMED, Reading
 from sed.formats.numbers import parse_number, parse_seconds
-from sed.formats.tables import Cells
+from sed.formats.tables import Cells, find_column
 
 JAMS_NAMESPACES = re.compile(r"scaper|sound_event|tag_.*|segment_open")
 
@@ -65,8 +65,10 @@ def read_detected(reading: Reading, document: Any) -> Annotations:
 
 def without_alarms(reading: Reading, cells: Cells) -> Cells:
     """A table's rows, less those that `detect --onsets true` adds to the events."""
-    columns = [cells.columns.get(name, ()) for name in ("filename", *Detection._fields)]
-    if not all(columns) or all(cells.columns["offset"]):
+    names = (find_column(cells.columns, [name]) for name in ("filename", *Detection._fields))
+    columns = [cells.columns[name] if name else () for name in names]
+    _, _, offsets, _, _ = columns
+    if not all(columns) or all(offsets):
         return cells
     alarms = _alarm_rows(reading, zip(*columns, strict=True))
     kept = [index for index in range(len(cells.rows)) if index not in alarms]
