@@ -95,7 +95,8 @@ def test_the_frame_loss_is_the_mean_over_what_is_known(half_known, tmp_path):
     _, task, batches = built(train_arguments(half_known, tmp_path, batch="train=8"))
     batch = batches[0, 0, 1]
     outputs = StepOutputs(task.network, None, batch, 0)
-    terms = task.objectives[0](task.network, batch, outputs)
+    terms = task.weighted[0][0](task.network, batch, outputs)
+    terms |= task.weighted[1][0](task.network, batch, outputs)
     frames, errors, pooled_errors = outputs.student.frames, [], []
     for label, known in enumerate([slice(0, 16), slice(8, 24)]):
         scores, truth = frames.scores[:, known, label], batch.targets.frames[:, known, label]
