@@ -86,7 +86,7 @@ def run(options: argparse.Namespace) -> None:
         _print("".join(f"{label}\n" for label in classes))
         return
     options.inputs = options.inputs or _inputs_after(options.classes or [])
-    options.format = options.format or _format_named_by(options.out or "")
+    options.format = options.format or format_named_by(options.out or "")
     if options.clock and options.format == "audacity":
         raise UserError("an Audacity track has no place for --clock: take another --format")
     if options.clock is None:
@@ -113,7 +113,7 @@ def _inputs_after(classes: list[str]) -> list[str]:
     return inputs
 
 
-def _format_named_by(out: str) -> str:
+def format_named_by(out: str) -> str:
     suffix = Path(out).suffix.lower()
     if suffix in (".xls", ".xlsx", ".ods"):
         raise UserError(f"--out {out}: name it .csv or .tsv, which spreadsheets open")

@@ -16,6 +16,7 @@ from sed.program import run_program
 COMMANDS = {
     "new": "write a recipe for your own recordings",
     "detect": "find events in audio files",
+    "search": "find the likeliest places of a sound, from a few examples of it",
     "review": "check detections by ear, for their precision and for labels",
     "summarise": "count detections by site, class and hour or day",
     "export": "write a model's ONNX graph, to run it without torch",

@@ -47,7 +47,7 @@ def fit_presets(
     small |= fit_frames(train, both["decode.collar"].value, rate)
     frame, window = small["frame_seconds"].value, small["window_seconds"].value
     small |= {key: Choice(round(n * frame, 9), f"{n} frames") for key, n in IN_FRAMES.items()}
-    small |= _encoder(encoder, rate, frame, window, fetch)
+    small |= fit_encoder(encoder, rate, frame, window, fetch)
     small |= _schedule(sets, window)
     small |= _for_events(sets, timing, frame, window)
     if timing and timing.length > 9 * frame and timing.gap > 4 * frame:
@@ -55,7 +55,7 @@ def fit_presets(
     return small, both
 
 
-def _encoder(
+def fit_encoder(
     asked: str, rate: int, frame: float, window: float, fetch: Callable[[str], object]
 ) -> Choices:
     """The mels, with a frozen encoder beside them if one helps and its weights can be had."""
