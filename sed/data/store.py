@@ -173,6 +173,13 @@ class _ForgivingFile(io.FileIO):
             self.error = error.with_traceback(None)
         return len(whole)
 
+    def readinto(self, buffer: Any) -> int:
+        """What was never written reads as zeros. HDF5 would take stale memory for addresses."""
+        whole = memoryview(buffer).cast("B")
+        count = super().readinto(whole) or 0
+        whole[count:] = bytes(len(whole) - count)
+        return len(whole)
+
     def truncate(self, size: int | None = None) -> int:
         try:
             return super().truncate(size)

@@ -109,8 +109,9 @@ def test_any_encoder_feeds_any_context_and_both_heads(encoder, kind):
 def test_digital_silence_gives_finite_features(name):
     rate = 32000 if name == "passt" else 16000
     network = small(front_end=name, sample_rate=rate, window_seconds=1, remove_background=True)
+    steps = 25 + network.encoder.front_ends[0].extra_steps
     for feature in network.features(torch.zeros(2, rate)).values():
-        assert feature.shape[::2] == (2, 25)
+        assert feature.shape[::2] == (2, steps)
         assert feature.isfinite().all()
 
 
