@@ -199,7 +199,8 @@ def test_firefox_plays_the_detection_alone_and_saves(review_page, loudspeaker, t
         return len(sound) / 16_000, np.abs(np.fft.rfft(sound, 16_000)).argmax()
 
     prefs = PREFERENCES | {"browser.download.dir": str(tmp_path), "browser.download.folderList": 2}
-    firefox = Marionette(bin=FIREFOX, port=0, headless=True, gecko_log=os.devnull, prefs=prefs)
+    log = str(tmp_path / "gecko.log")  # Marionette deletes whatever is at this path.
+    firefox = Marionette(bin=FIREFOX, port=0, headless=True, gecko_log=log, prefs=prefs)
     try:
         firefox.start_session()
         firefox.navigate(review_page.as_uri())
