@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from sed.runtime.detector import Detector
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 
 def load(

@@ -40,7 +40,7 @@ def fitted(folder, rate, seconds, recordings, speed=1):
     )
     small, both = fit_presets({"train": train, "dev": train}, None, "auto", lambda name: None)
     values = {key.removeprefix("common."): one.value for key, one in (small | both).items()}
-    System.of(values)
+    System.among(values)
     return values
 
 
