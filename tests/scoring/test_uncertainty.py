@@ -51,7 +51,7 @@ def test_a_perfect_score_on_a_tiny_set_is_put_in_its_place():
     assert results["psds1"] == 1 and results["intervals"]["psds1"] == pytest.approx(exact)
     assert results["intervals"]["event_error_rate"] == pytest.approx([0, 1 - exact.low])
     assert results["too_small"]["psds1"] == ["few recordings", "few events", "little audio"]
-    assert any("38 s of audio" in note and "95 an hour" in note for note in results["notes"])
+    assert any("in 38 s" in note and "95 an hour" in note for note in results["notes"])
     assert results["trivial"]["segment_f1"] == pytest.approx(18 / 19)
 
 

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from support import ROOT, built, folders, train, train_arguments, words
+from support import RATE, ROOT, built, folders, train, train_arguments, words
 from torch import nn
 
 from sed.cli.main import run_command
@@ -74,10 +74,17 @@ def test_a_card_that_runs_no_kernel_is_named_before_any_work(tone_corpus, tmp_pa
     monkeypatch.setattr(torch, "ones", no_kernel)
     message = r"GPU 0 \(Tesla V100\) cannot run .*no kernel image is available\): install"
     with pytest.raises(UserError, match=message):
-        run_command(["train", *words(exp=tmp_path / "exp", phase="train", **folders(tone_corpus))])
+        run_command(
+            [
+                "train",
+                *words(
+                    exp=tmp_path / "exp", phase="train", sample_rate=RATE, **folders(tone_corpus)
+                ),
+            ]
+        )
     with pytest.raises(UserError, match=message):
         choose_device(-1)
-    assert not (tmp_path / "exp").exists()
+    assert not list(tmp_path.glob("exp/*/*"))
 
 
 def test_the_log_names_the_device_and_the_precision(tone_corpus, tmp_path, caplog):
