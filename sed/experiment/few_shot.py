@@ -148,8 +148,8 @@ def _by_class(
         frames = blended if bed is None else plain  # A cut-out's surroundings are not its own.
         start -= 0 if bed is None else max(0, seconds - examples.durations[name]) / 2
         for span in own:
-            edges = np.clip([span.onset - start, span.offset - start], 0, seconds)
-            times = np.linspace(*edges, 2 * SPAN_FRAMES + 1)[1::2]
+            onset, offset = np.clip([span.onset - start, span.offset - start], 0, seconds)
+            times = np.linspace(onset, offset, 2 * SPAN_FRAMES + 1)[1::2]
             places = np.minimum(times // system.frame_seconds, len(frames) - 1).astype(int)
             found[span.event_label].append(frames[places])
     return found

@@ -45,8 +45,8 @@ def best_places(
         done.append((name, info))
         if len(best) > 2 * count * len(lengths):
             best = _highest(best, count)
-            for column in np.flatnonzero(np.bincount(best[:, CLASS].astype(int)) == count):
-                floors[column] = best[best[:, CLASS] == column, SCORE].min()
+            for label in np.flatnonzero(np.bincount(best[:, CLASS].astype(int)) == count):
+                floors[label] = best[best[:, CLASS] == label, SCORE].min()
     best = _highest(best, count)
     numbers = np.unique(best[:, -1]).astype(int)
     return {done[n][0]: (best[best[:, -1] == n, :-1], done[n][1]) for n in numbers}
