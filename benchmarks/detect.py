@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
-from workbench import EGS, folders, phase_options, run, write_corpus
+from workbench import folders, phase_options, run, write_corpus
 
 RATE = 44_100
 
@@ -57,8 +57,8 @@ def main() -> None:
         # This comes first, and has several rounds, so that none is timed on a cold disk.
         detect("demo, 5 seconds", demo, write_noise(root / "five.wav", 5, random), 5, rounds=3)
         detect(f"demo, {length}", demo, long, seconds)
-        new = untrained_model("TEMPLATE/jitter/small", root, f"--config={EGS}/conf/yamnet.yaml")
-        detect(f"a new recipe with YAMNet, {length}", new, long, seconds)
+        new = untrained_model("TEMPLATE/jitter/small", root, "--front_end", "band", "mn04")
+        detect(f"a new recipe, {length}", new, long, seconds)
         for number in range(options.files):
             write_noise(root / f"short/{number}.wav", 0.5, random)
         name = f"demo, {options.files:,} half-second files"
