@@ -11,9 +11,9 @@ from workbench import folders, phase_options, run, write_corpus
 RATE = 44_100
 
 
-def untrained_model(preset: str, scratch: Path, *further: str) -> Path:
+def untrained_model(preset: str, scratch: Path) -> Path:
     write_corpus(root := Path(tempfile.mkdtemp(dir=scratch)), 2)
-    words, exp = [*phase_options(root, preset, 2), *further], ["--exp", root / "exp", "--ngpu=0"]
+    words, exp = phase_options(root, preset, 2), ["--exp", root / "exp", "--ngpu=0"]
     decode = next(word for word in words if word.endswith("decode.yaml"))
     run("dump", *words)
     run("train", *words, *exp, "--max_steps=1")
@@ -57,8 +57,6 @@ def main() -> None:
         # This comes first, and has several rounds, so that none is timed on a cold disk.
         detect("demo, 5 seconds", demo, write_noise(root / "five.wav", 5, random), 5, rounds=3)
         detect(f"demo, {length}", demo, long, seconds)
-        new = untrained_model("TEMPLATE/jitter/small", root, "--front_end", "band", "mn04")
-        detect(f"a new recipe, {length}", new, long, seconds)
         for number in range(options.files):
             write_noise(root / f"short/{number}.wav", 0.5, random)
         name = f"demo, {options.files:,} half-second files"
