@@ -1,7 +1,7 @@
 """A few strided convolutions, then dilated ones over time. Sized for a CPU."""
 
 from collections.abc import Iterable
-from itertools import chain, islice, pairwise
+from itertools import islice, pairwise, tee
 
 import torch
 from torch import Tensor, nn
@@ -60,10 +60,10 @@ class ConvEncoder(SpectrogramEncoder):
         )
 
     def fit(self, batches: Iterable[Tensor]) -> None:
-        batches = iter(batches)
-        first = list(islice(batches, STATISTICS_BATCHES))
-        super().fit(chain(first, batches))
+        batches, again = tee(batches)
+        super().fit(batches)
         if isinstance(self.standardise, Standardise):
+            first = islice(again, STATISTICS_BATCHES)
             with torch.no_grad():
                 self.standardise.fit(torch.cat([self._states(self.analyse(one)) for one in first]))
 

@@ -22,7 +22,7 @@ BEST_ENCODER = "mn04"
 LOWEST_AUDIBLE_RATE = 4000
 SHORTEST_ENCODED = 0.32  # Seconds of a window, as the encoder hears it: one of its longest steps.
 TEMPLATE_STEPS = 1000
-"""The template's phases share this many steps, and a decoder's twice as many."""
+"""Those of the template's last phase. A decoder's has twice as many."""
 MOST_STEPS = 10000
 MOST_QUERIES = 200
 FEW_EVENTS, FEW_DEV_EVENTS = 500, 100
@@ -99,8 +99,7 @@ def _schedule(sets: Sets, window: float) -> Choices:
         choices["validations"] = Choice(1, f"dev's {count} labels cannot tell a better checkpoint")
     if events < FEW_EVENTS:
         choices |= {"width": Choice(64, amount), "feed_forward": Choice(128, amount)}
-    rest = [sets[name] for name in ("train_weak", "train_unlabelled") if name in sets]
-    if not rest:
+    if "train_weak" not in sets and "train_unlabelled" not in sets:
         choices["consistency"] = Choice(0, "every recording has its events")
     unlabelled = sets.get("train_unlabelled")
     if unlabelled is None or sum(unlabelled.durations.values()) < seconds:
