@@ -23,7 +23,12 @@ def attend(
         if bias.is_cuda:  # cuDNN's kernel faults on a view that starts at an odd element.
             keys = bias.shape[-1]
             bias = F.pad(bias, (0, -keys % BIAS_ALIGNMENT)).contiguous()[..., :keys]
-    mixed = F.scaled_dot_product_attention(query, key, value, bias, dropout)
+    if bias is not None and bias.requires_grad and not bias.is_cuda:
+        # The fused kernel has no gradient for a bias, and torch's fallback is twice as slow.
+        logits = (query / math.sqrt(query.shape[-1]) @ key.mT).add_(bias)
+        mixed = F.dropout(logits.softmax(-1), dropout) @ value
+    else:
+        mixed = F.scaled_dot_product_attention(query, key, value, bias, dropout)
     return mixed.transpose(1, 2).flatten(2)
 
 

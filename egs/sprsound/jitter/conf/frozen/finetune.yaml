@@ -1,0 +1,3 @@
+max_steps: 500
+encoder_lr: 0
+validations: 5

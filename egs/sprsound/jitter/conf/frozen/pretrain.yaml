@@ -1,0 +1,2 @@
+max_steps: 2000
+batch: [train=1, train_unlabelled=7]

@@ -1,0 +1,2 @@
+max_steps: 150
+encoder_lr: 0

@@ -1,0 +1,3 @@
+output: events
+clean_estimate: table
+tune: thresholds

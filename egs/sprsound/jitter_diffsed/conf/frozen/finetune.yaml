@@ -1,0 +1,2 @@
+max_steps: 3000
+validations: 10
