@@ -12,5 +12,6 @@ conv_channels: 12
 encoder_dropout: 0.2
 context_layers: 1
 feed_forward: 256
+field_rate: 0.25
 select_by: event_f1
 batch: [train=6, train_weak=1, train_unlabelled=1]

@@ -13,7 +13,7 @@ from sed.cli.hardware import add_gpu_option, keep_freed_memory
 from sed.cli.options import Parser, boolean
 from sed.data.manifest import DumpManifest
 from sed.errors import UserError
-from sed.experiment.decoded import decoded_set, event_free_figures
+from sed.experiment.decoded import decoded_set, read_robustness
 from sed.models.ready_made import model_folder
 from sed.runtime.model_card import ModelCard
 
@@ -42,10 +42,11 @@ def run(options: argparse.Namespace) -> None:
 
         ensure_ensemble(options.model, exp, options.trust_code)
     card, pending = ModelCard.read(model), []
-    for name in options.sets:
-        manifest = DumpManifest.open(
-            options.datadir / name, options.dumpdir, card.system.sample_rate
-        )
+    manifests = [
+        DumpManifest.open(options.datadir / name, options.dumpdir, card.system.sample_rate)
+        for name in options.sets
+    ]
+    for name, manifest in zip(options.sets, manifests, strict=True):
         if tuple(manifest.notes["classes"]) != card.classes:
             raise UserError(
                 f"{manifest.data} has other classes than the model: `./run.sh --stage 2`"
@@ -58,12 +59,18 @@ def run(options: argparse.Namespace) -> None:
         else:
             pending.append((manifest, decoded))
     is_last = options.job == options.num_jobs  # It has the fewest shards.
-    unmeasured = "detection" in card.system.tasks and not event_free_figures(exp).is_current()
-    if not (pending or (is_last and unmeasured)):
+    unmeasured = [
+        manifest
+        for manifest in manifests
+        if is_last and "detection" in card.system.tasks
+        if "degraded" not in read_robustness(exp, manifest.data)
+    ]
+    if not (pending or unmeasured):
         return
     from sed.data.store import AudioStore, dumped
-    from sed.experiment.decoding import SetDecoder, measure_event_free
+    from sed.experiment.decoding import SetDecoder
     from sed.experiment.leakage import DataHistory
+    from sed.experiment.robustness import measure_robustness
     from sed.experiment.sets import for_sets
     from sed.preparation.corpus import is_training
     from sed.progress import progress
@@ -86,5 +93,6 @@ def run(options: argparse.Namespace) -> None:
         decoder.decode(shard)
     for decoder in decoders:
         decoder.finish()
-    if is_last and unmeasured:
-        measure_event_free(exp, detector, on_gpu=device != "cpu")
+    if unmeasured:
+        stores = (open_store(one.folder, options.dumpdir, one.sample_rate) for one in unmeasured)
+        measure_robustness(exp, detector, stores, on_gpu=device != "cpu")

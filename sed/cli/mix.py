@@ -26,7 +26,7 @@ HELP = {
 
 def add_background_options(parser: Parser) -> None:
     add = parser.add_argument
-    add("--backgrounds", type=Path, metavar="DIR", help="to mix sounds over (default: pink noise)")
+    add("--backgrounds", type=Path, metavar="DIR", help="to mix sounds over (default: noise)")
     add(
         "--negatives",
         choices=["backgrounds", "classes"],
@@ -43,13 +43,12 @@ def add_options(parser: Parser) -> None:
         text = f"{HELP[field.name]} (default: %(default)s)"
         add(f"--{field.name}", type=type(field.default), default=field.default, help=text)
     add("--hold_out", type=boolean, default=True, help="false: mix every clip from all the sounds")
+    add("--denoise", type=boolean, default=True, help="false: leave each sound's noise floor in it")
     add("--force", type=boolean, default=False, help="true: move an existing --out aside")
 
 
 def run(options: Namespace) -> None:
-    settings = MixSettings(
-        **{name: getattr(options, name) for name in HELP}, hold_out=options.hold_out
-    )
+    settings = MixSettings(**{one.name: getattr(options, one.name) for one in fields(MixSettings)})
     out = options.out.resolve()
     mix_folder(options.sounds, options.backgrounds, out, settings, options.force, options.negatives)
     print(f"{settings.clips} clips and their events.tsv are in {options.out}")

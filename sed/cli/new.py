@@ -112,7 +112,8 @@ def run(options: Namespace) -> None:
     with tempfile.TemporaryDirectory(prefix=".mix-", dir=folder.parent) as scratch:
         options.train = [mixed := Path(scratch, MIXED)]
         hold_out = not (options.valid and options.test)
-        mix_isolated(sounds, options.backgrounds, mixed, hold_out, options.negatives)
+        beds = options.backgrounds, options.unlabelled or ()
+        mix_isolated(sounds, *beds, mixed, hold_out, options.negatives)
         _write(options, mixed)
 
 

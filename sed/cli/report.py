@@ -11,9 +11,10 @@ from typing import Any
 from sed import __version__
 from sed.cache import Artifact, file_identity
 from sed.cli.options import Parser, positive_int
-from sed.experiment.decoded import read_event_free, refuse_stale
+from sed.experiment.decoded import read_robustness, refuse_stale
 from sed.files import exclusive, read_json
 from sed.formats.datadir import FOLDS, read_data_folder
+from sed.preparation.mix_record import mixing_notes
 from sed.reporting.experiment import REPORTS, history_path, read_model, read_pooled_model
 from sed.reporting.tables import document, headlines, set_blocks
 
@@ -65,8 +66,8 @@ def run(options: argparse.Namespace) -> None:
         for parts in folders.values():
             for decoded, folder in parts.items():
                 refuse_stale(decoded, decoded.parents[1] / "model", folder)
-        if exp in runs and (event_free := read_event_free(exp)):
-            model["provenance"]["event_free"] = event_free
+        if exp in runs:
+            model["robustness"] = {n: read_robustness(exp, options.datadir / n) for n in folders}
         files = [one for run in runs for one in input_files(run, runs[run], options.sets, model)]
         settings = [__version__, model, options.sets, options.bootstrap, bool(python), REPORTS]
         stamp = Artifact(exp, ".reported", settings=settings, files=files)
@@ -74,12 +75,9 @@ def run(options: argparse.Namespace) -> None:
         if stamp.is_current():
             log.info("The report of %s is up to date: skipped", exp)
         else:
-            from sed.preparation.mixing import shared_sound_notes  # Slow to import, both.
-            from sed.reporting.stage import report
+            from sed.reporting.stage import report  # Slow to import.
 
-            notes = {
-                name: shared_sound_notes(next(iter(own.values()))) for name, own in folders.items()
-            }
+            notes = {name: mixing_notes(next(iter(own.values()))) for name, own in folders.items()}
             if notes := {name: found for name, found in notes.items() if found}:
                 model["provenance"]["leakage"] = notes
             with stamp.rewriting(outputs):

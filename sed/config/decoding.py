@@ -31,6 +31,9 @@ class Decoding(Settings):
         ("frames", "events", "fused"),
     )
     window_overlap: float = setting(0.25, "of neighbouring windows", within=(0.05, 0.5))
+    short_frames: int = setting(
+        0, "a recording that fits is heard in a window of only so many frames; 0 for never"
+    )
     temperature: float = setting(1.0, "divides the frame logits", within=POSITIVE)
     weak_masking: bool = setting(False, "multiply frame scores by the pooled score")
     local_hop_seconds: float = setting(0.31, "step of the fused sliding windows; 0 for none")

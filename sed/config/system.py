@@ -145,6 +145,11 @@ class System(Settings):
         """Frames in a window."""
         return int(self.window_seconds / self.frame_seconds + 1e-6)
 
+    def shortened(self, frames: int) -> Self:
+        if self.decoder != "none" or frames >= self.frames:
+            raise UserError(f"short_frames must be below {self.frames}, and 0 with a decoder")
+        return replace(self, window_seconds=round(frames * self.frame_seconds, 9))
+
     def fits_window(self, seconds: float) -> bool:
         """Clips that run a hair over, as many in DESED do, are not worth a second window."""
         return seconds <= self.window_seconds + self.frame_seconds

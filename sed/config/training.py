@@ -28,6 +28,12 @@ class Optimisation(Settings):
         "the global batch: SET=CLIPS, or SET:segments=CLIPS for trimmed segments",
     )
     noise_clips: int = setting(0, "generated clips without events, added to each batch")
+    field_rate: float = setting(
+        0.0,
+        "share of clips that get a room, a microphone, noise and other sounds; above 0, the "
+        "generated clips have such sounds too",
+        within=FRACTION,
+    )
     sampler: str = setting("uniform", "draws each set's windows", parts=("sampler",))
     max_steps: int = setting(1000, "optimiser steps")
     init: str = setting("", "the earlier phase to start from")

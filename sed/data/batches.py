@@ -15,11 +15,12 @@ from sed.config import System
 from sed.data.augment import AugmentParams
 from sed.data.augmentations.base import Augmentation
 from sed.data.batch_labels import BatchLabels, Targets
+from sed.data.field import Field, FieldClip
 from sed.data.sources import Clip, Source
 from sed.data.stored_frames import augmented
 
 # Separate streams of random numbers.
-ORDER, STEP = 1, 2
+ORDER, STEP, FIELD = 1, 2, 4
 
 
 @dataclass(frozen=True)
@@ -70,22 +71,23 @@ class Batches(torch.utils.data.Dataset):
         system: System,
         augmentations: Sequence[Augmentation],
         seed: int,
+        field: Field | None = None,
     ) -> None:
-        self.sources, self.system, self.augmentations, self.seed = (
-            sources,
-            system,
-            augmentations,
-            seed,
-        )
+        self.sources, self.system, self.augmentations = sources, system, augmentations
+        self.seed, self.field = seed, field
         self.classes = len(sources[0].store.folder.classes)
         self.size = sum(source.clips for source in sources)
 
     def clips(self, step: int, rng: np.random.Generator) -> list[Clip]:
-        return [
+        clips = [
             source.draw((ORDER, self.seed, number), step * source.clips + n, rng.random())
             for number, source in enumerate(self.sources)
             for n in range(source.clips)
         ]
+        for n, clip in enumerate(clips):
+            if self.field and clip.recording and rng.random() < self.field.rate:
+                clips[n] = FieldClip.of(clip, self.field, (FIELD, self.seed, step, n))
+        return clips
 
     def __getitem__(self, index: tuple[int, int, int]) -> Batch:
         step, number, count = index

@@ -26,10 +26,10 @@ METRICS = ("psds1", "psds2", "event_f1", "segment_f1", "tagging_f1", "top1")
 
 class Calibration:
     def __init__(self, dev: Path, card: ModelCard) -> None:
-        self.folder, self.card = read_data_folder(dev), card
+        self.folder, self.card, self.costs = read_data_folder(dev), card, ""
 
-    def quantise(self, graph: bytes) -> tuple[bytes, str]:
-        """The new graph, and a table that sets it beside the old."""
+    def quantise(self, graph: bytes) -> bytes:
+        """The new graph. `costs` is then a table that sets it beside the old."""
         rate = self.card.system.sample_rate
         with tempfile.TemporaryDirectory() as scratch:
             store = dumped(self.folder, Path(scratch), rate)
@@ -43,7 +43,8 @@ class Calibration:
         gaps = np.abs(new - old)
         lines.append(f"Clip scores move by {gaps.mean():.4f} on average, {gaps.max():.4f} at most.")
         lines.append(f"The graph goes from {len(graph) / 1e6:.1f} to {len(small) / 1e6:.1f} MB.")
-        return small, "\n".join(lines)
+        self.costs = "\n".join(lines)
+        return small
 
     def _feeds(self, store: AudioStore) -> list[Feed]:
         """Windows that are spread evenly over the set."""

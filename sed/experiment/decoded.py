@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sed.cache import Artifact, file_identity
+from sed.cache import Artifact, digest, file_identity
 from sed.data.manifest import source_identity, unlabelled_identity
 from sed.errors import UserError
 from sed.files import read_json
@@ -46,12 +46,20 @@ def refuse_stale(folder: Path, model: Path, data: DataFolder) -> None:
         raise UserError(f"{a_few(damaged)}: changed, damaged or gone since decoding; {AGAIN}")
 
 
-def event_free_figures(exp: Path) -> Artifact:
-    """What the model reports on generated noise, hum and near-silence, in the stamp's notes."""
+def robustness_figures(exp: Path) -> Artifact:
+    """Its notes have the figures, and under `degraded` those of each `set_identity`."""
     return Artifact(exp / "decode", "event_free.json", model=model_fingerprint(exp / "model"))
 
 
-def read_event_free(exp: Path) -> dict[str, Any] | None:
-    """None where stage 6 has not measured it for this model."""
-    figures = event_free_figures(exp)
-    return figures.read()["event_free"] if figures.is_current() else None
+def set_identity(data: Path) -> str:
+    return digest([file_identity(path) for path in sorted(data.glob("[!.]*")) if path.is_file()])
+
+
+def read_robustness(exp: Path, data: Path) -> dict[str, Any]:
+    """What stage 6 has measured of this model, in general and on the set in `data`."""
+    figures = robustness_figures(exp)
+    notes = figures.read() if figures.is_current() else {}
+    found = {key: notes[key] for key in ("event_free", "other_sounds") if key in notes}
+    if (identity := set_identity(data)) in notes.get("degraded", ()):
+        found["degraded"] = notes["degraded"][identity]
+    return found

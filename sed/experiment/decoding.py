@@ -11,22 +11,14 @@ import pandas as pd
 
 from sed.cache import Artifact, digest
 from sed.data.feature_cache import FeatureCache
-from sed.data.noise import event_free
 from sed.data.store import AudioStore, Shard
-from sed.events import merge_touching
-from sed.experiment.decoded import event_free_figures
 from sed.experiment.sets import cache_for, predict_set, recognise_segments
 from sed.files import atomic_folder, atomic_path, lock_for
 from sed.formats.scores import score_table_name, write_score_table
 from sed.runtime.detector import Detector
-from sed.runtime.model_card import MODEL_WEIGHTS, networks_in
 
 log = logging.getLogger(__name__)
 TABLES = ("events.tsv", "candidates.tsv", "tags.tsv", "segments.tsv")
-# Of audio without events. A paper-size network on a CPU would take a quarter of an hour over it.
-EVENT_FREE_SECONDS, LARGE_BYTES, SECONDS_IF_SLOW = 600, 50_000_000, 20
-MOST_WINDOWS = 120
-SEED = 3  # The streams of training's batches have lower numbers.
 
 
 class SetDecoder:
@@ -113,23 +105,3 @@ class SetDecoder:
         table = pd.DataFrame(probs, columns=list(self.detector.classes))
         table.insert(0, key, names, allow_duplicates=True)
         return table
-
-
-def measure_event_free(exp: Path, detector: Detector, on_gpu: bool) -> None:
-    """What the model reports on generated noise, hum and near-silence."""
-    system, stamp = detector.predictor.system, event_free_figures(exp)
-    size = sum((home / MODEL_WEIGHTS).stat().st_size for home in networks_in(exp / "model"))
-    slow = not on_gpu and size > LARGE_BYTES
-    clips = max(1, round((SECONDS_IF_SLOW if slow else EVENT_FREE_SECONDS) / system.window_seconds))
-    clips = min(clips, MOST_WINDOWS)
-    alarms, marked = 0, 0.0
-    for number in range(clips):
-        rng = np.random.default_rng((SEED, number))
-        sound = event_free(rng, system.window_samples, system.sample_rate)
-        events = detector.detect(sound, system.sample_rate)
-        spans = merge_touching(events.assign(event_label=""))
-        alarms, marked = alarms + len(events), marked + (spans["offset"] - spans["onset"]).sum()
-    seconds = clips * system.window_seconds
-    figures = {"false_alarms_per_hour": 3600 * alarms / seconds, "marked": marked / seconds}
-    stamp.notes["event_free"] = {"seconds": round(seconds, 2), **figures}
-    stamp.save([])

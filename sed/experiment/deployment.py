@@ -71,7 +71,8 @@ def _new_graph(
         return checked_graph(model, card), ""
     from sed.experiment.calibration import Calibration
 
-    return Calibration(dev, card).quantise(checked_graph(model, card))
+    calibration = Calibration(dev, card)
+    return checked_graph(model, card, calibration.quantise), calibration.costs
 
 
 def _files_of(model: Path) -> list[Path]:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import compress, count
 from pathlib import Path
 from typing import Any
 
@@ -113,16 +113,18 @@ def predict_set(
 ) -> Iterator[tuple[str, Outputs]]:
     """`together` lets recordings share batches: quicker, but not the same to the last bit."""
     names = list(store.places if recordings is None else recordings)
+    counts = predictor.valid_frames([store.folder.durations[name] for name in names])
     if isinstance(cache, MemberCaches):
         members = zip(cache.ensemble.predictors, cache.members, strict=True)
         heard = [predict_set(member, store, own, names, together) for member, own in members]
-        counts = predictor.valid_frames([store.folder.durations[name] for name in names])
         for name, frames, *found in zip(names, counts, *heard, strict=True):
             yield name, cache.ensemble.combined([outputs for _, outputs in found], frames)
         return
+    whole_windows = compress(names, counts > predictor.decoding.short_frames)
+    in_cache = cache.places.keys() & whole_windows
     for group in [names] if together else zip(names):
-        cached = _from_cache(predictor, store, cache, [n for n in group if n in cache.places])
-        dumped = {n: _Dumped(store, n) for n in group if n not in cache.places}
+        cached = _from_cache(predictor, store, cache, [n for n in group if n in in_cache])
+        dumped = {n: _Dumped(store, n) for n in group if n not in in_cache}
         fresh = whole(Detector(predictor).outputs(dumped))
         for name in group:
             yield name, next(fresh).outputs if name in dumped else next(cached)

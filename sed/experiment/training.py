@@ -17,7 +17,7 @@ from sed.config.training import SourceSpec, parse_batch
 from sed.data.augment import augmentations_of, changes_audio
 from sed.data.batches import Batches
 from sed.data.feature_cache import Extractor, FeatureCache
-from sed.data.noise import NoiseSource
+from sed.data.field import Field, NoiseSource
 from sed.data.sources import Source
 from sed.data.store import AudioStore
 from sed.data.stored_frames import FrameLabeller, StoredFrames
@@ -91,6 +91,10 @@ def build(
     _initialise(network, job)
     task = Task(network, phase).to(world.device)
     augmentations = augmentations_of(phase, network.mel_bands)
+    training = {name: store for name, store in stores.items() if name != settings.valid_set}
+    field = None
+    if settings.field_rate:
+        field = Field(phase.system, training.values(), settings.field_rate)
 
     def batches_from(extractor: Extractor | None) -> Batches:
         sources = [
@@ -98,8 +102,9 @@ def build(
             for spec in parse_batch(settings.batch)
             for store in [stores[spec.set_name]]
         ]
-        sources += [NoiseSource(settings.noise_clips, phase.system)] * bool(settings.noise_clips)
-        return Batches(sources, phase.system, augmentations, settings.seed)
+        if settings.noise_clips:
+            sources.append(NoiseSource(settings.noise_clips, phase.system, field))
+        return Batches(sources, phase.system, augmentations, settings.seed, field)
 
     batches = batches_from(None)
     kinds = {source.kind for source in batches.sources if not isinstance(source, NoiseSource)}
@@ -112,7 +117,6 @@ def build(
         network.fit(levelled(waveforms, phase.system) for waveforms in audio)
     if network.cached and job.run.fast and not changes_audio(augmentations):
         batches = batches_from(extractor_of(network))
-    training = {name: store for name, store in stores.items() if name != settings.valid_set}
     task.find_labellers(training)
     labellers = dict(task.labellers)
     if teachers := job.teachers():  # Not kept in the task, so that their memory is freed.

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +14,14 @@ from sed.config import Decoding, System
 from sed.errors import UserError
 from sed.models.encoders.base import Features
 from sed.models.heads.transformer import to_edges
+from sed.models.lora import merged
 from sed.models.network import ModelOutput, Network
-from sed.models.weights import load_weights, read_weights
+from sed.models.weights import load_weights, read_weights, snapshot
 from sed.runtime.outputs import WindowOutputs
 
 BATCH_WINDOWS = {"cpu": 8, "cuda": 32}
+Arrays = dict[str, np.ndarray]
+Run = Callable[["TorchBackend", np.ndarray, np.ndarray], Arrays]
 
 
 class TorchBackend:
@@ -24,9 +29,40 @@ class TorchBackend:
         self.network, self.decoding = network.eval(), decoding
         self.precision: Callable[[], AbstractContextManager[object]] = nullcontext
         self.batch_size = BATCH_WINDOWS.get(network.device.type, 8)
+        if decoding.short_frames:
+            network.system.shortened(decoding.short_frames)  # It may refuse.
+
+    @cached_property
+    def short(self) -> Network:
+        """The same weights in a network for windows of `short_frames`."""
+        system = self.network.system.shortened(self.decoding.short_frames)
+        with torch.random.fork_rng(devices=[]):
+            network = Network(system, self.network.classes)
+        load_weights(network, merged(snapshot(self.network)), "a model with short_frames")
+        return network.to(self.network.device)
+
+    def _by_length(self, run: Run, windows: np.ndarray, valid_frames: np.ndarray) -> Arrays:
+        """Each window goes to the network that suits it."""
+        if not (is_short := valid_frames <= self.decoding.short_frames).any():
+            return run(self, windows, valid_frames)
+        short = TorchBackend(self.short, replace(self.decoding, short_frames=0))
+        samples = windows[is_short, : self.short.system.window_samples]
+        found = run(short, samples, valid_frames[is_short])
+        for name, own in found.items():
+            if own.ndim == 3:
+                own = np.pad(own, [(0, 0), (0, self.network.system.frames - own.shape[1]), (0, 0)])
+            found[name] = np.zeros((len(windows), *own.shape[1:]), own.dtype)
+            found[name][is_short] = own
+        if not is_short.all():
+            for name, own in run(self, windows[~is_short], valid_frames[~is_short]).items():
+                found[name][~is_short] = own
+        return found
 
     @torch.no_grad()
     def __call__(self, windows: np.ndarray, valid_frames: np.ndarray) -> WindowOutputs:
+        return WindowOutputs(**self._by_length(TorchBackend._scores, windows, valid_frames))
+
+    def _scores(self, windows: np.ndarray, valid_frames: np.ndarray) -> Arrays:
         return self._run(self.network.features(self._tensor(windows)), valid_frames)
 
     @torch.no_grad()
@@ -34,14 +70,18 @@ class TorchBackend:
         self, windows: Sequence[dict[str, np.ndarray]], valid_frames: np.ndarray
     ) -> WindowOutputs:
         stacked = {name: np.stack([window[name] for window in windows]) for name in windows[0]}
-        return self._run({k: self._tensor(v).float() for k, v in stacked.items()}, valid_frames)
+        features = {name: self._tensor(value).float() for name, value in stacked.items()}
+        return WindowOutputs(**self._run(features, valid_frames))
 
     @torch.no_grad()
     def embed(self, windows: np.ndarray, valid_frames: np.ndarray) -> np.ndarray:
+        return self._by_length(TorchBackend._embeddings, windows, valid_frames)["embeddings"]
+
+    def _embeddings(self, windows: np.ndarray, valid_frames: np.ndarray) -> Arrays:
         features = self.network.features(self._tensor(windows))
         with self.precision():
             memory = self.forward(features, self._tensor(valid_frames)).memory
-        return self.network.embeddings(memory).float().cpu().numpy()
+        return {"embeddings": self.network.embeddings(memory).float().cpu().numpy()}
 
     def forward(self, features: Features, valid_frames: Tensor) -> ModelOutput:
         frames = torch.arange(self.network.system.frames, device=valid_frames.device)
@@ -70,10 +110,10 @@ class TorchBackend:
             found["recognition"] = probs.amax(1) / probs.amax(1).sum(-1, keepdim=True)
         return found if decoding.output == "frames" else found | {"tags": tag_logits.sigmoid()}
 
-    def _run(self, features: Features, valid_frames: np.ndarray) -> WindowOutputs:
+    def _run(self, features: Features, valid_frames: np.ndarray) -> Arrays:
         with self.precision():
             found = self.probabilities(self.forward(features, self._tensor(valid_frames)))
-        return WindowOutputs(**{name: value.float().cpu().numpy() for name, value in found.items()})
+        return {name: value.float().cpu().numpy() for name, value in found.items()}
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.network.device)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-FILTER_BLOCK = 32
+FILTER_BLOCK, BANDS_AT_ONCE = 32, 16
 
 
 def as_columns(waveforms: Tensor, size: int, hop: int, count: int) -> Tensor:
@@ -26,19 +26,20 @@ def matrix_energy(waveforms: Tensor, fft: int, hop: int, window: Tensor) -> tupl
     stands for its mirror image.
     """
     q = next(n for n in range(math.isqrt(fft // 2), 0, -1) if fft % n == 0)
-    p, before = fft // q, (fft - len(window)) // 2
+    p, before, used = fft // q, (fft - len(window)) // 2, -(-len(window) // q)
     j = np.arange(p // 2 + 1)[:, None]
     bins = j + p * np.arange(q)
-    over_a = np.exp(-2j * np.pi * j * np.arange(p) / p)
+    over_a = np.exp(-2j * np.pi * j * np.arange(used) / p)
     over_b = np.exp(-2j * np.pi * bins[..., None] * np.arange(q) / fft)
-    first = np.stack([over_a.real, over_a.imag], axis=1).reshape(-1, p)
+    first = np.stack([over_a.real, over_a.imag], axis=1).reshape(-1, used)
     second = np.block([[over_b.real, -over_b.imag], [over_b.imag, over_b.real]])
 
     waveforms = F.pad(waveforms[:, None], (fft // 2, fft // 2), mode="reflect")[:, 0]
     count = (waveforms.shape[1] - fft) // hop + 1
-    window = F.pad(window, (before, fft - len(window) - before))
-    frames = as_columns(waveforms, fft, hop, count) * window[:, None]
-    halfway = _tensor(first) @ frames.reshape(-1, p, q * count)
+    # Leaving out the zeros around a short window changes only the phases.
+    window = F.pad(window, (0, used * q - len(window)))
+    frames = as_columns(waveforms[:, before:], used * q, hop, count) * window[:, None]
+    halfway = _tensor(first) @ frames.reshape(-1, used, q * count)
     parts = _tensor(second) @ halfway.reshape(-1, len(j), 2 * q, count)
     real, imaginary = (parts * parts).chunk(2, dim=2)
 
@@ -46,6 +47,15 @@ def matrix_energy(waveforms: Tensor, fft: int, hop: int, window: Tensor) -> tupl
     bin_of_row = np.full(bins.size, -1)
     bin_of_row[rows] = distinct
     return (real + imaginary).flatten(1, 2), torch.from_numpy(bin_of_row)
+
+
+def banded_product(filters: Tensor, energy: Tensor) -> Tensor:
+    """`filters @ energy`, where a few filters at a time meet only the rows that they weigh."""
+    parts = []
+    for some in filters.split(BANDS_AT_ONCE):
+        rows = some.any(0).nonzero()[:, 0] if some.any() else torch.zeros(1, dtype=torch.long)
+        parts.append(some[:, rows] @ energy.index_select(1, rows))
+    return torch.cat(parts, 1)
 
 
 def matrix_filter(waveforms: Tensor, kernels: Tensor, stride: int) -> Tensor:

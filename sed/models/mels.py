@@ -1,11 +1,13 @@
 """Mel spectrograms, for front ends and for the encoders that bring their own."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torchaudio.compliance.kaldi import get_mel_banks
 from torchaudio.functional import melscale_fbanks
 
-from sed.models.matrix_dsp import matrix_energy
+from sed.models.matrix_dsp import banded_product, matrix_energy
 
 
 class MelSpectrogram(torch.nn.Module):
@@ -22,14 +24,15 @@ class MelSpectrogram(torch.nn.Module):
 
     def forward(self, waveforms: Tensor, filters: Tensor | None = None) -> Tensor:
         filters = self.filters if filters is None else filters
+        product: Callable[[Tensor, Tensor], Tensor] = torch.matmul
         if torch.onnx.is_in_onnx_export():
             energy, bins = matrix_energy(waveforms, self.fft, self.hop, self.window)
-            filters = filters[:, bins.clamp_min(0)] * (bins >= 0)
+            filters, product = filters[:, bins.clamp_min(0)] * (bins >= 0), banded_product
         else:
             sizes = self.fft, self.hop, len(self.window)
             spectrum = torch.stft(waveforms, *sizes, self.window, return_complex=True)
             energy = spectrum.real.square() + spectrum.imag.square()
-        return filters @ (energy if self.power == 2 else energy.sqrt())
+        return product(filters, energy if self.power == 2 else energy.sqrt())
 
 
 def mel_filters(rate: int, fft: int, bands: int, scale: str, norm: str | None = None) -> Tensor:

@@ -8,12 +8,14 @@ import logging
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import torch
+from onnx import compose, helper, numpy_helper
 from torch import Tensor
 
 from sed.config import System
@@ -63,12 +65,45 @@ def add_graph(folder: Path) -> None:
         write_graph(folder, card, graph)
 
 
-def checked_graph(folder: Path, card: ModelCard) -> bytes:
-    """Of the weights in `folder`, with the settings of `card`."""
-    system, decoding = card.system, card.decoding
+def checked_graph(folder: Path, card: ModelCard, change: Callable[[bytes], bytes] = bytes) -> bytes:
+    """Of the weights in `folder`, with the settings of `card`. `change` acts on whole windows'."""
+    log.info("Making the ONNX graph, and checking it against torch")
+    graph = change(_traced(folder, card, card.system))
+    if not (frames := card.decoding.short_frames):
+        return graph
+    short = card.system.shortened(frames)
+    return _either(graph, _traced(folder, card, short), short, card.system.frames)
+
+
+def _either(whole: bytes, short: bytes, system: System, frames: int) -> bytes:
+    """One graph, which gives `short`, of `system`, the windows that it has room for."""
+    model, other = onnx.load_from_string(whole), onnx.load_from_string(short)
+    inputs, outputs = list(model.graph.input), list(model.graph.output)
+    slow = compose.add_prefix_graph(model.graph, "whole/", rename_inputs=False)
+    quick = compose.add_prefix_graph(other.graph, "short/")
+    numbers = {"zero": [0], "one": [1], "stop": [system.window_samples], "most": [system.frames]}
+    numbers["lacking"] = [0, 0, 0, 0, frames - system.frames, 0]
+    node = helper.make_node
+    quick.node.insert(0, node("Slice", ["samples", "zero", "stop", "one"], ["short/samples"]))
+    quick.node.insert(0, node("Identity", ["valid_frames"], ["short/valid_frames"]))
+    for output in quick.output:
+        if len(dims := output.type.tensor_type.shape.dim) == 3:
+            quick.node.append(node("Pad", [output.name, "lacking"], [f"{output.name}/padded"]))
+            output.name, dims[1].dim_value = f"{output.name}/padded", frames
+    del slow.input[:], quick.input[:]
+    nodes = [
+        node("LessOrEqual", ["valid_frames", "most"], ["fits"]),
+        node("If", ["fits"], [one.name for one in outputs], then_branch=quick, else_branch=slow),
+    ]
+    constants = [numpy_helper.from_array(np.array(v, np.int64), k) for k, v in numbers.items()]
+    model.graph.CopyFrom(helper.make_graph(nodes, "either", inputs, outputs, constants))
+    return model.SerializeToString()
+
+
+def _traced(folder: Path, card: ModelCard, system: System) -> bytes:
+    decoding = replace(card.decoding, short_frames=0)
     if system.decoder != "none" and decoding.sampling_steps * decoding.noise_draws > MOST_PASSES:
         raise UserError(f"an ONNX graph holds sampling_steps × noise_draws up to {MOST_PASSES}")
-    log.info("Making the ONNX graph, and checking it against torch")
     network = load_network(system, card.classes, folder / MODEL_WEIGHTS, "cpu")
     backend = TorchBackend(network, decoding)
 

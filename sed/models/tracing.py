@@ -86,10 +86,23 @@ REWRITTEN: dict[Any, Callable[..., Any]] = {
 }
 
 
+def _changes_nothing(func: Any, args: Any) -> bool:
+    """ONNX Runtime would copy the tensor all the same."""
+    if func is Tensor.__getitem__:
+        index = args[1] if isinstance(args[1], tuple) else (args[1],)
+        slices = all(one is ... or isinstance(one, slice) for one in index)
+        return slices and torch.empty(args[0].shape)[index].shape == args[0].shape
+    return (func is torch.cat and len(args[0]) == 1) or (func is F.pad and not any(args[1]))
+
+
 def _quicker(func: Any, args: Any, kwargs: Any) -> Callable[..., Tensor] | None:
     """What does the same in a fraction of ONNX Runtime's time."""
     if func is torch.conv1d and len(args) == 2 and kwargs.keys() == {"stride"}:  # Resampling.
         return matrix_filter if args[0].shape[1] == 1 else None
+    if _changes_nothing(func, args):
+        return lambda x, *_, **__: x[0] if func is torch.cat else x
+    if func is Tensor.mean and len(args) == 2 and not kwargs and isinstance(args[1], int):
+        return Tensor.squeeze if args[0].shape[args[1]] == 1 else None
     if func is F.pad and kwargs.get("mode") == "constant" and kwargs.get("value") is None:
         return lambda x, pad, **_: F.pad(x, pad, value=0.0)  # Then it joins the next convolution.
     return _interpolated if func is F.interpolate and kwargs.get("mode") == "linear" else None

@@ -1,14 +1,15 @@
-"""Strongly labelled soundscapes, mixed from isolated sounds, and the record of what is in each."""
+"""Strongly labelled soundscapes, mixed from isolated sounds."""
 
 import io
 import logging
 import re
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import soundfile
@@ -17,18 +18,26 @@ import soxr
 from sed.cache import Artifact, digest, file_identity
 from sed.errors import UserError
 from sed.events import COLUMNS
-from sed.files import atomic_folder, carry_over, exclusive, move_aside, read_json, write_text
+from sed.files import atomic_folder, carry_over, exclusive, move_aside, write_text
 from sed.formats.audio import AudioSource, find_audio, probe_audio, read_audio
-from sed.formats.datadir import DataFolder, read_data_folder
 from sed.formats.text import a_few, table_text
-from sed.preparation.corpus import is_training
 from sed.preparation.duplicates import find_originals
+from sed.preparation.mix_record import MIX_RECORD
+from sed.preparation.noise_floor import separated
+from sed.preparation.spectra import TRIES, Targets, power_of
+from sed.preparation.synthesis import at_level, background, noise_like, rms
 from sed.progress import progress
 
 log = logging.getLogger(__name__)
 LABELS = "events.tsv"
 NO_CLASS = re.compile(r"-.+|_?(noise|backgrounds?([ _]noise)?|silence|other|negatives?)_?", re.I)
 BACKGROUND_DB = -45.0
+# A class is its own noise floor, as a fan or rain is, if its sounds rise less over that. Those
+# that fill a quarter of a clip must rise twice as far.
+STEADY_DB = 10.0
+FAINT_FLOOR_DB = -30.0
+LOOSELY = 0.8  # How alike a part of unlabelled audio may be to a sound.
+HEARD_PER_CLASS, CACHED_SOUNDS = 20, 512
 SILENCE_DB = -40.0  # Below a sound's peak.
 FADE_SECONDS = 0.005
 LONGEST_SOUND = 600.0  # Seconds read of an isolated sound.
@@ -37,7 +46,7 @@ SET_CYCLE = tuple(
     "test" if n in (1, 8, 15) else "dev" if n in (2, 12) else "train" for n in range(20)
 )
 Event = tuple[float, float, str]
-MIX_RECORD = "mix.json"
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -47,11 +56,12 @@ class MixSettings:
     sample_rate: int = 16000
     min_events: int = 1
     max_events: int = 5
-    min_snr: float = 6.0
+    min_snr: float = 0.0
     max_snr: float = 30.0
     semitones: float = 0.0
     seed: int = 0
     hold_out: bool = False
+    denoise: bool = True
 
     def __post_init__(self) -> None:
         limits = {
@@ -78,10 +88,12 @@ def mix_folder(
     settings: MixSettings,
     force: bool = False,
     negatives: str | None = None,
+    unlabelled: Sequence[Path] = (),
 ) -> None:
     """Write clips and their `events.tsv` to `out`. `sounds` has a folder per class.
 
-    `negatives` says whether its folders such as `noise` are "classes" or "backgrounds".
+    `negatives` says whether its folders such as `noise` are "classes" or "backgrounds". The
+    recordings `unlabelled` may hold the sounds, so only parts of them become backgrounds.
     """
     by_class, more_beds = _sounds_by_class(sounds, negatives)
     beds = find_audio(backgrounds) if backgrounds else []
@@ -99,7 +111,7 @@ def mix_folder(
         MIX_RECORD,
         settings=asdict(settings),
         sounds=files,
-        beds=list(map(file_identity, beds)),
+        beds=list(map(file_identity, [*beds, *unlabelled])),
     )
     with exclusive(out):
         if out.is_dir() and not stamp.changed_inputs() and not force:
@@ -113,27 +125,47 @@ def mix_folder(
             if not force:
                 raise UserError(f"{out} holds other files: choose a new --out, or add --force true")
             log.warning("%s: moved to %s", out, move_aside(out))
-        with atomic_folder(out) as partial:
-            mixtures = _write_clips(Mixer(by_class, beds, settings), partial, out.name)
-            stamp.stamp = partial / MIX_RECORD
+        with atomic_folder(out) as draft:
+            mixer = Mixer(by_class, beds, unlabelled, settings)
+            mixtures = _write_clips(mixer, draft, out.name)
+            stamp.stamp = draft / MIX_RECORD
             stamp.notes = {"settings": asdict(settings), "mixtures": mixtures}
-            stamp.save(sorted(partial.iterdir()))
+            stamp.save(sorted(draft.iterdir()))
             if (out / LABELS).exists():  # It may hold the user's corrections.
-                (partial / LABELS).unlink()
-            carry_over(out, partial)
+                (draft / LABELS).unlink()
+            carry_over(out, draft)
+
+
+class Sound(NamedTuple):
+    samples: np.ndarray
+    floor: np.ndarray | None = None
+    """The amplitudes of the noise that was taken out of it."""
+    floor_db: float = 0.0
+    """That noise's level over the sound's."""
 
 
 class Mixer:
     def __init__(
-        self, sounds: Mapping[str, Sequence[Path]], beds: Sequence[Path], settings: MixSettings
+        self,
+        sounds: Mapping[str, Sequence[Path]],
+        beds: Sequence[Path],
+        unlabelled: Sequence[Path],
+        settings: MixSettings,
     ) -> None:
-        self.settings = settings
+        self.settings, self.unlabelled = settings, unlabelled
         share_out = _shared_out if settings.hold_out else lambda paths: {"": paths}
         self.sounds = {label: share_out(paths) for label, paths in sounds.items()}
         self.beds = share_out(beds)
-        self.durations = {path: probe_audio(path).duration for path in beds}
+        self.duration = cache(lambda path: probe_audio(path).duration)
         self.length = round(settings.seconds * settings.sample_rate)
-        self.trimmed = lru_cache(maxsize=64)(self._read_trimmed)
+        self.sound = lru_cache(maxsize=CACHED_SOUNDS)(self._read)
+        classes = sounds if settings.denoise else ()
+        self.denoised = [label for label in classes if not self._is_steady(_some(sounds[label]))]
+        heard = [
+            self.sound(path, label).samples for label in sounds for path in _some(sounds[label])
+        ]
+        self.targets = Targets(map(power_of, heard))
+        self.usual_length = int(np.median(list(map(len, heard))))
 
     def set_of(self, number: int) -> str:
         return SET_CYCLE[number % len(SET_CYCLE)] if self.settings.hold_out else ""
@@ -142,31 +174,52 @@ class Mixer:
         """A clip depends on the seed and its number only. Levels are RMS over the background's."""
         settings, rate = self.settings, self.settings.sample_rate
         rng = np.random.default_rng([settings.seed, number])
-        mix = _at_level(self._background(self.beds[self.set_of(number)], rng), BACKGROUND_DB)
+        mix = self._background(self.set_of(number), rng)
         labels, events, used = list(self.sounds), [], []
         for _ in range(rng.integers(settings.min_events, settings.max_events + 1)):
             label = labels[rng.integers(len(labels))]
-            paths = self.sounds[label][self.set_of(number)]
-            used.append(paths[int(rng.integers(len(paths)))])
-            sound = self._event(used[-1], rng)
+            used.append(_one_of(self.sounds[label][self.set_of(number)], rng))
+            sound = self._event(self.sound(used[-1], label).samples, rng)
             start = int(rng.integers(self.length - len(sound) + 1))
             level = BACKGROUND_DB + rng.uniform(settings.min_snr, settings.max_snr)
-            mix[start : start + len(sound)] += _at_level(sound, level)
+            mix[start : start + len(sound)] += at_level(sound, level)
             events.append((round(start / rate, 4), round((start + len(sound)) / rate, 4), label))
         return mix / max(1.0, np.abs(mix).max()), sorted(events), used
 
-    def _background(self, beds: Sequence[Path], rng: np.random.Generator) -> np.ndarray:
-        if not beds:
-            spectrum = np.fft.rfft(rng.standard_normal(self.length))
-            return np.fft.irfft(spectrum / np.sqrt(1 + np.arange(len(spectrum))), self.length)
-        path = beds[int(rng.integers(len(beds)))]
-        start = rng.uniform(0, max(0.0, self.durations[path] - self.settings.seconds))
+    def _background(self, part: str, rng: np.random.Generator) -> np.ndarray:
+        if self.unlabelled and part in ("", "train") and rng.random() < 0.4:
+            return at_level(self._without_targets(rng), BACKGROUND_DB)
+        if self.denoised and rng.random() < 0.4:
+            label = _one_of(self.denoised, rng)
+            _, floor, floor_db = self.sound(_one_of(self.sounds[label][part], rng), label)
+            if floor is not None and floor_db > FAINT_FLOOR_DB:
+                # As loud as it was beside the sound, which may be far above the sound's own level.
+                level = BACKGROUND_DB + np.clip(floor_db + rng.uniform(0, 10), 0, 30)
+                return at_level(noise_like(rng, floor, self.length), level)
+        if beds := self.beds[part]:
+            return at_level(self._stretch(_one_of(beds, rng), rng), BACKGROUND_DB)
+        draw = partial(background, rng, self.length, self.settings.sample_rate)
+        return at_level(self.targets.unlike(draw), BACKGROUND_DB)
+
+    def _stretch(self, path: Path, rng: np.random.Generator) -> np.ndarray:
+        start = rng.uniform(0, max(0.0, self.duration(path) - self.settings.seconds))
         bed = read_audio(path, self.settings.sample_rate, start, start + self.settings.seconds)
         return np.resize(bed, self.length)
 
-    def _event(self, path: Path, rng: np.random.Generator) -> np.ndarray:
+    def _without_targets(self, rng: np.random.Generator) -> np.ndarray:
+        """Unlabelled audio in which nothing resembles the sounds, or else noise like its floor."""
+        for _ in range(TRIES):
+            foreground, floor, *_ = separated(
+                bed := self._stretch(_one_of(self.unlabelled, rng), rng)
+            )
+            starts = range(0, self.length, max(self.usual_length // 2, self.length // 256, 1))
+            blocks = (foreground[start : start + self.usual_length] for start in starts)
+            if not any(self.targets.resemble(one, LOOSELY) for one in chain([bed], blocks)):
+                return bed
+        return noise_like(rng, floor, self.length)
+
+    def _event(self, sound: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         rate = self.settings.sample_rate
-        sound = self.trimmed(path)
         speed = 2 ** (rng.uniform(-1, 1) * self.settings.semitones / 12)
         if len(sound) > (room := int(self.length * speed)):
             # A piece around the loudest moment is sure to hold the sound.
@@ -177,11 +230,35 @@ class Mixer:
         from_edge = np.minimum(np.arange(len(sound)), np.arange(len(sound))[::-1]) + 1
         return sound * np.minimum(1, from_edge / (FADE_SECONDS * rate))
 
-    def _read_trimmed(self, path: Path) -> np.ndarray:
+    def _trimmed(self, path: Path) -> np.ndarray:
         sound = read_audio(path, self.settings.sample_rate, stop=LONGEST_SOUND)
         if not sound.any():
             raise UserError(f"{path} is silent, so it cannot be an event: remove it")
         return _without_silence(sound)
+
+    def _is_steady(self, paths: Sequence[Path]) -> bool:
+        sounds = map(self._trimmed, paths)
+        rises = (separated(one).contrast_db / (1 + (len(one) > self.length / 4)) for one in sounds)
+        return statistics.median(rises) < STEADY_DB
+
+    def _read(self, path: Path, label: str) -> Sound:
+        """Without its noise floor, whose coming and going would give it away."""
+        sound = self._trimmed(path)
+        if label not in self.denoised:
+            return Sound(sound)
+        foreground, floor, floor_rms, contrast_db = separated(sound)
+        if contrast_db < STEADY_DB or not foreground.any():
+            return Sound(sound)
+        foreground = _without_silence(foreground)
+        return Sound(foreground, floor, 20 * np.log10(floor_rms / rms(foreground)))
+
+
+def _one_of(items: Sequence[Item], rng: np.random.Generator) -> Item:
+    return items[int(rng.integers(len(items)))]
+
+
+def _some(paths: Sequence[Path]) -> Sequence[Path]:
+    return paths[:: -(-len(paths) // HEARD_PER_CLASS)]
 
 
 def _sounds_by_class(
@@ -240,48 +317,3 @@ def _without_silence(sound: np.ndarray) -> np.ndarray:
     """Cut the quiet ends, so that the label covers what is audible."""
     audible = np.flatnonzero(np.abs(sound) >= np.abs(sound).max() * 10 ** (SILENCE_DB / 20))
     return sound[audible[0] : audible[-1] + 1]
-
-
-def _at_level(samples: np.ndarray, decibels: float) -> np.ndarray:
-    return samples * 10 ** (decibels / 20) / max(np.sqrt(np.mean(samples**2)), 1e-9)
-
-
-def mixed_for(folder: DataFolder) -> dict[str, str]:
-    """The set of each clip whose sounds `mix` kept apart from those of the other sets."""
-    return {name: clip["set"] for name, clip in _mixed(folder).items() if clip.get("set")}
-
-
-def shared_sound_notes(folder: DataFolder) -> list[str]:
-    """A warning for a reported set that was mixed from sounds of the training sets beside it."""
-    if not (clips := _mixed(folder).values()):
-        return []
-    trained = {
-        sound
-        for listing in folder.path.parent.glob("*/wav.scp")
-        if is_training(listing.parent.name) and listing.parent != folder.path
-        for clip in _mixed(read_data_folder(listing.parent, lambda fault: None)).values()
-        for sound in clip["sounds"]
-    }
-    if shared := sum(not trained.isdisjoint(clip["sounds"]) for clip in clips):
-        return [
-            f"{shared} of {len(folder.audio)} recordings were mixed from source sounds that the "
-            "training clips use too, so these figures are optimistic."
-        ]
-    return []
-
-
-def _mixed(folder: DataFolder) -> dict[str, dict[str, Any]]:
-    record_in, found = cache(_read_record), {}
-    for name, source in folder.audio.items():
-        record, clip = record_in(source.path.parent), source.path.stem
-        if clip in record.get("mixtures", ()):
-            found[name] = record["mixtures"][clip]
-        elif isinstance(record.get("inputs"), str):  # Version 1 names all its sounds by one hash.
-            found[name] = {"sounds": [record["inputs"]]}
-    return found
-
-
-def _read_record(folder: Path) -> dict[str, Any]:
-    path = folder / MIX_RECORD
-    record = read_json(path) if path.is_file() else {}
-    return record if isinstance(record, dict) else {}

@@ -17,7 +17,7 @@ from sed.formats.text import a_few
 from sed.preparation.corpus import Corpus, is_training
 from sed.preparation.duplicates import find_originals
 from sed.preparation.fingerprints import try_fingerprint
-from sed.preparation.mixing import mixed_for
+from sed.preparation.mix_record import mixed_for
 from sed.preparation.sets import classes_by_recording, join, known_events, known_recordings, select
 
 log = logging.getLogger(__name__)

@@ -224,8 +224,7 @@ def score_set(
         and not len(reference.spans)
     ):
         results = _only_false_alarms(results, card)
-    if "event_free" in provenance:
-        results["event_free"] = provenance.pop("event_free")
+    results |= {key: own for key, own in model.get("robustness", {}).get(name, {}).items() if own}
     scored = ScoredSet(name, data, reference, card, results, found.events, found.scores, segments)
     if provenance.get("thresholds") and scored.curves is not None:
         results["thresholds"] = beside_expected(provenance["thresholds"], reference, scored.curves)

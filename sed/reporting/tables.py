@@ -53,6 +53,10 @@ HEADLINES = (
     *("challenge_score", "sensitivity", "specificity"),
     *("top1", "top5", "mca", "map", "mauc", "false_alarms_per_hour"),
 )
+GENERATED = {
+    "event_free": "noise, hum and near-silence",
+    "other_sounds": "calls, beeps, gusts and knocks",
+}
 THRESHOLD_FIGURES = {
     "precision": "Precision",
     "recall": "Recall",
@@ -228,12 +232,27 @@ def protocol_facts(results: Mapping[str, Any]) -> list[str]:
         )
     if results["trivial"]:
         facts.append("Trivial: the best score without listening, by being always on or never.")
-    if quiet := results.get("event_free"):
+    return facts
+
+
+def field_facts(results: Mapping[str, Any]) -> list[str]:
+    """How the model bears what the test set may lack."""
+    facts = []
+    if own := results.get("degraded"):
         facts.append(
-            f"On {quiet['seconds'] / 60:.3g} minutes of generated noise, hum and near-silence, the "
-            f"model raises {quiet['false_alarms_per_hour']:,.0f} false alarms an hour and marks "
-            f"{quiet['marked']:.1%} of the time."
+            f"On {own['windows']} windows of this set, micro event F1 is {own['clean']:.2f} as "
+            f"they are, {own['reverberant']:.2f} with {own['reverberation_seconds']:.2g} s of "
+            f"reverberation, and {own['noisy']:.2f} with pink noise {own['snr_db']} dB below them."
         )
+    for key, what in GENERATED.items():
+        if own := results.get(key):
+            facts.append(
+                f"On {own['seconds'] / 60:.3g} minutes of generated {what}, the model raises "
+                f"{own['false_alarms_per_hour']:,.0f} false alarms an hour and marks "
+                f"{own['marked']:.1%} of the time."
+            )
+    if "other_sounds" in results:
+        facts.append("Real sound may raise far more: `evaluate` it on some from the field.")
     return facts
 
 
@@ -241,7 +260,8 @@ def set_blocks(results: Mapping[str, Any], metrics: Iterable[str], per_class: bo
     """All that a terminal or RESULTS.md says of one set."""
     blocks: list[Block] = [score_rows(results, metrics)]
     blocks += [class_rows(results)] if per_class else []
-    blocks += [" ".join(protocol_facts(results)), *results["notes"]]
+    blocks += [" ".join(facts(results)) for facts in (protocol_facts, field_facts)]
+    blocks += results["notes"]
     for heading, rows, key in further_tables(results):
         blocks += [Heading(heading, 3), rows, key]
     return blocks

@@ -8,7 +8,7 @@ from support import RATE, built, dump, export, tones, train, train_arguments, wr
 
 import sed
 from sed.config import System
-from sed.data.noise import event_free
+from sed.data.field import event_free
 from sed.models.front_ends.base import levelled
 
 SUSTAINED = System(level="sustained", sample_rate=RATE)

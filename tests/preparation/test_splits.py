@@ -12,7 +12,7 @@ from sed.events import event_table
 from sed.formats.datadir import read_data_folder
 from sed.preparation.build import build_sets
 from sed.preparation.corpus import Corpus, Subset
-from sed.preparation.mixing import shared_sound_notes
+from sed.preparation.mix_record import mixing_notes
 from sed.preparation.saving import prepare
 
 SHARES = {"test": 0.15, "dev": 0.1}
@@ -134,9 +134,10 @@ def test_mixed_sets_share_no_sound_or_say_so(split, audio, sed, tmp_path, sounds
     apart = sounds == 3 and not options
     assert (sum(map(len, pitches.values())) == len(set().union(*pitches.values()))) == apart
     test = read_data_folder(tmp_path / "data/test")
-    assert bool(shared_sound_notes(test)) != apart
+    assert "met no real recording" in mixing_notes(test)[0]
+    assert (len(mixing_notes(test)) == 1) == apart
     (audio / "mix.json").write_text(json.dumps({"clips": 20, "inputs": "0123456789abcdef"}))
-    assert "3 of 3 recordings" in shared_sound_notes(test)[0]
+    assert "3 of 3 recordings" in mixing_notes(test)[1]
 
 
 def test_labelled_audio_without_sound_is_named(split, audio, clip, sed, tmp_path, caplog):

@@ -91,7 +91,14 @@ def make_corpus(folder: Path) -> None:
         for seed, (name, (clips, bank)) in enumerate(SETS.items()):
             if not (folder / name).exists():
                 settings = MixSettings(
-                    clips, 5.0, RATE, max_events=5, min_snr=-8.0, max_snr=12.0, seed=seed
+                    clips,
+                    5.0,
+                    RATE,
+                    max_events=5,
+                    min_snr=-8.0,
+                    max_snr=12.0,
+                    seed=seed,
+                    denoise=False,
                 )
                 source = folder / "banks" / bank
                 mix_folder(source / "sounds", source / "backgrounds", folder / name, settings)

@@ -132,11 +132,13 @@ class Libsndfile:
             with _ForwardOnly(os.fsencode(self.path)) as file:
                 if 0 < first < self.frames:
                     file.seek(first)
+                # libsndfile takes four times as long as NumPy to make floats of 16 bits.
+                kind = "int16" if file.subtype == "PCM_16" else "float32"
                 while (wanted := min(BLOCK_FRAMES, self.frames - position)) > 0:
-                    if not len(block := file.read(wanted, "float32", always_2d=True)):
+                    if not len(block := file.read(wanted, kind, always_2d=True)):
                         break
                     position += len(block)
-                    yield block
+                    yield as_float(block)
         except soundfile.SoundFileError as error:
             fault = str(error)
         if position < self.frames:

@@ -24,6 +24,8 @@ def as_float(samples: np.ndarray) -> np.ndarray:
     if samples.dtype.kind == "f":
         return samples.astype(np.float32, copy=False)
     half = 2.0 ** (8 * samples.dtype.itemsize - 1)
+    if samples.dtype == np.int16:
+        return np.multiply(samples, 1 / half, dtype=np.float32)
     return (samples / half - (samples.dtype.kind == "u")).astype(np.float32)
 
 

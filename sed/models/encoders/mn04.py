@@ -38,7 +38,7 @@ class Block(nn.Module):
     def __init__(self, number: int, before: int) -> None:
         super().__init__()
         kernel, stride, within, after, squeezed = BLOCKS[number - 1]
-        self.activation = nn.Hardswish() if number >= FIRST_HARD_SWISH else nn.ReLU()
+        self.activation = (nn.Hardswish if number >= FIRST_HARD_SWISH else nn.ReLU)(inplace=True)
         self.expand = nn.Conv2d(before, within, 1) if within != before else None
         self.depthwise = nn.Conv2d(within, within, kernel, stride, kernel // 2, groups=within)
         self.gate: nn.Module | None = None

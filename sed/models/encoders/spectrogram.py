@@ -102,7 +102,8 @@ class SpectrogramEncoder(Encoder):
         """Each band's lower quartile over the hops that are not padding."""
         silent = ~sounding_hops(waveforms, self.system)
         silent = silent & ~silent.all(-1, keepdim=True)
-        ordered = mels.masked_fill(silent[:, None], math.inf).sort(-1).values
+        sounding = mels.masked_fill(silent[:, None], math.inf)
+        ordered = sounding.topk(self.system.hops // 4 + 1, largest=False).values
         quartile = (~silent).sum(-1) // 4
         return ordered.take_along_dim(quartile[:, None, None], dim=-1)
 

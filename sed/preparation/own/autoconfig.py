@@ -7,11 +7,13 @@ that file, such as `decode.collar`.
 import math
 from collections.abc import Callable, Mapping
 
+import numpy as np
 import pandas as pd
 
 from sed.annotations import known_ranges
 from sed.errors import UserError
 from sed.formats.datadir import DataFolder
+from sed.preparation.mix_record import is_mixed
 from sed.preparation.own.scale import WIDE_RATE, Choice, Timing, fit_band, fit_collar, fit_frames
 from sed.preparation.sets import known_events, listened_seconds
 
@@ -21,6 +23,7 @@ Sets = Mapping[str, DataFolder]
 BEST_ENCODER = "mn04"
 LOWEST_AUDIBLE_RATE = 4000
 SHORTEST_ENCODED = 0.32  # Seconds of a window, as the encoder hears it: one of its longest steps.
+SHORTEST_WINDOW = 1.0
 TEMPLATE_STEPS = 1000
 """Those of the template's last phase. A decoder's has twice as many."""
 MOST_STEPS = 10000
@@ -48,7 +51,11 @@ def fit_presets(
     frame, window = small["frame_seconds"].value, small["window_seconds"].value
     small |= {key: Choice(round(n * frame, 9), f"{n} frames") for key, n in IN_FRAMES.items()}
     small |= fit_encoder(encoder, rate, frame, window, fetch)
+    small["short_frames"] = _short_frames(train, frame, window)
     small |= _schedule(sets, window)
+    if is_mixed(train):
+        why = "mixtures lack what the field has"
+        small |= {"field_rate": Choice(0.5, why), "noise_clips": Choice(2, why)}
     small |= _for_events(sets, timing, frame, window)
     if timing and timing.length > 9 * frame and timing.gap > 4 * frame:
         small |= _for_long_events(sets, frame, pretrained=len(small["front_end"].value) > 1)
@@ -84,6 +91,15 @@ def fit_encoder(
     if name == BEST_ENCODER and frame / speed < 0.08:
         choices["common.mn04_blocks"] = Choice([6, 10, 12], "its last blocks are too slow in time")
     return choices
+
+
+def _short_frames(train: DataFolder, frame: float, window: float) -> Choice:
+    frames = round(window / frame) // 16 * 4
+    if frames * frame < SHORTEST_WINDOW:
+        return Choice(0, "a window is short as it is")
+    if np.quantile(list(train.durations.values()), 0.1) <= frames * frame:
+        return Choice(0, "training has such short recordings, and pads them")
+    return Choice(frames, "a quarter of a window, which is quicker for short files")
 
 
 def _schedule(sets: Sets, window: float) -> Choices:

@@ -2,9 +2,10 @@
 
 import logging
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
 
-from sed.formats.audio import AUDIO_SUFFIXES, AudioInfo, find_files, probe_audio
+from sed.formats.audio import AUDIO_SUFFIXES, AudioInfo, find_audio, find_files, probe_audio
 from sed.preparation.mixing import MixSettings, mix_folder
 
 log = logging.getLogger(__name__)
@@ -27,7 +28,12 @@ def looks_isolated(folder: Path) -> bool:
 
 
 def mix_isolated(
-    sounds: Path, backgrounds: Path | None, out: Path, hold_out: bool, negatives: str | None
+    sounds: Path,
+    backgrounds: Path | None,
+    unlabelled: Sequence[Path],
+    out: Path,
+    hold_out: bool,
+    negatives: str | None,
 ) -> None:
     """With `hold_out`, the sounds are shared among train, dev and test before they are mixed."""
     files = find_files(sounds, AUDIO_SUFFIXES)
@@ -42,7 +48,8 @@ def mix_isolated(
         clips,
     )
     settings = MixSettings(clips, seconds, rate, min_events=0, semitones=1, hold_out=hold_out)
-    mix_folder(sounds, backgrounds, out, settings, negatives=negatives)
+    recordings = [path for folder in unlabelled for path in find_audio(folder)]
+    mix_folder(sounds, backgrounds, out, settings, negatives=negatives, unlabelled=recordings)
 
 
 def _some_of(files: list[Path]) -> list[AudioInfo]:

@@ -10,6 +10,7 @@ from sed.events import COLUMNS, event_table
 from sed.formats.audio import AudioSource, probe_audio, read_audio
 from sed.formats.datadir import DataFolder
 from sed.preparation.sets import known_events
+from sed.preparation.spectra import span_spectra
 
 USUAL_COLLAR = 0.2
 FRAMES_IN_COLLAR = 2.5
@@ -21,7 +22,6 @@ RATES = 250 * 2 ** np.arange(12)  # Up to 512 kHz.
 NARROW_RATE, WIDE_RATE = 16000, 32000
 PASSBAND = 7500 / 16000  # The frequencies that resampling keeps, as a share of the rate.
 EVENTS_HEARD = 200
-FAINTEST = 1e-3  # A span that adds less of its energy is taken as a steady sound.
 FAINT_PARTS = 4  # Overtones and attacks reach this many times as high as the bulk of a sound.
 
 
@@ -118,19 +118,12 @@ def _reach(hertz: pd.Series) -> float:
 def _energy_quantiles(source: AudioSource, rate: int, onset: float, offset: float) -> np.ndarray:
     """The hertz below which lie 10% of a span's energy, and 50 and 90% of what it adds."""
     seconds = min(offset - onset, 2**20 / rate)  # That much shows the pitch of any sound.
-    size, start = max(64, round(seconds * rate / 8)), max(0.0, onset - 2 * seconds)
+    start = max(0.0, onset - 2 * seconds)
     samples = read_audio(source, rate, start, onset + 3 * seconds)
-    frames = np.pad(samples, (0, size - len(samples) % size)).reshape(-1, size)
-    frames = frames - frames.mean(axis=1, keepdims=True)
-    power = np.abs(np.fft.rfft(frames * np.hanning(size))) ** 2
-    first = min(int((onset - start) * rate / size), len(power) - 1)
-    during = power[first : first + math.ceil(seconds * rate / size) + 1].mean(axis=0)
-    # Steady noise seldom averages five times its median, so its ripple does not count.
-    excess = np.maximum(during - 5 * np.median(power, axis=0), 0)
-    whole = np.cumsum(during)
-    added = np.cumsum(excess) if excess.sum() > FAINTEST * whole[-1] else whole
+    spectra = span_spectra(samples, int((onset - start) * rate), round(seconds * rate))
+    whole, added = np.cumsum(spectra, axis=1)
     bins = (
         np.searchsorted(whole, 0.1 * whole[-1]),
         *np.searchsorted(added, np.array([0.5, 0.9]) * added[-1]),
     )
-    return np.array(bins) * rate / size
+    return np.array(bins) * rate / 2 / (len(whole) - 1)

@@ -9,3 +9,4 @@ shift_seconds: 1.28
 front_end: [band, mn04]
 mn04_blocks: [6, 10, 12]
 batch: [train=8]
+field_rate: 0  # the test set is from the same recorders

@@ -10,3 +10,4 @@ encoder_dropout: 0.5  # there are few patients with findings
 weight_decay: 0.3
 batch: [train=8]
 select_by: [event_f1, challenge_score]
+field_rate: 0  # the test set is from the same recorders
