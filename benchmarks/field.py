@@ -1,7 +1,7 @@
 """Detectors from isolated sounds, by `new --sounds` and jitter/run.sh with no option, in the field.
 
 With --sounds, it counts false alarms in each --field folder, which must lack those sounds. With
---nips4b, it cuts five calls of each --birds class out of five recordings, and looks for them there.
+--nips4b, it cuts the loudest call of each --birds class out of five recordings, and seeks it there.
 """
 
 import argparse
@@ -9,6 +9,7 @@ import json
 import runpy
 from pathlib import Path
 
+import numpy as np
 import soundfile
 from real_corpora import SED, call, recipe, timed
 from workbench import EGS
@@ -40,16 +41,21 @@ def cut_outs(corpus: Path, label: str, home: Path) -> None:
         "train"
     ]
     own = train.events[train.events["event_label"] == label]
-    calls = list(own.sample(frac=1, random_state=0).drop_duplicates("filename")[:5].itertuples())
     (folder := home / "sounds" / label).mkdir(parents=True, exist_ok=True)
-    for number, one in enumerate(calls):
-        samples, rate = soundfile.read(train.audio[one.filename])
-        first, last = round(max(0, one.onset - MARGIN) * rate), round((one.offset + MARGIN) * rate)
-        soundfile.write(folder / f"{number}.wav", samples[first:last], rate)
+    calls = []
+    for name in own["filename"].drop_duplicates().sample(5, random_state=0):
+        samples, rate = soundfile.read(train.audio[name])
+        spans = own[own["filename"] == name][["onset", "offset"]].to_numpy()
+        cuts = [
+            samples[max(0, int((a - MARGIN) * rate)) : int((b + MARGIN) * rate)] for a, b in spans
+        ]
+        loudest = np.argmax([np.diff(cut).std() for cut in cuts])  # The difference has no rumble.
+        soundfile.write(folder / name, cuts[loudest], rate)
+        calls.append((train.audio[name], *spans[loudest]))
     detector, found = sed.load((exp := trained(folder.parent, home / label)) / "model"), 0
-    for one in calls:
-        events = detector.detect(train.audio[one.filename])
-        found += ((events["onset"] < one.offset) & (events["offset"] > one.onset)).any()
+    for path, onset, offset in calls:
+        events = detector.detect(path)
+        found += ((events["onset"] < offset) & (events["offset"] > onset)).any()
     heard = set(train.events["filename"][train.events["event_label"].str[:6] == label[:6]])
     others = [path for name, path in train.audio.items() if name not in heard]
     print(f"{found} of {len(calls)} found; without the species, {false_alarms(exp, others)}")

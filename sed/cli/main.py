@@ -4,6 +4,7 @@ import argparse
 import atexit
 import gc
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 from types import ModuleType
@@ -70,4 +71,6 @@ def main() -> None:
     # Imports make a million lasting objects: collecting among them slows start-up and exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # OpenMP's threads spin while they wait, which on a busy machine starves the one that works.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     run_program(lambda: run_command(sys.argv[1:]))

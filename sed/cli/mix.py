@@ -17,6 +17,7 @@ HELP = {
     "sample_rate": "in Hz",
     "min_events": "the fewest events in a clip",
     "max_events": "the most",
+    "max_repeats": "half of them repeat up to so many times in all, as calls do",
     "min_snr": "the quietest event's level over the background, in dB",
     "max_snr": "the loudest's",
     "semitones": "play each sound up to this much higher or lower, and so faster or slower",

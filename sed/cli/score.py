@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from sed.cli.hardware import keep_freed_memory
 from sed.cli.label_options import add_label_options
 from sed.cli.options import Parser, positive_int
 from sed.errors import UserError
@@ -110,6 +111,7 @@ def run(options: argparse.Namespace) -> None:
     wants_psds = options.operating_points or "psds" in settings.psds
     if wants_psds and not (options.durations or options.scores):
         raise UserError("PSDS counts false positives per hour: give --durations FILE")
+    keep_freed_memory()
     inputs = read_inputs(
         options.ref,
         options.durations,

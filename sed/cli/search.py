@@ -67,11 +67,11 @@ def run(options: argparse.Namespace) -> None:
     keep_freed_memory()
     with atomic_folder(kept.resolve()) if kept else TemporaryDirectory() as folder:
         fit_model(examples, rejected, sources, Path(folder))
-        detector = sed.load(folder, backend="torch")
-        if kept and runs_graphs():
+        if runs_graphs():
             from sed.models.onnx_export import add_graph
 
             add_graph(Path(folder))
+        detector = sed.load(folder)
     assert examples.events is not None
     events = examples.events.set_index("event_label")
     lengths = (events["offset"] - events["onset"]).groupby(level=0).median()[list(detector.classes)]

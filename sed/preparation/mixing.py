@@ -35,7 +35,7 @@ BACKGROUND_DB = -45.0
 # A class is its own noise floor, as a fan or rain is, if its sounds rise less over that. Those
 # that fill a quarter of a clip must rise twice as far.
 STEADY_DB = 10.0
-FAINT_FLOOR_DB = -30.0
+FAINT_FLOOR_DB, NEAR_DB = -30.0, 15.0
 LOOSELY = 0.8  # How alike a part of unlabelled audio may be to a sound.
 HEARD_PER_CLASS, CACHED_SOUNDS = 20, 512
 SILENCE_DB = -40.0  # Below a sound's peak.
@@ -56,6 +56,7 @@ class MixSettings:
     sample_rate: int = 16000
     min_events: int = 1
     max_events: int = 5
+    max_repeats: int = 1
     min_snr: float = 0.0
     max_snr: float = 30.0
     semitones: float = 0.0
@@ -70,6 +71,7 @@ class MixSettings:
             "sample_rate": (1000, 384_000),
             "max_events": (0, 10_000),
             "min_events": (0, self.max_events),
+            "max_repeats": (1, 1000),
             "max_snr": (-60, 90),
             "min_snr": (-60, self.max_snr),
             "semitones": (0, 24),
@@ -174,32 +176,49 @@ class Mixer:
         """A clip depends on the seed and its number only. Levels are RMS over the background's."""
         settings, rate = self.settings, self.settings.sample_rate
         rng = np.random.default_rng([settings.seed, number])
-        mix = self._background(self.set_of(number), rng)
+        mix, loudest = self._own_floor(self.set_of(number), rng), settings.max_snr
+        if mix is None:
+            mix = at_level(self._background(self.set_of(number), rng), BACKGROUND_DB)
+        else:  # The sounds stay near the levels at which they were found.
+            loudest = min(loudest, settings.min_snr + NEAR_DB)
         labels, events, used = list(self.sounds), [], []
         for _ in range(rng.integers(settings.min_events, settings.max_events + 1)):
             label = labels[rng.integers(len(labels))]
             used.append(_one_of(self.sounds[label][self.set_of(number)], rng))
             sound = self._event(self.sound(used[-1], label).samples, rng)
             start = int(rng.integers(self.length - len(sound) + 1))
-            level = BACKGROUND_DB + rng.uniform(settings.min_snr, settings.max_snr)
-            mix[start : start + len(sound)] += at_level(sound, level)
-            events.append((round(start / rate, 4), round((start + len(sound)) / rate, 4), label))
+            level = BACKGROUND_DB + rng.uniform(settings.min_snr, loudest)
+            for first in self._bout(start, len(sound), rng):
+                mix[first : (last := first + len(sound))] += at_level(sound, level)
+                events.append((round(first / rate, 4), round(last / rate, 4), label))
         return mix / max(1.0, np.abs(mix).max()), sorted(events), used
 
+    def _bout(self, start: int, length: int, rng: np.random.Generator) -> range:
+        """Where a sound begins, and its repeats."""
+        if self.settings.max_repeats == 1 or rng.random() < 0.5:
+            return range(start, start + 1)
+        period = round(length * (1 + 0.1 * 30 ** rng.random()))
+        count = rng.integers(2, self.settings.max_repeats + 1)
+        return range(start, self.length - length + 1, period)[:count]
+
+    def _own_floor(self, part: str, rng: np.random.Generator) -> np.ndarray | None:
+        """For some clips, noise like that which was taken out of one of the sounds."""
+        if not self.denoised or rng.random() < 0.5:
+            return None
+        label = _one_of(self.denoised, rng)
+        _, floor, floor_db = self.sound(_one_of(self.sounds[label][part], rng), label)
+        if floor is None or floor_db < FAINT_FLOOR_DB:
+            return None
+        # Rumble can be far louder than a call that is clear in its own band.
+        level = BACKGROUND_DB + np.clip(floor_db + rng.uniform(0, 6), -NEAR_DB, 30)
+        return at_level(noise_like(rng, floor, self.length), level)
+
     def _background(self, part: str, rng: np.random.Generator) -> np.ndarray:
-        if self.unlabelled and part in ("", "train") and rng.random() < 0.4:
-            return at_level(self._without_targets(rng), BACKGROUND_DB)
-        if self.denoised and rng.random() < 0.4:
-            label = _one_of(self.denoised, rng)
-            _, floor, floor_db = self.sound(_one_of(self.sounds[label][part], rng), label)
-            if floor is not None and floor_db > FAINT_FLOOR_DB:
-                # As loud as it was beside the sound, which may be far above the sound's own level.
-                level = BACKGROUND_DB + np.clip(floor_db + rng.uniform(0, 10), 0, 30)
-                return at_level(noise_like(rng, floor, self.length), level)
+        if self.unlabelled and part in ("", "train") and rng.random() < 0.6:
+            return self._without_targets(rng)
         if beds := self.beds[part]:
-            return at_level(self._stretch(_one_of(beds, rng), rng), BACKGROUND_DB)
-        draw = partial(background, rng, self.length, self.settings.sample_rate)
-        return at_level(self.targets.unlike(draw), BACKGROUND_DB)
+            return self._stretch(_one_of(beds, rng), rng)
+        return self.targets.unlike(partial(background, rng, self.length, self.settings.sample_rate))
 
     def _stretch(self, path: Path, rng: np.random.Generator) -> np.ndarray:
         start = rng.uniform(0, max(0.0, self.duration(path) - self.settings.seconds))

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+import soundfile
 import torch
 from pinned import ARCHITECTURES, DETR
 from support import RATE, tones
@@ -30,6 +31,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:At least one mel")
 SYSTEMS = {
     "relative, remove_background": ARCHITECTURES["conv"],
     "relative, several blocks": {"hop_seconds": 0.008, "frame_seconds": 0.008},
+    "short windows": {"short_frames": 20, "frame_seconds": 0.04, "window_seconds": 2.56},
     "gru": ARCHITECTURES["crnn"],
     "transformer": {"context": "transformer", "level": "sustained"},
     "tag token": {"context": "tag_token"},
@@ -88,6 +90,20 @@ def edit(model, part, **changes):
     card = json.loads((model / "model.json").read_text())
     card[part] |= changes
     (model / "model.json").write_text(json.dumps(card))
+
+
+def test_a_short_file_is_heard_as_by_a_model_with_a_short_window(tmp_path):
+    times = {"sample_rate": RATE, "frame_seconds": 0.04, "window_seconds": 2.56}
+    whole = untrained_model(tmp_path / "whole", **times)
+    edit(short := shutil.copytree(whole, tmp_path / "short"), "system", window_seconds=0.8)
+    edit(both := shutil.copytree(whole, tmp_path / "both"), "decoding", short_frames=20)
+    files = [tmp_path / "brief.wav", tmp_path / "long.wav"]
+    for file, seconds in zip(files, (0.7, 2), strict=True):
+        soundfile.write(file, tones(EVENTS, seconds), RATE)
+    expected = pd.concat([sed.load(short).scores(files[0]), sed.load(whole).scores(files[1])])
+    found = sed.load(both).scores(files).iloc[:, 1:].to_numpy()
+    assert found == pytest.approx(expected.iloc[:, 1:].to_numpy(), abs=1e-5)
+    assert found != pytest.approx(sed.load(whole).scores(files).iloc[:, 1:].to_numpy(), abs=1e-4)
 
 
 @pytest.mark.parametrize("name", SYSTEMS)

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 import soundfile
+from scipy.signal import welch
 
 from sed.errors import UserError
 from sed.formats.labels import read_labels
+from sed.preparation.mixing import MixSettings, mix_folder
 
 RATE = 8000
 
@@ -95,3 +97,61 @@ def test_the_user_says_what_such_a_folder_is(word, classes, tmp_path, clip, sed)
     words = "--clips", 6, "--seconds", 3, "--sample_rate", 2000, "--negatives", word
     sed("mix", "--sounds", tmp_path / "sounds", "--out", tmp_path / "out", *words)
     assert read_labels(tmp_path / "out/events.tsv").classes() == classes
+
+
+def band_level(samples, low, high):
+    hertz, power = welch(samples, RATE, nperseg=128)
+    return 10 * np.log10(power[(low < hertz) & (hertz < high)].mean())
+
+
+def mixed_from(sound, tmp_path, sed, *options):
+    """The clips with one event each, as the samples in it and those before or after."""
+    (tmp_path / "sounds/it").mkdir(parents=True, exist_ok=True)
+    soundfile.write(tmp_path / "sounds/it/a.wav", sound, RATE)
+    shape = "--clips", 10, "--seconds", 3, "--sample_rate", RATE, "--max_events", 1
+    out = tmp_path / f"out{len(options)}"
+    sed("mix", "--sounds", tmp_path / "sounds", "--out", out, *shape, *options)
+    for name, onset, offset, _ in read_labels(out / "events.tsv").events.itertuples(index=False):
+        samples, span = soundfile.read(out / name)[0], slice(int(onset * RATE), int(offset * RATE))
+        yield samples[span], np.delete(samples, span)
+
+
+def test_a_cut_outs_noise_floor_does_not_come_with_it(tmp_path, sed):
+    times = np.arange(RATE // 4) / RATE
+    call = np.sin(2 * np.pi * (2500 + 2000 * times) * times) * np.hanning(len(times))
+    cut_out = np.pad(0.2 * call, RATE // 8) + np.random.default_rng(0).normal(0, 0.02, RATE // 2)
+    for options, clean in ((), True), (("--denoise", "false"), False):
+        clips = list(mixed_from(cut_out, tmp_path, sed, "--min_snr", 20, *options))
+        steps = [band_level(a, 1000, 2000) - band_level(b, 1000, 2000) for a, b in clips]
+        assert (np.median(steps) < 1) == clean
+        assert (max(len(inside) for inside, _ in clips) < 0.3 * RATE) == clean
+        assert min(band_level(a, 2500, 3500) - band_level(b, 2500, 3500) for a, b in clips) > 10
+
+
+def test_a_class_of_steady_noise_stays_whole(tmp_path, sed):
+    hiss = np.random.default_rng(0).normal(0, 0.1, RATE // 2)
+    for inside, outside in mixed_from(hiss, tmp_path, sed, "--min_snr", 20):
+        assert len(inside) == pytest.approx(len(hiss), rel=0.02)
+        assert inside.std() > 7 * outside.std()
+
+
+def test_repeats_are_events_of_their_own(mix):
+    events = mix("--max_events", 1, "--max_repeats", 4, seconds=8).events
+    assert {1} < set(events.groupby("filename").size()) <= {1, 2, 3, 4}
+    assert (events.groupby("filename")["onset"].diff().dropna() > 0.54).all()
+
+
+def test_unlabelled_audio_is_a_background_only_where_it_lacks_the_sounds(mix, tmp_path):
+    times, noise = np.arange(2 * RATE) / RATE, np.random.default_rng(0).normal(0, 0.01, 2 * RATE)
+    for hertz in 2000, 3000:
+        beep = 0.3 * np.sin(2 * np.pi * hertz * times) * (abs(times - 1) < 0.25)
+        soundfile.write(tmp_path / f"{hertz}.wav", noise + beep, RATE)
+    settings = MixSettings(12, 2, RATE, min_events=0, max_events=0)
+    unlabelled = list(tmp_path.glob("*.wav"))
+    mix_folder(tmp_path / "sounds", None, tmp_path / "out", settings, unlabelled=unlabelled)
+    clips = [soundfile.read(path)[0] for path in (tmp_path / "out").glob("*.wav")]
+    rises = {
+        hertz: max(band_level(c, hertz - 70, hertz + 70) - band_level(c, 2300, 2700) for c in clips)
+        for hertz in (2000, 3000)
+    }
+    assert rises[2000] < 10 < 20 < rises[3000]

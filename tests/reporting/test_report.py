@@ -15,6 +15,7 @@ from scoring.cases import OFFICIAL_PYTHON, needs_official
 
 from sed.errors import UserError
 from sed.events import event_table
+from sed.experiment.decoded import robustness_figures
 from sed.reporting import official
 from sed.reporting.page import detection_confusion
 from sed.scoring import Reference, detection_map, evaluate
@@ -66,7 +67,9 @@ def test_unchanged_inputs_are_skipped_and_changed_ones_are_not(exp, data, caplog
 def test_every_result_carries_its_caveats(exp, data, capsys):
     write_experiment(exp, data, missing=("gone1.wav", "gone2.wav"))
     quiet = {"seconds": 600.0, "false_alarms_per_hour": 18.0, "marked": 0.025}
-    write_model(exp, CLASSES, selected_on="test", event_free=quiet)
+    write_model(exp, CLASSES, selected_on="test")
+    (stamp := robustness_figures(exp)).notes["event_free"] = quiet
+    stamp.save([])
     (data / "noise.wav").unlink()
     assert report(exp, data)["event_free"] == quiet
     texts = [(exp / name).read_text() for name in ("results.json", "RESULTS.md", "report.html")]

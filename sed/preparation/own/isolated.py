@@ -3,6 +3,7 @@
 import logging
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from sed.formats.audio import AUDIO_SUFFIXES, AudioInfo, find_audio, find_files, probe_audio
@@ -13,6 +14,7 @@ log = logging.getLogger(__name__)
 MIXED = "mixed"
 LONGEST_MEDIAN = 15.0  # Longer files are more likely a site's recordings than single sounds.
 PROBED = 200
+SOUNDS_IN_CLIP = 16
 CLIPS_PER_SOUND, FEWEST_CLIPS, MOST_CLIPS = 4, 300, 1500
 NO_LABELS = ("readme", "licence", "license", "thumbs", "desktop")
 
@@ -39,15 +41,21 @@ def mix_isolated(
     files = find_files(sounds, AUDIO_SUFFIXES)
     clips = min(MOST_CLIPS, max(FEWEST_CLIPS, CLIPS_PER_SOUND * len(files)))
     # Rates above 48 kHz are for ultrasound. Below, the small models take 32 kHz at most.
-    rate = round(statistics.median_high([info.sample_rate for info in _some_of(files)] or [16000]))
+    infos = _some_of(files)
+    rate = round(statistics.median_high([info.sample_rate for info in infos] or [16000]))
     rate = rate if rate > 48000 else min(rate, 32000)
-    seconds = 10.0 * min(1, 32000 / rate)
+    longest = 10.0 * min(1, 32000 / rate)
+    # Short sounds get short clips, and come in bouts, as real calls do.
+    usual = statistics.median([info.duration for info in infos] or [longest])
+    seconds = round(min(longest, max(longest / 4, SOUNDS_IN_CLIP * usual)), 2)
     log.info(
         "Taking each subfolder of %s as a class of isolated sounds, and mixing %d clips from them",
         sounds,
         clips,
     )
     settings = MixSettings(clips, seconds, rate, min_events=0, semitones=1, hold_out=hold_out)
+    if seconds < longest:
+        settings = replace(settings, max_events=3, max_repeats=8, semitones=2)
     recordings = [path for folder in unlabelled for path in find_audio(folder)]
     mix_folder(sounds, backgrounds, out, settings, negatives=negatives, unlabelled=recordings)
 

@@ -1,9 +1,6 @@
-# For sweeps/: the published DiffSED decoder, made smaller, on a frozen encoder. It has no aids.
-include: ../../../jitter/conf/frozen
+# For sweeps/: the small preset's decoder, made smaller, on a frozen encoder. One phase trains.
+include: [../../../jitter/conf/frozen, ../../../../conf/diffsed/small/aids.yaml]
 method: DiffSED
 context_layers: 1
-frame_head: none
-decoder: diffsed
-learned_queries: true
 decoder_layers: 2
 num_queries: 20

@@ -1,3 +1,1 @@
-output: events
-clean_estimate: table
-tune: thresholds
+include: ../../../../conf/diffsed/small/decode.yaml

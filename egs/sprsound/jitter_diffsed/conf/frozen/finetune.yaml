@@ -1,2 +1,2 @@
-max_steps: 3000
-validations: 10
+max_steps: 1500
+validations: 6
