@@ -70,7 +70,7 @@ def work_of(task: str, root: Path, preset: str, clips: int) -> Callable[[], obje
     job = job_of(parse_command(["train", *phase_options(root, preset, clips), f"--exp={root}"]))
     trained, batches = build(job, stores := open_stores(job), world := DistributedContext(DEVICE))
     if task == "training step":
-        updater, batch = Updater(trained.train(), job.phase.optimisation, world), batches[0, 0, 1]
+        updater, batch = Updater(trained.train(), world), batches[0, 0, 1]
         return lambda: updater.step([batch], 0, 0.5)
     network, store = trained.network.eval(), stores["train"]
     audio = np.stack([store.read(name) for name in list(store.places)[:clips]])

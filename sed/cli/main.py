@@ -72,5 +72,5 @@ def main() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     # OpenMP's threads spin while they wait, which on a busy machine starves the one that works.
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     run_program(lambda: run_command(sys.argv[1:]))
