@@ -1,7 +1,7 @@
 """Clips as the field would have them: generated ones without events, and degraded real ones."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.random import Generator
 from sed.config import System
 from sed.data.sources import NO_EVENTS, Clip, Source
 from sed.data.store import AudioStore, padded
+from sed.events import COLUMNS
 from sed.preparation.sets import known_events
 from sed.preparation.spectra import Targets, span_spectra
 from sed.preparation.synthesis import (
@@ -38,7 +39,8 @@ class Field:
         for store in stores:
             events = known_events(store.folder).sample(frac=1, random_state=0)
             each = max(1, MOST_EXAMPLES // len(store.folder.classes))
-            for name, onset, offset in events.groupby("event_label").head(each).to_numpy()[:, :3]:
+            some = events.groupby("event_label").head(each)
+            for name, onset, offset, _ in some[COLUMNS].itertuples(index=False):
                 start = round(onset * system.sample_rate)
                 length = min(round((offset - onset) * system.sample_rate), system.window_samples)
                 self.examples.append((store, name, start, max(length, 1)))
@@ -51,14 +53,16 @@ class Field:
     def noise(self, rng: Generator, samples: int) -> np.ndarray:
         return self.targets.unlike(partial(background, rng, samples, self.system.sample_rate))
 
-    def others(self, rng: Generator, samples: int, count: int, decibels: np.ndarray) -> np.ndarray:
-        """Some sounds at random places, each at a level within `decibels`."""
+    def others(
+        self, rng: Generator, samples: int, most: int, decibels: tuple[float, float]
+    ) -> np.ndarray:
+        """Up to `most` sounds at random places, each at a level within `decibels`."""
         mix = np.zeros(samples, np.float32)
-        for _ in range(count):
+        for _ in range(rng.integers(most + 1)):
             own = self.examples and rng.random() < 0.35
             draw = self._transposed if own else distractor
             sound = self.targets.unlike(partial(draw, rng, self.system.window_samples))
-            start = rng.integers(-len(sound) // 2, samples - min(len(sound), samples) // 2)
+            start = int(rng.integers(-len(sound) // 2, samples - min(len(sound), samples) // 2))
             part = at_level(sound, rng.uniform(*decibels))[max(0, -start) :]
             part = part[: samples - max(0, start)]
             mix[max(0, start) :][: len(part)] += part
@@ -79,7 +83,7 @@ class Field:
         if rng.random() < 0.4:  # Something passes, as a car does.
             places = (np.linspace(0, 1, samples) - rng.random()) / rng.uniform(0.05, 0.4)
             sound += at_level(self.noise(rng, samples), rng.uniform(0, 20)) / (1 + places**2)
-        sound += self.others(rng, samples, rng.integers(0, 7), np.array([-10, 30]))
+        sound += self.others(rng, samples, 6, (-10, 30))
         gains = microphone(rng)
         if rng.random() < 0.25:  # It was recorded at a lower rate.
             gains[int(len(gains) * rng.uniform(0.1, 0.8)) :] = 0
@@ -88,9 +92,7 @@ class Field:
     def degraded(self, rng: Generator, samples: np.ndarray) -> np.ndarray:
         loudest = max(map(rms, np.array_split(samples, min(len(samples), LEVEL_BLOCKS))))
         level = 20 * np.log10(loudest)
-        sound = samples + self.others(
-            rng, len(samples), rng.integers(3), level + np.array([-25, 0])
-        )
+        sound = samples + self.others(rng, len(samples), 2, (level - 25, level))
         if rng.random() < 0.4:
             sound += at_level(self.noise(rng, len(samples)), level - rng.uniform(10, 35))
         return filtered(sound, self._room(rng), microphone(rng) if rng.random() < 0.5 else None)
@@ -123,7 +125,7 @@ class FieldClip(Clip):
 
     @classmethod
     def of(cls, clip: Clip, field: Field, seed: tuple[int, ...]) -> "FieldClip":
-        return cls(*(getattr(clip, one.name) for one in fields(Clip)), field, seed)
+        return cls(**vars(clip), field=field, seed=seed)
 
     def cached_features(self) -> None:
         return None

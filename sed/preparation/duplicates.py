@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
@@ -99,6 +99,7 @@ def _have_the_same_pitches(first: Fingerprint, second: Fingerprint) -> bool:
     return bool(peaks[np.maximum(a, b) > -12].max() <= MOST_EXCESS_DB)
 
 
+@lru_cache(maxsize=2**14)  # Stage 0 asks when it splits, and again when it checks.
 def _have_the_same_sounds(short: Fingerprint, long: Fingerprint) -> bool:
     bands = min(short.bands, long.bands)
     a, b = (_Spectrogram(one, bands) for one in (short, long))
