@@ -44,14 +44,12 @@ class Field:
                 start = round(onset * system.sample_rate)
                 length = min(round((offset - onset) * system.sample_rate), system.window_samples)
                 self.examples.append((store, name, start, max(length, 1)))
-        self.targets = Targets(
+        spectra = (
             span_spectra(store.read(name, start - before, start + 2 * length), before, length)[1]
             for store, name, start, length in self.examples
             for before in [min(start, length)]
         )
-
-    def noise(self, rng: Generator, samples: int) -> np.ndarray:
-        return self.targets.unlike(partial(background, rng, samples, self.system.sample_rate))
+        self.targets = Targets(spectra, system.sample_rate)
 
     def others(
         self, rng: Generator, samples: int, most: int, decibels: tuple[float, float]
@@ -79,10 +77,12 @@ class Field:
 
     def scene(self, rng: Generator, samples: int) -> np.ndarray:
         """Other sounds over a background, at any level."""
-        sound = at_level(self.noise(rng, samples), 0)
+        sound = at_level(self.targets.background(rng, samples), 0)
         if rng.random() < 0.4:  # Something passes, as a car does.
             places = (np.linspace(0, 1, samples) - rng.random()) / rng.uniform(0.05, 0.4)
-            sound += at_level(self.noise(rng, samples), rng.uniform(0, 20)) / (1 + places**2)
+            sound += at_level(self.targets.background(rng, samples), rng.uniform(0, 20)) / (
+                1 + places**2
+            )
         sound += self.others(rng, samples, 6, (-10, 30))
         gains = microphone(rng)
         if rng.random() < 0.25:  # It was recorded at a lower rate.
@@ -94,7 +94,9 @@ class Field:
         level = 20 * np.log10(loudest)
         sound = samples + self.others(rng, len(samples), 2, (level - 25, level))
         if rng.random() < 0.4:
-            sound += at_level(self.noise(rng, len(samples)), level - rng.uniform(10, 35))
+            sound += at_level(
+                self.targets.background(rng, len(samples)), level - rng.uniform(10, 35)
+            )
         return filtered(sound, self._room(rng), microphone(rng) if rng.random() < 0.5 else None)
 
     def _room(self, rng: Generator) -> np.ndarray | None:
@@ -140,7 +142,7 @@ class FieldClip(Clip):
         elif rng.random() < 0.75:
             sound = self.field.scene(rng, samples)
         else:
-            sound = recorded(rng, self.field.noise(rng, samples))
+            sound = recorded(rng, self.field.targets.background(rng, samples))
         return padded(sound, system.window_samples)
 
 

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -17,7 +17,7 @@ from sed.formats.audio import AudioSource, probe_audio, read_audio
 from sed.preparation.duplicates import find_originals
 from sed.preparation.noise_floor import separated
 from sed.preparation.spectra import TRIES, Targets, power_of
-from sed.preparation.synthesis import at_level, background, noise_like, rms
+from sed.preparation.synthesis import at_level, noise_like, rms
 
 BACKGROUND_DB = -45.0
 # A class is its own noise floor, as a fan or rain is, if its sounds rise less over that. Those
@@ -98,7 +98,10 @@ class Mixer:
         self.denoised = [label for label in classes if not self._is_steady(_some(sounds[label]))]
         heard = (self.sound(p, label).samples for label in sounds for p in _some(sounds[label]))
         lengths, spectra = zip(*((len(one), power_of(one)) for one in heard), strict=True)
-        self.targets, self.usual_length = Targets(spectra), int(np.median(lengths))
+        self.targets, self.usual_length = (
+            Targets(spectra, settings.sample_rate),
+            int(np.median(lengths)),
+        )
 
     def set_of(self, number: int) -> str:
         return SET_CYCLE[number % len(SET_CYCLE)] if self.settings.hold_out else ""
@@ -119,9 +122,12 @@ class Mixer:
             sound = self._event(self.sound(used[-1], label).samples, rng)
             start = int(rng.integers(self.length - len(sound) + 1))
             level = BACKGROUND_DB + rng.uniform(settings.min_snr, loudest)
+            sound = at_level(sound, level)
+            edges = _audible(sound) if settings.denoise else np.array([0, len(sound)])
             for first in self._bout(start, len(sound), rng):
-                mix[first : (last := first + len(sound))] += at_level(sound, level)
-                events.append((round(first / rate, 4), round(last / rate, 4), label))
+                mix[first : first + len(sound)] += sound
+                onset, offset = ((first + edges) / rate).tolist()
+                events.append((round(onset, 4), round(offset, 4), label))
         return mix / max(1.0, np.abs(mix).max()), sorted(events), used
 
     def _bout(self, start: int, length: int, rng: np.random.Generator) -> range:
@@ -136,7 +142,7 @@ class Mixer:
         """For some clips, noise like that which was taken out of one of the sounds."""
         if not self.denoised or rng.random() < 0.5:
             return None
-        label = _one_of(self.denoised, rng)
+        label = _one_of(list(self.sounds), rng)
         _, floor, floor_db = self.sound(_one_of(self.sounds[label][part], rng), label)
         if floor is None or floor_db < FAINT_FLOOR_DB:
             return None
@@ -149,7 +155,7 @@ class Mixer:
             return self._without_targets(rng)
         if beds := self.beds[part]:
             return self._stretch(_one_of(beds, rng), rng)
-        return self.targets.unlike(partial(background, rng, self.length, self.settings.sample_rate))
+        return self.targets.background(rng, self.length)
 
     def _stretch(self, path: Path, rng: np.random.Generator) -> np.ndarray:
         start = rng.uniform(0, max(0.0, self.duration(path) - self.settings.seconds))
@@ -223,6 +229,12 @@ def _shared_out(paths: Sequence[Path]) -> dict[str, Sequence[Path]]:
         count = max(1, round(len(groups) * SET_CYCLE.count(name) / len(SET_CYCLE)))
         shares[name], rest = (rest[:count], rest[count:]) if len(rest) > 1 else (rest, rest)
     return {name: list(chain(*share)) for name, share in (shares | {"train": rest}).items()}
+
+
+def _audible(sound: np.ndarray) -> np.ndarray:
+    """Its first sample and the one after its last, without the ends that the background hides."""
+    least = min(10 ** (BACKGROUND_DB / 20), np.abs(sound).max() / 2)
+    return np.flatnonzero(np.abs(sound) >= least)[[0, -1]] + np.array([0, 1])
 
 
 def _without_silence(sound: np.ndarray) -> np.ndarray:

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 from scipy import fft
 
+from sed.preparation.synthesis import MAINS_HERTZ, background
+
 FAINTEST = 1e-3  # A span that adds less of its energy is taken as a steady sound.
 # Of bands, as shares of half the sample rate. All but the lowest are a semitone wide.
 EDGES = (2 ** (np.arange(73) / 12) - 1) / 63
-ALIKE = 0.97
+ALIKE, HUM_ALIKE = 0.97, 0.88
 COMPARED_SAMPLES = 2**15
 TRIES = 8
 
@@ -39,8 +42,15 @@ class Targets:
     Two are alike where the Bhattacharyya coefficient of their bands is `ALIKE` or more.
     """
 
-    def __init__(self, spectra: Iterable[np.ndarray]) -> None:
+    def __init__(self, spectra: Iterable[np.ndarray], sample_rate: int) -> None:
         self.shapes = np.array([*map(_shape, spectra)]).reshape(-1, len(EDGES) - 1)
+        # The balance of a hum's harmonics says nothing of its source, so any hum is like another.
+        phases = 2 * np.pi * np.outer(np.arange(1, 9), np.arange(COMPARED_SAMPLES) / sample_rate)
+        hums = (np.arange(1, 9) ** -1.0 @ np.sin(phases * hertz) for hertz in MAINS_HERTZ)
+        self.sample_rate, self.hum = sample_rate, any(self.resemble(one, HUM_ALIKE) for one in hums)
+
+    def background(self, rng: np.random.Generator, samples: int) -> np.ndarray:
+        return self.unlike(partial(background, rng, samples, self.sample_rate, not self.hum))
 
     def resemble(self, samples: np.ndarray, alike: float = ALIKE) -> bool:
         return bool(len(self.shapes) and (self.shapes @ _shape(power_of(samples))).max() >= alike)

@@ -22,7 +22,7 @@ def at_level(samples: np.ndarray, decibels: float) -> np.ndarray:
     return samples * (10 ** (decibels / 20) / rms(samples))
 
 
-def background(rng: Generator, samples: int, sample_rate: int) -> np.ndarray:
+def background(rng: Generator, samples: int, sample_rate: int, hum: bool = True) -> np.ndarray:
     """Steady noise of any colour, perhaps with mains hum."""
     size = fft.next_fast_len(samples, real=True)
     hertz = np.maximum(fft.rfftfreq(size, 1 / sample_rate), LOWEST_HERTZ)
@@ -32,7 +32,7 @@ def background(rng: Generator, samples: int, sample_rate: int) -> np.ndarray:
     decibels = rng.uniform(-7, 2) * octaves
     decibels += np.interp(octaves, np.linspace(0, octaves[-1], 6), bumps)
     spectrum = _white(rng, len(hertz)) * (10 ** (decibels / 20)).astype(np.float32)
-    if rng.random() < 0.35:
+    if hum and rng.random() < 0.35:
         spectrum += _hum(rng, size / sample_rate, len(hertz)) * np.linalg.norm(spectrum)
     sound = fft.irfft(spectrum, size)[:samples]
     if rng.random() < 0.3:  # It swells and fades, as wind or far traffic does.

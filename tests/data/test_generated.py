@@ -82,7 +82,12 @@ def test_a_room_has_the_reverberation_time_that_it_was_given():
 
 def test_what_is_like_a_class_is_not_taught_as_absent():
     rng, times = np.random.default_rng(0), np.arange(RATE) / RATE
-    targets = Targets(map(power_of, [np.sin(2 * np.pi * 1000 * times), rng.normal(size=RATE)]))
+    targets = Targets(
+        map(power_of, [np.sin(2 * np.pi * 1000 * times), rng.normal(size=RATE)]), RATE
+    )
+    assert not targets.hum
+    hum = sum(np.sin(2 * np.pi * 60 * n * times) / n**0.5 for n in range(1, 12))
+    assert Targets([power_of(hum)], RATE).hum
     unlike = np.sin(2 * np.pi * 1200 * times), rng.normal(size=RATE).cumsum()
     for alike in np.sin(2 * np.pi * 1004 * times)[:999], 5 * rng.normal(size=3 * RATE):
         for other in unlike:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable
 
-import torch
 from torch import Tensor, nn
 
 from sed.config import Settings, System, setting
@@ -109,4 +108,5 @@ class SpectrogramEncoder(Encoder):
 
 
 def as_image(mels: Tensor) -> Tensor:
-    return mels[:, None].contiguous(memory_format=torch.channels_last)
+    """With the channels last, which torch cannot tell from `contiguous` where there is one."""
+    return mels.contiguous()[..., None].permute(0, 3, 1, 2)

@@ -55,7 +55,7 @@ def fit_presets(
     small |= _schedule(sets, window)
     if is_mixed(train):
         why = "mixtures lack what the field has"
-        small |= {"field_rate": Choice(0.5, why), "noise_clips": Choice(2, why)}
+        small |= {"field_rate": Choice(0.75, why), "noise_clips": Choice(2, why)}
     small |= _for_events(sets, timing, frame, window)
     if timing and timing.length > 9 * frame and timing.gap > 4 * frame:
         small |= _for_long_events(sets, frame, pretrained=len(small["front_end"].value) > 1)
