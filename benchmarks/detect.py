@@ -1,4 +1,4 @@
-"""Time and peak memory of the whole `detect` command, with models of one step of training."""
+"""Time and peak memory of the whole `detect` command."""
 
 import argparse
 import tempfile
@@ -31,36 +31,29 @@ def write_noise(path: Path, seconds: float, random: np.random.Generator) -> Path
 
 
 def detect(name: str, model: Path, audio: Path, seconds: float, rounds: int = 1) -> None:
-    times = []
-    for _ in range(rounds):
-        audio.touch()  # Or a second round would find its scores in the cache.
-        times.append(run("detect", "--device=cpu", "--model", model, audio))
-    best = min(times)
+    words = "detect", "--device=cpu", "--cache_gb=0", "--model", model, audio
+    best = min(run(*words) for _ in range(rounds))
     speed = f"{seconds / best.seconds:.0f} × real time"
     print(f"{name}: {best.seconds:.2f} s, {speed}, {best.megabytes:.0f} MB", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", type=Path, help="time only this model, on the long recording")
-    parser.add_argument("--minutes", type=float, default=120, help="of the long recording")
+    parser.add_argument("--model", type=Path, help="in place of the demo's, after one step")
+    parser.add_argument("--minutes", type=float, default=60, help="of the long recording")
     parser.add_argument("--files", type=int, default=20_000, help="of half a second each")
     options = parser.parse_args()
     random, seconds = np.random.default_rng(0), 60 * options.minutes
     with tempfile.TemporaryDirectory() as scratch:
         root, length = Path(scratch), f"{options.minutes:g} minutes"
         long = write_noise(root / "long.wav", seconds, random)
-        if options.model:
-            detect(length, options.model, long, seconds)
-            return
-        demo = untrained_model("demo/jitter/small", root)
+        model = options.model or untrained_model("demo/jitter/small", root)
         # This comes first, and has several rounds, so that none is timed on a cold disk.
-        detect("demo, 5 seconds", demo, write_noise(root / "five.wav", 5, random), 5, rounds=3)
-        detect(f"demo, {length}", demo, long, seconds)
+        detect("5 seconds", model, write_noise(root / "five.wav", 5, random), 5, rounds=3)
+        detect(length, model, long, seconds)
         for number in range(options.files):
             write_noise(root / f"short/{number}.wav", 0.5, random)
-        name = f"demo, {options.files:,} half-second files"
-        detect(name, demo, root / "short", options.files / 2)
+        detect(f"{options.files:,} half-second files", model, root / "short", options.files / 2)
 
 
 if __name__ == "__main__":

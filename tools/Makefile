@@ -13,7 +13,7 @@ PYTHON ?= $(if $(wildcard venv/.installed),venv/bin/python,python3)
 OFFICIAL_PYTHON ?= $(or $(shell for python in "$(PYTHON)" python3.14 python3.13 python3.12 python3.11; \
 	do "$$python" -c 'import sys, ensurepip; assert (3, 11) <= sys.version_info < (3, 15)' \
 	2>/dev/null && echo "$$python" && break; done),$(PYTHON))
-BENCH ?= models detect scoring scaling many_classes intervals
+BENCH ?= models detect commands scoring scaling many_classes intervals
 BIN := tools/venv/bin
 
 # What a failed installation left is cleared. A finished one is only brought up to date.

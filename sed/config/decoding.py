@@ -32,7 +32,9 @@ class Decoding(Settings):
     )
     window_overlap: float = setting(0.25, "of neighbouring windows", within=(0.05, 0.5))
     short_frames: int = setting(
-        0, "a recording that fits is heard in a window of only so many frames; 0 for never"
+        0,
+        "a recording that fits is heard in a window of only so many frames, unless the network "
+        "has a decoder or sliding windows; 0 for never",
     )
     temperature: float = setting(1.0, "divides the frame logits", within=POSITIVE)
     weak_masking: bool = setting(False, "multiply frame scores by the pooled score")

@@ -145,9 +145,10 @@ class System(Settings):
         """Frames in a window."""
         return int(self.window_seconds / self.frame_seconds + 1e-6)
 
-    def shortened(self, frames: int) -> Self:
-        if self.decoder != "none" or frames >= self.frames:
-            raise UserError(f"short_frames must be below {self.frames}, and 0 with a decoder")
+    def shortened(self, frames: int) -> Self | None:
+        """With a window of `frames`, if it can be. A decoder's spans are shares of its window."""
+        if self.decoder != "none" or self.local_seconds or not 4 <= frames < self.frames:
+            return None
         return replace(self, window_seconds=round(frames * self.frame_seconds, 9))
 
     def fits_window(self, seconds: float) -> bool:

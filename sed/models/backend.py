@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -29,25 +28,23 @@ class TorchBackend:
         self.network, self.decoding = network.eval(), decoding
         self.precision: Callable[[], AbstractContextManager[object]] = nullcontext
         self.batch_size = BATCH_WINDOWS.get(network.device.type, 8)
-        if decoding.short_frames:
-            network.system.shortened(decoding.short_frames)  # It may refuse.
+        self.short_system = network.system.shortened(decoding.short_frames)
 
     @cached_property
-    def short(self) -> Network:
+    def short(self) -> "TorchBackend":
         """The same weights in a network for windows of `short_frames`."""
-        system = self.network.system.shortened(self.decoding.short_frames)
+        assert self.short_system is not None
         with torch.random.fork_rng(devices=[]):
-            network = Network(system, self.network.classes)
-        load_weights(network, merged(snapshot(self.network)), "a model with short_frames")
-        return network.to(self.network.device)
+            network = Network(self.short_system, self.network.classes)
+        load_weights(network, merged(snapshot(self.network)), "a model with short_frames above 0")
+        return TorchBackend(network.to(self.network.device), self.decoding)
 
     def _by_length(self, run: Run, windows: np.ndarray, valid_frames: np.ndarray) -> Arrays:
         """Each window goes to the network that suits it."""
-        if not (is_short := valid_frames <= self.decoding.short_frames).any():
+        if not (self.short_system and (is_short := valid_frames <= self.short_system.frames).any()):
             return run(self, windows, valid_frames)
-        short = TorchBackend(self.short, replace(self.decoding, short_frames=0))
-        samples = windows[is_short, : self.short.system.window_samples]
-        found = run(short, samples, valid_frames[is_short])
+        samples = windows[is_short, : self.short_system.window_samples]
+        found = run(self.short, samples, valid_frames[is_short])
         for name, own in found.items():
             if own.ndim == 3:
                 own = np.pad(own, [(0, 0), (0, self.network.system.frames - own.shape[1]), (0, 0)])

@@ -8,7 +8,6 @@ import logging
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -69,9 +68,8 @@ def checked_graph(folder: Path, card: ModelCard, change: Callable[[bytes], bytes
     """Of the weights in `folder`, with the settings of `card`. `change` acts on whole windows'."""
     log.info("Making the ONNX graph, and checking it against torch")
     graph = change(_traced(folder, card, card.system))
-    if not (frames := card.decoding.short_frames):
+    if not (short := card.system.shortened(card.decoding.short_frames)):
         return graph
-    short = card.system.shortened(frames)
     return _either(graph, _traced(folder, card, short), short, card.system.frames)
 
 
@@ -101,7 +99,7 @@ def _either(whole: bytes, short: bytes, system: System, frames: int) -> bytes:
 
 
 def _traced(folder: Path, card: ModelCard, system: System) -> bytes:
-    decoding = replace(card.decoding, short_frames=0)
+    decoding = card.decoding
     if system.decoder != "none" and decoding.sampling_steps * decoding.noise_draws > MOST_PASSES:
         raise UserError(f"an ONNX graph holds sampling_steps × noise_draws up to {MOST_PASSES}")
     network = load_network(system, card.classes, folder / MODEL_WEIGHTS, "cpu")

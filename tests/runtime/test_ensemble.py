@@ -108,7 +108,7 @@ def experiment(tone_corpus, tone_model, tmp_path_factory):
     models = ["--model", str(root / "first one"), "--model", str(root / "second")]
     where = words(exp=root / "exp/ensemble", **folders(root))
     run_command(["tune", *models, *where, "--tune", "thresholds", "median", "--output", "events"])
-    with patch("sed.experiment.decoding.EVENT_FREE_SECONDS", 5):
+    with patch("sed.experiment.robustness.WINDOWS", 2):
         run_command(["decode", *models, *where, "--sets", "test"])
     run_command(["report", *where[:4], "--sets", "test", "--bootstrap", "10"])
     return root

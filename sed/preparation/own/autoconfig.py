@@ -51,7 +51,8 @@ def fit_presets(
     frame, window = small["frame_seconds"].value, small["window_seconds"].value
     small |= {key: Choice(round(n * frame, 9), f"{n} frames") for key, n in IN_FRAMES.items()}
     small |= fit_encoder(encoder, rate, frame, window, fetch)
-    small["short_frames"] = _short_frames(train, frame, window)
+    if encoder in ("auto", "none", BEST_ENCODER):  # Another's weights may fit only one length.
+        small["short_frames"] = _short_frames(train, frame, window)
     small |= _schedule(sets, window)
     if is_mixed(train):
         why = "mixtures lack what the field has"
