@@ -1,1 +1,1 @@
-max_steps: 250
+max_steps: 160

@@ -1,0 +1,2 @@
+max_steps: 280
+validations: 2
