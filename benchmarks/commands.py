@@ -35,7 +35,8 @@ def write_sounds(folder: Path) -> None:
 
 def recipe_seconds(recipe: Path) -> float:
     started, words = time.perf_counter(), ["--train_args", "--finetune.max_steps 60"]
-    subprocess.run([recipe / "jitter/run.sh", "--python", sys.executable, *words], check=True)
+    command = [recipe / "jitter/run.sh", "--python", sys.executable, *words]
+    subprocess.run(command, check=True, stdout=sys.stderr)
     return time.perf_counter() - started
 
 
@@ -48,7 +49,6 @@ def timed_on(clips: int, root: Path, model: Path) -> dict[str, float]:
         "evaluate": ["--model", model, audio],
         "score": ["--ref", audio / "events.tsv", "--events", found],
         "review": [found, audio, "--out", root / f"review{clips}.html"],
-        "summarise": [found],
         "search": [sounds, audio],
         "export": ["--model", model, "--out", root / f"export{clips}"],
     }

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage, signal
+import scipy  # Its `signal` is slow to import, so that waits until it is used.
 
 LONGEST_FFT, FEWEST_FRAMES = 512, 6
 FLOOR, LOUD = 0.25, 0.97  # Quantiles of a frequency's power over time.
@@ -25,17 +25,17 @@ class Separated(NamedTuple):
 def separated(samples: np.ndarray) -> Separated:
     if (size := min(LONGEST_FFT, len(samples) // FEWEST_FRAMES // 2 * 2)) < 16:
         return Separated(samples, np.ones(2), 0.0, 0.0)
-    spectrum = signal.stft(samples, nperseg=size, boundary="even")[2]
-    power = ndimage.uniform_filter(np.abs(spectrum) ** 2, 3, float).clip(1e-30)
+    spectrum = scipy.signal.stft(samples, nperseg=size, boundary="even")[2]
+    power = scipy.ndimage.uniform_filter(np.abs(spectrum) ** 2, 3, float).clip(1e-30)
     floor, loud = np.quantile(power[:, 1:-2], [FLOOR, LOUD], axis=1)
     contrast = (loud / (floor + DEEPEST * loud[RUMBLE_BINS:].max()))[RUMBLE_BINS:].max()
     # A tone that fills the cut-out stands out from the frequencies beside it.
-    beside = ndimage.median_filter(floor, size // 16 | 1, mode="nearest")
+    beside = scipy.ndimage.median_filter(floor, size // 16 | 1, mode="nearest")
     floor = MEAN_OVER_FLOOR * np.minimum(floor, 2 * beside)
     gains = np.sqrt((1 - SUBTRACTED * floor[:, None] / power).clip(0))
     # A lone peak of the noise would be the same blip in every mixture, and so a cue.
-    gains *= ndimage.uniform_filter(power / floor[:, None], 5) > SUBTRACTED * 0.75
+    gains *= scipy.ndimage.uniform_filter(power / floor[:, None], 5) > SUBTRACTED * 0.75
     gains[:RUMBLE_BINS] = 0
-    foreground = signal.istft(spectrum * gains, nperseg=size)[1][: len(samples)]
+    foreground = scipy.signal.istft(spectrum * gains, nperseg=size)[1][: len(samples)]
     floor_rms = np.sqrt(floor.sum() * 4 / 3)  # Hann's window spreads a frequency over 1.5 bins.
     return Separated(foreground, np.sqrt(floor), float(floor_rms), float(10 * np.log10(contrast)))

@@ -204,7 +204,7 @@ class Mixer:
         if label not in self.denoised:
             return Sound(sound)
         foreground, floor, floor_rms, contrast_db = separated(sound)
-        if contrast_db < STEADY_DB or not foreground.any():
+        if (contrast_db < STEADY_DB and len(sound) > self.length / 4) or not foreground.any():
             return Sound(sound)
         foreground = _without_silence(foreground)
         return Sound(foreground, floor, 20 * np.log10(floor_rms / rms(foreground)))

@@ -1,1 +1,1 @@
-max_steps: 160
+max_steps: 250

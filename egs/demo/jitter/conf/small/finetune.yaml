@@ -1,2 +1,0 @@
-max_steps: 280
-validations: 2
