@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -129,7 +130,13 @@ class Stream:
         return np.concatenate(found)
 
     def _table(self, events: np.ndarray) -> pd.DataFrame:
+        if not len(events):  # As after most pushes. A copy is many times quicker than a new table.
+            return self._empty_table.copy()
         return self.rules.table({"": events}, self.predictor.system.frame_seconds)
+
+    @cached_property
+    def _empty_table(self) -> pd.DataFrame:
+        return self.rules.table({"": NO_EVENTS}, self.predictor.system.frame_seconds)
 
 
 class LivePostProcessor(PostProcessor):
